@@ -1,0 +1,1 @@
+"""Private: the stages, in the order a model meets them."""

@@ -1,0 +1,1 @@
+"""Private: argument parsing and printing, one file a command."""

@@ -1,0 +1,1 @@
+"""Private: ONNX in. Checks and normalises a model."""

@@ -1,0 +1,1 @@
+"""Private: graph passes, one a file."""

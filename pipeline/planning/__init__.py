@@ -1,0 +1,1 @@
+"""Private: the min-cost dynamic program. Pure Python and NumPy."""

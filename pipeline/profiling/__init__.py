@@ -1,0 +1,1 @@
+"""Private: time and power per unit, processor and frequency; transfer costs."""

@@ -1,0 +1,1 @@
+"""Private: loading and running bundles. Never imports TVM."""

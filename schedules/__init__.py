@@ -1,0 +1,1 @@
+"""Private: kernels, as TE definitions and their schedules."""

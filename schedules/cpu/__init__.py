@@ -1,0 +1,1 @@
+"""Private: CPU kernels."""

@@ -1,0 +1,1 @@
+"""Private: GPU kernels, for CUDA and OpenCL."""

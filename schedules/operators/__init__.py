@@ -1,0 +1,1 @@
+"""Private: TE definitions of ONNX operators."""

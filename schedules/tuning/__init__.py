@@ -1,0 +1,1 @@
+"""Private: measuring, ranking and recording kernel candidates."""

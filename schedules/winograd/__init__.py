@@ -1,0 +1,1 @@
+"""Private: Winograd transforms, the f and g models, and the (t, q) search."""

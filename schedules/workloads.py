@@ -1,0 +1,148 @@
+"""What a layer computes, free of names, weights and targets. Frozen, so that equal layers share a kernel.
+
+Shapes are logical, in ONNX's axis order. How a tensor lies in memory is a `View`. No TVM is imported here.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: Shape
+    dtype: str = "float32"  # a NumPy name
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor in memory: element `i` lies `sum(i * strides)` elements after the pointer a kernel gets."""
+
+    shape: Shape
+    strides: Shape
+    dtype: str = "float32"
+
+    @staticmethod
+    def dense(tensor: TensorType, order: Shape | None = None) -> "View":
+        """A view without gaps whose axes lie in `order`, outermost first."""
+        strides, step = [0] * len(tensor.shape), 1
+        for axis in reversed(order or range(len(tensor.shape))):
+            strides[axis], step = step, step * tensor.shape[axis]
+        return View(tensor.shape, tuple(strides), tensor.dtype)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to just past the last."""
+        if 0 in self.shape:
+            return 0
+        return 1 + sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operator. Operands that only steer it (axes, pads, scales, bounds) are among its attributes."""
+
+    op: str  # an ONNX operator type
+    inputs: tuple[int, ...]  # value numbers
+    outputs: tuple[TensorType, ...]  # each takes the next value number
+    attributes: tuple[tuple[str, Any], ...] = ()  # hashable values
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.attributes)[name]
+
+
+@dataclass(frozen=True)
+class Generic:
+    """Operators run as one kernel. Values are numbered: the inputs, then each operation's outputs."""
+
+    inputs: tuple[TensorType, ...]
+    operations: tuple[Operation, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Elementwise float32 operators on a kernel's result before it is stored.
+
+    Value 0 is the result; the operands follow, then each operation's output. The last value is stored.
+    An operand is a number, a constant with one value for each output `"channel"`, or a `"full"` tensor
+    of the output's shape. A bias is an Add of a channel operand.
+    """
+
+    operands: tuple[float | Literal["channel", "full"], ...] = ()
+    operations: tuple[Operation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Window:
+    """A 2-D sliding window. Positions outside the image are padding."""
+
+    size: tuple[int, int] = (1, 1)
+    strides: tuple[int, int] = (1, 1)
+    dilations: tuple[int, int] = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A float32 convolution. Operands: the NCHW input, constant filters (K, C/groups, R, S), the epilogue's."""
+
+    input: Shape
+    output: Shape
+    window: Window = Window()
+    groups: int = 1
+    epilogue: Epilogue = Epilogue()
+
+
+@dataclass(frozen=True)
+class ConvTranspose:
+    """As `Conv`, transposed, with constant filters (C, K, R, S) in one group. Only the top and left pads count."""
+
+    input: Shape
+    output: Shape
+    window: Window
+    epilogue: Epilogue = Epilogue()
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A float32 product. Operands: the input (..., C), constant weights (C, K), the epilogue's."""
+
+    input: Shape
+    output: Shape
+    epilogue: Epilogue = Epilogue()
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """A float32 product of two run-time tensors of rank 2 or more. Their leading axes broadcast."""
+
+    left: Shape
+    right: Shape
+    output: Shape
+    epilogue: Epilogue = Epilogue()
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Float32 pooling of an NCHW tensor. `"mean"` leaves padding out of the count; `"padded_mean"` counts it."""
+
+    input: Shape
+    output: Shape
+    window: Window
+    mode: Literal["max", "mean", "padded_mean"]
+
+
+Workload = Conv | ConvTranspose | Dense | MatMul | Pool | Generic

@@ -1,0 +1,1 @@
+"""Slicewright compiles ONNX models for every processor of a machine and runs them."""

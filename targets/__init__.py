@@ -1,0 +1,1 @@
+"""Private: processors, their registers, clocks and power meters."""

@@ -1,0 +1,5 @@
+"""The base of every error that is meant for the user. It lives here because every package imports `targets`."""
+
+
+class SlicewrightError(Exception):
+    """A problem that the user can fix. The message names the cause and the fix."""
