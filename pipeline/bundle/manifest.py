@@ -1,0 +1,144 @@
+"""`manifest.json`: what a bundle holds. Every field is a stored format, so add fields only with defaults."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from slicewright.schedules.workloads import TensorType
+from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.processor import Kind, Processor
+
+MANIFEST = "manifest.json"
+FORMAT = "slicewright-bundle"
+VERSION = 1
+
+
+class BundleError(SlicewrightError):
+    """A bundle that is missing, damaged or not made for this machine."""
+
+
+class FileRecord(BaseModel):
+    size: int
+    crc32: int
+
+
+class LayerRecord(BaseModel):
+    name: str
+    nodes: list[str]  # ONNX node names
+    ops: list[str]  # their operator types
+    inputs: list[str]  # constants left out
+    outputs: list[str]
+
+
+class UnitRecord(BaseModel):
+    name: str  # of its first layer
+    layers: list[LayerRecord]
+    inputs: list[str]
+    outputs: list[str]
+    native: bool = True  # false: only ONNX Runtime can run it
+
+
+class ChoiceRecord(BaseModel):
+    """How a layer is computed on one kind of processor."""
+
+    algorithm: str
+    t: int | None = None
+    q: int | None = None
+    tuned: bool = False
+
+
+class ProgramRecord(BaseModel):
+    """One kind of processor's code and weights."""
+
+    record: dict[str, Any]  # read by that kind's own record class
+    files: list[str]
+    choices: dict[str, ChoiceRecord] = {}  # by layer name
+
+
+class SliceRecord(BaseModel):
+    """A function of the partitioned Relax module: units `start` to `end - 1`."""
+
+    processor: str
+    start: int
+    end: int
+    inputs: list[str]
+    outputs: list[str]
+
+
+class VerificationRecord(BaseModel):
+    error: float | None = None  # the largest difference from ONNX Runtime, over the output's peak
+    note: str = ""  # why there is no figure, where there is none
+
+
+class Variant(BaseModel):
+    """The model compiled for one set of input shapes."""
+
+    inputs: list[str]
+    outputs: list[str]  # may name inputs and constants
+    types: dict[
+        str, TensorType
+    ]  # a tensor that is missing has a shape that depends on data, or is a sequence
+    constants: dict[str, str] = {}  # the .npy file of each output that is a constant
+    units: list[UnitRecord]
+    programs: dict[Kind, ProgramRecord]
+    slices: list[SliceRecord] = []  # those exported as functions; planning again does not change them
+    verification: VerificationRecord = VerificationRecord()
+
+
+class Manifest(BaseModel):
+    format: Literal["slicewright-bundle"] = "slicewright-bundle"
+    version: int = VERSION
+    name: str
+    processors: list[Processor]  # as the compiling machine saw them
+    variants: list[Variant]
+    files: dict[str, FileRecord] = {}  # everything that never changes after compiling
+
+
+def variant_file(name: str, variant: int) -> str:
+    """`plan.json` for the first variant, then `plan.1.json` and so on. Also for profiles and reports."""
+    stem, _, suffix = name.rpartition(".")
+    return name if variant == 0 else f"{stem}.{variant}.{suffix}"
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether Slicewright wrote `folder`, in any version and even if its manifest was cut short since."""
+    try:
+        with (folder / MANIFEST).open("rb") as file:
+            opening = b"".join(file.read(100).split())
+    except OSError:
+        return False
+    return opening.startswith(f'{{"format":"{FORMAT}"'.encode())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise BundleError(f"{folder} is not a bundle: {cause}. Make one with `slicewright compile`.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, "it is not valid JSON") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise BundleError(f"{folder} is not a bundle: its {MANIFEST} is another program's.")
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise BundleError(
+            f"{folder} is a bundle of format version {version}, newer than version {VERSION}, which this "
+            "Slicewright reads. Upgrade Slicewright, or compile the model again."
+        )
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+
+def damaged(path: Path, cause: str) -> BundleError:
+    return BundleError(f"{path} is damaged: {cause}. Copy the bundle again, or compile the model again.")

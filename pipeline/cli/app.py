@@ -1,0 +1,35 @@
+"""The `slicewright` command. Each subcommand is a function in a file of its own that imports lazily."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from slicewright.targets.errors import SlicewrightError
+
+# `slicewright NAME` is the function `command` of the module NAME in this package.
+COMMANDS: list[str] = []
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Compile ONNX models for every processor of a machine, slice them, and run them.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(lambda: None)
+    for name in COMMANDS:
+        app.command(name)(import_module(f"{__package__}.{name}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends in `SystemExit`. What the user can fix is one short message, with no traceback."""
+    try:
+        build_app()(args=arguments, prog_name="slicewright")
+    except (SlicewrightError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
