@@ -1,0 +1,76 @@
+"""Finds what each ONNX node computes, in the terms that kernels are written in."""
+
+import numpy as np
+
+from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.schedules.operators.match import match
+from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, MatMul, Operation, Pool, Window
+
+Heavy = Conv | ConvTranspose | Dense | MatMul | Pool
+
+
+def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
+    """A workload with a kernel of its own, an operation for the generic kernels, or None if it is not native."""
+    if any(name and name not in graph.types for name in (*node.inputs, *node.outputs)):
+        return None
+    outputs = [name for name in node.outputs if name]
+    if tuple(outputs) != node.outputs[: len(outputs)]:
+        return None
+    return _heavy(graph, node, outputs) or match(
+        node.op,
+        node.attributes,
+        graph.opsets[""],
+        [graph.types.get(name) for name in node.inputs],
+        [graph.constants.get(name) for name in node.inputs],
+        [graph.types[name] for name in outputs],
+    )
+
+
+def _heavy(graph: Graph, node: Node, outputs: list[str]) -> Heavy | None:
+    types = [graph.types[name] for name in (*node.inputs, *outputs) if name]
+    if len(outputs) != 1 or len(types) < 2 or any(t.dtype != "float32" or t.size == 0 for t in types):
+        return None
+    source, result = types[0].shape, types[-1].shape
+    constants = [graph.constants.get(name) for name in node.inputs[1:] if name]
+    if node.op == "MatMul":
+        right = types[1].shape
+        if len(right) == 2 and constants[0] is not None:
+            return Dense(source, result)
+        return MatMul(source, right, result) if min(len(source), len(right)) >= 2 else None
+    if len(source) != 4 or node.attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    if node.op in ("Conv", "ConvTranspose"):
+        return _convolution(node, source, result, constants)
+    if node.op in ("GlobalAveragePool", "GlobalMaxPool"):
+        return Pool(source, result, Window((source[2], source[3])), "max" if "Max" in node.op else "mean")
+    if node.op == "MaxPool":
+        return Pool(source, result, _window(node, node.attributes["kernel_shape"]), "max")
+    if node.op == "AveragePool":
+        window = _window(node, node.attributes["kernel_shape"])
+        return Pool(
+            source, result, window, "padded_mean" if node.attributes.get("count_include_pad") else "mean"
+        )
+    return None
+
+
+def _convolution(
+    node: Node, source: tuple[int, ...], result: tuple[int, ...], constants: list[np.ndarray | None]
+) -> Conv | ConvTranspose | None:
+    filters = constants[0]
+    if filters is None or any(constant is None for constant in constants):
+        return None
+    window, groups = _window(node, filters.shape[2:]), node.attributes.get("group", 1)
+    if node.op == "Conv":
+        return Conv(source, result, window, groups)
+    return (
+        ConvTranspose(source, result, window)
+        if groups == 1 and not node.attributes.get("output_shape")
+        else None
+    )
+
+
+def _window(node: Node, size: tuple[int, ...]) -> Window:
+    get = node.attributes.get
+    return Window(
+        (size[0], size[1]), get("strides") or (1, 1), get("dilations") or (1, 1), get("pads") or (0,) * 4
+    )
