@@ -1,0 +1,166 @@
+"""A model with fixed shapes, its inputs and the expected outputs: the same for every engine, and cached."""
+
+import hashlib
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from networks import pretrained
+from networks.arrays import Arrays, save_arrays
+from slicewright.pipeline.frontend import zoo
+from slicewright.schedules.workloads import Shape
+from slicewright.targets.cache import cache_folder
+from slicewright.targets.errors import SlicewrightError
+
+NAMES = (*zoo.NETWORKS, *pretrained.PRETRAINED)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    batch: int
+    folder: Path  # engines keep what they prepare in subfolders
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.onnx"
+
+    @property
+    def inputs(self) -> Path:
+        return self.folder / "inputs.json"
+
+    @property
+    def expected(self) -> Path:
+        return self.folder / "expected.json"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How to fix the dimensions that a model leaves open."""
+
+    batch: int = 1
+    tokens: int = 128
+    shapes: Mapping[str, Shape] | None = None  # by input name
+
+
+def check_source(source: str) -> None:
+    if source not in NAMES and not Path(source).is_file():
+        raise SlicewrightError(f"{source} is neither an ONNX file nor one of: {', '.join(NAMES)}.")
+
+
+def make_case(source: str, sizes: Sizes) -> Case:
+    """`source` is a network of the zoo, a pretrained model's name or an ONNX file."""
+    if source in zoo.NETWORKS:
+        name, path, origin = source, None, fingerprint(Path(zoo.__file__).parent.glob("*.py"))
+    else:
+        path = _obtain(source) if source in pretrained.PRETRAINED else Path(source).resolve()
+        name, origin = path.stem, f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
+    key = hashlib.sha256(f"{origin} {sizes}".encode()).hexdigest()[:12]
+    case = Case(name, sizes.batch, cache_folder(f"benchmark/{name}-{key}"))
+    if not case.expected.exists():
+        model = _read(path) if path else zoo.NETWORKS[name](batch=sizes.batch)
+        _fix_shapes(model, sizes)
+        onnx.save(model, case.model)
+        inputs = _sample_inputs(model, case.model)
+        save_arrays(case.inputs, inputs)
+        save_arrays(case.expected, _reference(case.model, inputs))
+    return case
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Those that the caller feeds. Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def _obtain(name: str) -> Path:
+    path = cache_folder("benchmark/pretrained") / f"{name}.onnx"
+    if not path.exists():
+        partial = path.with_suffix(".partial.onnx")
+        done = subprocess.run(
+            [sys.executable, pretrained.__file__, name, partial], capture_output=True, text=True
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise SlicewrightError(
+                f"Could not obtain {name}: {cause}. It needs the `benchmark` extra and Hugging Face."
+            )
+        partial.replace(path)
+    return path
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        raise SlicewrightError(f"{path} is not a valid ONNX model: {error}") from error
+    return onnx.load(path, format="protobuf")
+
+
+def _fix_shapes(model: onnx.ModelProto, sizes: Sizes) -> None:
+    """Every engine is told the shapes ahead, as Slicewright is."""
+    given = sizes.shapes or {}
+    inputs = graph_inputs(model)
+    if unknown := given.keys() - {value.name for value in inputs}:
+        known = ", ".join(value.name for value in inputs)
+        raise SlicewrightError(f"The model has no input {', '.join(sorted(unknown))}. It has: {known}.")
+    for value in inputs:
+        dims = value.type.tensor_type.shape.dim
+        shape = given.get(value.name) or _default_shape(value, sizes)
+        if len(shape) != len(dims):
+            raise SlicewrightError(f"The input {value.name} has {len(dims)} dimensions, not {len(shape)}.")
+        for dim, extent in zip(dims, shape, strict=True):
+            dim.dim_value = extent
+    leading = [dim.dim_value for value in inputs for dim in value.type.tensor_type.shape.dim[:1]]
+    if sizes.batch != 1 and sizes.batch not in leading:
+        raise SlicewrightError(f"The model's batch size is fixed, so it cannot run at --batch {sizes.batch}.")
+
+
+def _default_shape(value: onnx.ValueInfoProto, sizes: Sizes) -> Shape:
+    shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+    if shape and shape[0] <= 0:
+        shape[0] = sizes.batch
+    if len(shape) == 2 and shape[1] <= 0:
+        shape[1] = sizes.tokens
+    if any(extent <= 0 for extent in shape):
+        raise SlicewrightError(f"The shape of {value.name} is open. Give --input-shape {value.name}=1,3,...")
+    return tuple(shape)
+
+
+def _sample_inputs(model: onnx.ModelProto, path: Path) -> Arrays:
+    types = {value.name: value.type.tensor_type for value in graph_inputs(model)}
+    if all(tensor.elem_type == onnx.TensorProto.FLOAT for tensor in types.values()):
+        random = np.random.default_rng(0)
+        return {
+            name: random.standard_normal([dim.dim_value for dim in tensor.shape.dim], np.float32)
+            for name, tensor in types.items()
+        }
+    # Integers must be valid indices and masks, which takes a look at the graph.
+    from slicewright.pipeline.frontend.load import load_graph
+    from slicewright.pipeline.frontend.samples import sample_inputs
+
+    samples = sample_inputs(load_graph(path, {}))
+    return {name: samples[name] for name in types}
+
+
+def _reference(path: Path, inputs: Arrays) -> Arrays:
+    """ONNX Runtime with no optimisation, so that it computes what the file says, operator by operator."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))

@@ -1,0 +1,168 @@
+"""Results as tables, for the terminal and for Markdown."""
+
+import re
+from dataclasses import dataclass
+
+from rich import box
+from rich.table import Table as RichTable
+
+from networks.engines import ENGINES
+from networks.results import Comparison, Results
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the leading ones, set flush left
+
+    def for_terminal(self) -> RichTable:
+        table = RichTable(
+            title=self.title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(self.title)
+        )
+        for index, heading in enumerate(self.header):
+            table.add_column(
+                heading, justify="left" if index < self.text_columns else "right", overflow="fold"
+            )
+        for row in self.rows:
+            table.add_row(*row)
+        return table
+
+    def as_markdown(self) -> str:
+        rule = ["---" if index < self.text_columns else "---:" for index in range(len(self.header))]
+        lines = [self.header, rule, *([_escape(cell) for cell in row] for row in self.rows)]
+        return f"{_escape(self.title)}:\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def all_tables(results: Results) -> list[Table]:
+    comparisons = results.comparisons
+    engines = [name for name in ENGINES if any(name in c.timings or name in c.failures for c in comparisons)]
+    tables = [
+        *(_layers(comparison) for comparison in comparisons if comparison.layers),
+        _speed(comparisons, engines),
+        _resources(comparisons, engines),
+        _compile_times(comparisons),
+        _failures(comparisons),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def machine_line(results: Results) -> str:
+    versions = ", ".join(f"{ENGINES[engine].title} {version}" for engine, version in results.versions.items())
+    return f"Measured on {results.cpu}, in float32, with {versions}."
+
+
+def cores_text(count: int) -> str:
+    return "1 core" if count == 1 else f"{count} cores"
+
+
+def _speed(comparisons: list[Comparison], engines: list[str]) -> Table:
+    rows = []
+    for comparison in comparisons:
+        cells = [
+            f"{_number(timing.median_ms)} ±{timing.spread / 2:.0%}" if timing else "-"
+            for timing in map(comparison.timings.get, engines)
+        ]
+        ratio = "-"
+        if comparison.speedup and (quartiles := comparison.speedup_quartiles):
+            ratio = f"{comparison.speedup:.2f}x ({quartiles[0]:.2f}-{quartiles[1]:.2f})"
+        rows.append([*_subject(comparison), *cells, ratio])
+    header = ["model", "cores", *(ENGINES[engine].title for engine in engines), "fastest peer / ours"]
+    return Table(
+        "Median ms a run, ± half the interquartile range; the ratio with its quartiles by round", header, rows
+    )
+
+
+def _resources(comparisons: list[Comparison], engines: list[str]) -> Table:
+    rows = [
+        [
+            *_subject(comparison),
+            *(
+                f"{timing.peak_bytes / 2**20:.0f} / {timing.load_seconds:.2f} / {timing.error:.0e}"
+                if timing
+                else "-"
+                for timing in map(comparison.timings.get, engines)
+            ),
+        ]
+        for comparison in comparisons
+    ]
+    header = ["model", "cores", *(ENGINES[engine].title for engine in engines)]
+    return Table(
+        "Peak resident MiB while running / seconds to import and load / error over the peak", header, rows
+    )
+
+
+def _compile_times(comparisons: list[Comparison]) -> Table:
+    rows = [
+        [*_subject(comparison), *(f"{seconds:.1f}" for seconds in comparison.compile_seconds)]
+        for comparison in comparisons
+        if comparison.compile_seconds
+    ]
+    return Table("Seconds to compile", ["model", "cores", "cold cache", "warm cache"], rows)
+
+
+def _failures(comparisons: list[Comparison]) -> Table:
+    rows = [
+        [*_subject(comparison), ENGINES[engine].title, cause]
+        for comparison in comparisons
+        for engine, cause in comparison.failures.items()
+    ]
+    return Table("Could not run", ["model", "cores", "engine", "cause"], rows, text_columns=4)
+
+
+def _layers(comparison: Comparison) -> Table:
+    roofs = comparison.roofs
+    assert roofs
+    total = sum(layer.ms for layer in comparison.layers)
+
+    def figures(ms: float, flops: int, traffic: int) -> list[str]:
+        if ms == 0:
+            return ["0", "0.0%", "-", "-", "-", "-"]
+        gflops, gigabytes = flops / ms / 1e6, traffic / ms / 1e6
+        return [
+            f"{ms:.3f}",
+            f"{ms / total:.1%}",
+            f"{gflops:.0f}" if flops else "-",
+            f"{gflops / roofs.gflops:.0%}" if flops else "-",
+            f"{gigabytes:.1f}",
+            f"{gigabytes / roofs.gigabytes_per_second:.0%}",
+        ]
+
+    rows = []
+    for layer in comparison.layers:
+        what = [layer.name, " ".join(layer.ops), "x".join(map(str, layer.output_shape)), layer.algorithm]
+        rows.append(what + figures(layer.ms, layer.flops, layer.bytes))
+    flops = sum(layer.flops for layer in comparison.layers)
+    rows.append(["all", "", "", "", *figures(total, flops, sum(layer.bytes for layer in comparison.layers))])
+    title = (
+        f"Layers of {comparison.label} on {cores_text(len(comparison.cores))}, against "
+        f"a measured {roofs.gflops:.0f} GFLOP/s of FMA and {roofs.gigabytes_per_second:.0f} GB/s from memory"
+    )
+    header = [
+        "layer",
+        "operators",
+        "output",
+        "kernel",
+        "ms",
+        "share",
+        "GFLOP/s",
+        "of peak",
+        "GB/s",
+        "of memory",
+    ]
+    return Table(title, header, rows, text_columns=4)
+
+
+def _subject(comparison: Comparison) -> list[str]:
+    return [comparison.label, str(len(comparison.cores))]
+
+
+def _number(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _escape(text: str) -> str:
+    """Keep a model's own names from being read as Markdown. An underscore inside a word is never markup."""
+    return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
