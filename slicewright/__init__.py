@@ -1,1 +1,35 @@
-"""Slicewright compiles ONNX models for every processor of a machine and runs them."""
+"""Slicewright compiles ONNX models for every processor of a machine and runs them.
+
+The names in `__all__` are public. Each is imported on first use, so running a bundle never loads the compiler.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from slicewright.targets.errors import SlicewrightError
+
+if TYPE_CHECKING:
+    from slicewright.pipeline.api import compile
+    from slicewright.pipeline.runtime.model import Model, load
+
+__all__ = ["Model", "SlicewrightError", "compile", "load"]
+
+_MODULES = {
+    "Model": "slicewright.pipeline.runtime.model",
+    "compile": "slicewright.pipeline.api",
+    "load": "slicewright.pipeline.runtime.model",
+}
+
+# ONNX Runtime otherwise reports to its makers, and reads this only once, as it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -3,6 +3,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+import slicewright  # noqa: F401  Before any test imports ONNX Runtime, whose telemetry this turns off.
+
 settings.register_profile(
     "slicewright",
     deadline=None,

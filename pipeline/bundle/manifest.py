@@ -11,6 +11,7 @@ from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Kind, Processor
 
 MANIFEST = "manifest.json"
+PLAN, PROFILE, REPORT = "plan.json", "profile.json", "report.html"  # one of each for a variant
 FORMAT = "slicewright-bundle"
 VERSION = 1
 

@@ -15,6 +15,10 @@ class InputError(SlicewrightError, ValueError):
     """An input with a wrong name, shape or dtype."""
 
 
+class IndexOutOfRange(InputError, IndexError):
+    """An input whose values index past the end of a tensor."""
+
+
 class Signature:
     """The inputs of each variant of a model. Variants differ only in shapes."""
 
@@ -62,7 +66,8 @@ class Signature:
 
         return InputError(
             f"Wrong input shape: got {spell(shapes)}, but the bundle was compiled for "
-            f"{' or '.join(map(spell, self._variants))}. Pass one of those, or compile again with --input-shape."
+            f"{' or '.join(map(spell, self._variants))}. "
+            "Pass one of those, or compile again with --input-shape."
         )
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from slicewright.pipeline.bundle import kinds
 from slicewright.pipeline.bundle.integrity import check_content, check_size
 from slicewright.pipeline.bundle.manifest import (
     MANIFEST,
+    PLAN,
+    PROFILE,
     BundleError,
     FileRecord,
     Variant,
@@ -21,6 +23,8 @@ from slicewright.pipeline.bundle.manifest import (
     read_manifest,
     variant_file,
 )
+from slicewright.pipeline.planning.plan import Plan
+from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.runtime.backend import Executor, Program
 from slicewright.pipeline.runtime.inputs import Signature, Tensors
 from slicewright.pipeline.runtime.workspace import FROM_CALLER, Workspace
@@ -60,6 +64,19 @@ class LoadedVariant:
     def path(self, name: str) -> Path:
         """Where this variant keeps its `plan.json`, `profile.json` or `report.html`."""
         return self.folder / variant_file(name, self.index)
+
+    @cached_property
+    def plan(self) -> Plan:
+        plan = Plan.read(self.path(PLAN))
+        names = {processor.name for processor in self.processors}
+        end = plan.slices[-1].end if plan.slices else 0
+        if end != len(self.units) or any(part.processor not in names for part in plan.slices):
+            raise damaged(self.path(PLAN), "it is the plan of another model")
+        return plan
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile.read(self.path(PROFILE))
 
     def record(self, kind: Kind) -> Any:
         """That kind's record, with `.supported`, `.weight_bytes` and `.memory_bytes`. Loads no code."""
@@ -106,7 +123,7 @@ class LoadedVariant:
         return Workspace(self)
 
     def _reads(self, start: int, end: int) -> tuple[tuple[str, int], ...]:
-        """What units `start` to `end - 1` read from outside, each with the number of the unit that makes it."""
+        """What units `start` to `end - 1` read from outside, each with the unit that makes it."""
         names = dict.fromkeys(name for unit in self.units[start:end] for name in unit.inputs)
         made = ((name, self.makers.get(name, FROM_CALLER)) for name in names)
         return tuple((name, maker) for name, maker in made if maker < start)

@@ -36,7 +36,7 @@ class Workspace:
         self._written: set[tuple[str, int]] = set()  # tensors copied in, with their memory's id
 
     def begin(self, inputs: Mapping[str, Any]) -> None:
-        """Start a request on checked inputs, which are read when first needed and must not change until then."""
+        """Start a request on checked inputs, which are read when first needed and must not change."""
         self._inputs = inputs
         self._written.clear()
         for memory in self._memories.values():
@@ -76,7 +76,7 @@ class Workspace:
         return memory
 
     def read(self, name: str) -> Any:
-        """A copy of a tensor that is still live: an input, a constant output, or what a finished unit made."""
+        """A copy of a tensor that is still live: an input, a constant output, or what a unit made."""
         maker = self._variant.makers.get(name)
         if maker is not None:
             return self._made_in[maker].read(name)

@@ -1,0 +1,83 @@
+"""Runs one variant's slices in order. The same code serves a loaded model and the compiler's own checks."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from slicewright.pipeline.runtime.backend import Executor
+from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.workspace import Workspace
+from slicewright.targets.processor import Processor
+
+Locks = tuple[threading.Lock, ...]
+
+
+def assign_locks(processors: Iterable[Processor]) -> dict[str, Locks]:
+    """What each processor holds while it runs, by name. Those that overlap have a lock in common."""
+    users: dict[str, set[str]] = defaultdict(set)
+    for processor in processors:
+        for resource in processor.resources:
+            users[resource].add(processor.name)
+    held: dict[str, Locks] = defaultdict(tuple)
+    for names in dict.fromkeys(map(frozenset, users.values())):  # all take them in this order: no deadlock
+        lock = threading.Lock()
+        for name in names:
+            held[name] += (lock,)
+    return held
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    leg: Leg
+    executor: Executor
+    locks: Locks
+
+    def run(self, workspace: Workspace, held: int = 0) -> None:
+        with self.locks[held]:
+            if held + 1 < len(self.locks):
+                self.run(workspace, held + 1)
+            else:
+                workspace.run(self.leg.processor, self.executor, self.leg.start, self.leg.end)
+
+
+class Runner:
+    """Safe from many threads: each request has a workspace of its own, and takes its turn on each processor."""
+
+    def __init__(
+        self, variant: LoadedVariant, route: Sequence[Leg], locks: Mapping[str, Locks] | None = None
+    ) -> None:
+        processors = dict.fromkeys(leg.processor for leg in route)
+        locks = locks or assign_locks(processors)
+        self._variant = variant
+        self._executors = {processor: variant.new_executor(processor) for processor in processors}
+        self._idle: list[Workspace] = []  # `pop` and `append` are atomic
+        self.stages = [Stage(leg, self._executors[leg.processor], locks[leg.processor.name]) for leg in route]
+
+    def run(self, inputs: Mapping[str, Any]) -> Tensors:
+        """`inputs` have been checked."""
+        workspace = self.begin(inputs)
+        for stage in self.stages:
+            stage.run(workspace)
+        return self.finish(workspace)
+
+    def begin(self, inputs: Mapping[str, Any]) -> Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self._variant.new_workspace()
+        workspace.begin(inputs)
+        return workspace
+
+    def finish(self, workspace: Workspace) -> Tensors:
+        """The workspace of a request that failed is never finished, and so is never used again."""
+        outputs = workspace.outputs()
+        self._idle.append(workspace)
+        return outputs
+
+    def close(self) -> None:
+        for executor in self._executors.values():
+            executor.close()
