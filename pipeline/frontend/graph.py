@@ -1,6 +1,6 @@
 """A normalised ONNX model: what the frontend returns and every later stage reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,5 +26,13 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]  # may name inputs and constants
     types: dict[str, TensorType]  # of every tensor whose shape is static, constants included
-    constants: dict[str, np.ndarray]
+    constants: dict[str, np.ndarray]  # may be strided, read-only or mapped from a file
     opsets: dict[str, int]  # by domain; "" is ONNX's own
+    open_types: dict[str, onnx.TypeProto] = field(default_factory=dict)  # of the tensors absent from `types`
+
+    def type_proto(self, name: str) -> onnx.TypeProto:
+        if name not in self.types:
+            return self.open_types.get(name, onnx.TypeProto())
+        tensor = self.types[name]
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+        return onnx.helper.make_tensor_type_proto(element, tensor.shape)

@@ -1,0 +1,107 @@
+"""From an ONNX file to a normalised graph."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+
+from slicewright.pipeline.frontend.builder import Builder, Rewrite
+from slicewright.pipeline.frontend.errors import ModelError, brief
+from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.frontend.infer import record_type
+from slicewright.pipeline.frontend.inputs import fix_inputs
+from slicewright.pipeline.frontend.limits import check_structure
+from slicewright.pipeline.frontend.protos import (
+    Names,
+    all_nodes,
+    captured_names,
+    defined_names,
+    function_key,
+    in_order,
+    opset_versions,
+    subgraphs,
+)
+from slicewright.pipeline.frontend.read import TensorReader, read_model
+from slicewright.pipeline.frontend.rewrites import FOLDING, NORMALISING
+from slicewright.pipeline.frontend.upgrade import WORKING_OPSET, supported_opset, upgrade
+from slicewright.schedules.workloads import Shape
+
+
+def load_graph(model: Path | onnx.ModelProto, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+    """Check and normalise a model. A given `ModelProto` is left as it is."""
+    path = None if isinstance(model, onnx.ModelProto) else Path(model)
+    proto = model if isinstance(model, onnx.ModelProto) else read_model(Path(model))
+    try:
+        builder = _import(proto, TensorReader(path), input_shapes or {}, NORMALISING)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"The model is broken ({brief(error)}). Export or download it again.") from error
+    graph = builder.finish()
+    # These rewrites need to know how many nodes read a tensor, so they get a pass of their own.
+    builder = Builder(graph, builder.names, FOLDING)
+    for node in graph.nodes:
+        builder.add_node(node)
+    return builder.finish()
+
+
+def _import(
+    model: onnx.ModelProto,
+    reader: TensorReader,
+    input_shapes: Mapping[str, Shape],
+    rewrites: Sequence[Rewrite],
+) -> Builder:
+    source = model.graph
+    functions = {function_key(function): function for function in model.functions}
+    check_structure(source, functions)
+    if not source.output:
+        raise ModelError("The model has no outputs. Export it again.")
+    if not model.opset_import:
+        raise ModelError(
+            "The model names no opset, so it is truncated or broken. Export or download it again."
+        )
+    opsets = opset_versions(entry for item in (*model.functions, model) for entry in item.opset_import)
+    version = supported_opset(source.node, opsets.get("", WORKING_OPSET))
+    opsets[""] = max(version, WORKING_OPSET)
+
+    weights = {tensor.name for tensor in source.initializer}
+    weights.update(tensor.values.name for tensor in source.sparse_initializer)
+    inputs = fix_inputs([value for value in source.input if value.name not in weights], input_shapes)
+    outputs = tuple(dict.fromkeys(value.name for value in source.output))
+    graph = Graph(source.name, [], tuple(inputs), outputs, {}, {}, opsets)
+    for name, kind in inputs.items():
+        record_type(graph, name, kind)
+
+    scopes = [source, *(subgraph for node in all_nodes(source.node) for subgraph in subgraphs(node))]
+    builder = Builder(graph, Names(name for scope in scopes for name in defined_names(scope)), rewrites)
+    for tensor in source.initializer:
+        builder.define(tensor.name, reader.array(tensor))
+    for sparse in source.sparse_initializer:
+        builder.define(sparse.values.name, reader.dense(sparse))
+    for node in upgrade(_needed(source, {*weights, *inputs}), version, functions, builder.names):
+        _embed_tensors(node, reader)
+        builder.add_proto(node)
+    return builder
+
+
+def _needed(source: onnx.GraphProto, given: set[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, in order."""
+    live = {value.name for value in source.output}
+    nodes = []
+    for node in reversed(in_order(source.node)):
+        if twice := given.intersection(node.output):
+            raise ModelError(f"The model is broken: tensor {min(twice)!r} is written twice. Export it again.")
+        if not live.isdisjoint(node.output):
+            nodes.append(node)
+            live.update(filter(None, (*node.input, *captured_names(node))))
+    return nodes[::-1]
+
+
+def _embed_tensors(outer: onnx.NodeProto, reader: TensorReader) -> None:
+    """No tensor that stays in a node may point at a file."""
+    for node in all_nodes([outer]):
+        tensors = [tensor for subgraph in subgraphs(node) for tensor in subgraph.initializer]
+        sparse = [tensor for subgraph in subgraphs(node) for tensor in subgraph.sparse_initializer]
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.tensors]
+            sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+        for tensor in (*tensors, *(part for item in sparse for part in (item.values, item.indices))):
+            reader.embed(tensor)

@@ -1,0 +1,40 @@
+"""The rewrites, one a file. The first that takes a node wins."""
+
+from slicewright.pipeline.frontend.builder import Rewrite
+from slicewright.pipeline.frontend.rewrites.absorb_input_scales import absorb_input_scales
+from slicewright.pipeline.frontend.rewrites.absorb_pad import absorb_pad
+from slicewright.pipeline.frontend.rewrites.expand_functions import expand_functions
+from slicewright.pipeline.frontend.rewrites.fold_constants import fold_constants
+from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
+from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
+from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
+from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
+from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
+from slicewright.pipeline.frontend.rewrites.lower_split import lower_split
+from slicewright.pipeline.frontend.rewrites.merge_reshapes import merge_reshapes
+from slicewright.pipeline.frontend.rewrites.recognise_activations import recognise_activations
+from slicewright.pipeline.frontend.rewrites.recognise_global_pool import recognise_global_pool
+from slicewright.pipeline.frontend.rewrites.recognise_layer_norm import recognise_layer_norm
+from slicewright.pipeline.frontend.rewrites.remove_no_ops import remove_no_ops
+from slicewright.pipeline.frontend.rewrites.spell_out_windows import spell_out_windows
+from slicewright.pipeline.frontend.rewrites.widen_float16 import widen_float16
+
+NORMALISING: tuple[Rewrite, ...] = (
+    remove_no_ops,
+    inline_if,
+    fold_constants,
+    widen_float16,
+    expand_functions,
+    merge_reshapes,
+    spell_out_windows,
+    absorb_pad,
+    lift_windows,
+    lower_batch_norm,
+    lower_gemm,
+    lower_split,
+    recognise_layer_norm,
+    recognise_activations,
+    recognise_global_pool,
+)
+
+FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, absorb_input_scales)

@@ -1,0 +1,51 @@
+"""Operators that ONNX defines by simpler ones, where those run on our kernels."""
+
+import numpy as np
+import onnx
+
+from slicewright.pipeline.frontend.builder import Builder
+from slicewright.pipeline.frontend.functions import instantiate
+from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.frontend.protos import opset_versions
+from slicewright.pipeline.frontend.upgrade import find_schema, upgrade
+
+_EXPANDED = frozenset(
+    (
+        "AffineGrid",
+        "Attention",
+        "CenterCropPad",
+        "GroupNormalization",
+        "MeanVarianceNormalization",
+        "RMSNormalization",
+        "RotaryEmbedding",
+        "SwiGLU",
+        "Swish",
+    )
+)
+
+
+def expand_functions(builder: Builder, node: Node) -> bool:
+    graph = builder.graph
+    if node.op == "CastLike" and (dtype := builder.dtype(node.inputs[1])):
+        target = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        builder.add(node.name, "Cast", node.inputs[:1], node.outputs[0], to=target, **node.attributes)
+        return True
+    if node.op not in _EXPANDED or any(name and name not in graph.types for name in node.inputs):
+        return False
+    schema = find_schema(node.op, graph.opsets[""])
+    assert schema is not None
+    if schema.has_function:
+        function = schema.function_body
+    else:
+        types = [graph.type_proto(name).SerializeToString() for name in node.inputs]
+        body = schema.get_context_dependent_function(node.proto.SerializeToString(), types)  # type: ignore[attr-defined]
+        function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        return False
+    function.attribute_proto.extend(
+        item.default_value for item in schema.attributes.values() if item.default_value.type
+    )
+    version = opset_versions(function.opset_import).get("", schema.since_version)
+    for proto in upgrade(instantiate(function, node.proto, builder.names), version, {}, builder.names):
+        builder.add_proto(proto)
+    return True

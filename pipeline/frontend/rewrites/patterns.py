@@ -1,0 +1,53 @@
+"""Questions that several rewrites ask about the nodes before the current one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from slicewright.pipeline.frontend.builder import Builder
+from slicewright.pipeline.frontend.graph import Node
+
+
+def scalar(builder: Builder, name: str) -> float | None:
+    array = builder.graph.constants.get(name)
+    return float(array.item()) if array is not None and array.size == 1 else None
+
+
+def both_orders(node: Node | None) -> Iterator[tuple[str, str]]:
+    if node is not None:
+        yield node.inputs[0], node.inputs[1]
+        yield node.inputs[1], node.inputs[0]
+
+
+def reduced_axes(builder: Builder, node: Node) -> list[int] | None:
+    """The sorted, non-negative axes that a reduction names."""
+    shape, axes = builder.shape(node.inputs[0]), builder.operand(node, 1)
+    if not shape or axes is None or axes.size == 0:
+        return None
+    return sorted({axis % len(shape) for axis in axes.ravel().tolist()})
+
+
+def along_axis(builder: Builder, node: Node, axis: int) -> tuple[str, np.ndarray, np.ndarray] | None:
+    """(x, scale, shift) if the node is `x * scale + shift`, with finite float32 constants along one axis."""
+    if node.op not in ("Add", "Sub", "Mul", "Div"):
+        return None
+    position = 1 if node.inputs[1] in builder.graph.constants else 0
+    source, operand = node.inputs[1 - position], builder.operand(node, position)
+    result = builder.graph.types.get(node.outputs[0])
+    if operand is None or result is None or result != builder.graph.types.get(source):
+        return None
+    if result.dtype != "float32" or len(result.shape) < 2 or (node.op == "Div" and position == 0):
+        return None
+    extents = (1,) * (len(result.shape) - operand.ndim) + operand.shape
+    if operand.size != extents[axis]:
+        return None
+    values = np.broadcast_to(operand.ravel(), result.shape[axis])
+    ones, zeros = np.ones_like(values), np.zeros_like(values)
+    with np.errstate(all="ignore"):
+        scale, shift = {
+            "Add": (ones, values),
+            "Sub": (ones, -values) if position else (-ones, values),
+            "Mul": (values, zeros),
+            "Div": (1 / values, zeros),
+        }[node.op]
+    return (source, scale, shift) if np.isfinite(scale).all() and np.isfinite(shift).all() else None
