@@ -1,0 +1,119 @@
+"""The profile: all that the planner knows of a model on a machine. docs/planning.md describes the file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from slicewright.pipeline.planning.stored import Amount, Bytes, Record, StoredFile
+
+MAX_UNITS = 100_000
+MAX_LEVELS = 256  # over all processors
+
+Source = Literal["measured", "declared", "estimated"]
+
+
+class LayerOutline(Record):
+    name: str
+    op: str = ""
+    input_bytes: Bytes = 0  # weights left out
+    output_bytes: Bytes = 0
+
+
+class UnitOutline(Record):
+    name: str
+    inputs: list[str]  # what it reads from outside, constants left out
+    outputs: list[str]  # what later units or the caller read
+    layers: list[LayerOutline] = Field(default_factory=list)
+
+
+class Outline(Record):
+    """A model's units in topological order, and the tensors between them."""
+
+    name: str = "model"
+    inputs: list[str]
+    outputs: list[str]
+    tensor_bytes: dict[str, Bytes]  # a size that depends on data is the one seen while profiling, or 0
+    units: list[UnitOutline] = Field(max_length=MAX_UNITS)
+
+    @model_validator(mode="after")
+    def _connected(self) -> Self:
+        made = set(self.inputs)
+        for unit in self.units:
+            for name in unit.inputs:
+                if name not in made:
+                    raise ValueError(f"unit {unit.name!r} reads {name!r}, which no earlier unit makes")
+            for name in unit.outputs:
+                if name in made:
+                    raise ValueError(f"unit {unit.name!r} makes {name!r} a second time")
+                made.add(name)
+        for name in sorted(made.difference(self.tensor_bytes)):
+            raise ValueError(f"tensor_bytes lacks {name!r}")
+        return self
+
+
+class Transfer(Record):
+    """A line fitted to the time that one tensor takes, layout conversion included."""
+
+    seconds: Amount = 0.0
+    seconds_per_byte: Amount = 0.0
+
+
+class Level(Record):
+    """A processor at one frequency."""
+
+    mhz: Annotated[float, Field(gt=0, lt=1e9)] | None = None  # None: the clock is unknown
+    seconds: list[Amount | None]  # by unit; None where the processor cannot run it
+    watts: list[Amount] | None = None  # by unit, above the machine's idle power
+    time_source: Source = "measured"
+    power_source: Source = "declared"
+
+
+class ProcessorProfile(Record):
+    name: str
+    levels: list[Level] = Field(default_factory=list)  # empty if it was not measured
+    current: int = Field(default=0, ge=0)  # the level that it was found at
+    note: str = ""  # why it was not measured
+    resources: list[str] = Field(default_factory=list)  # the hardware that it occupies; by default its own
+    memory: str | None = None  # processors that name the same one hand over without copying
+    memory_limit: Bytes | None = None
+    working_bytes: Bytes = 0  # activations and scratch
+    weight_bytes: list[Bytes] = Field(default_factory=list)  # by unit
+    upload: Transfer = Transfer()  # from host memory
+    download: Transfer = Transfer()
+    slice_seconds: Amount = 0.0  # starting a slice on it
+    handover: Transfer = Transfer()  # taking over within one memory: once, by the bytes live at the cut
+    switch_seconds: Amount = 0.0  # changing its frequency
+
+
+class Profile(StoredFile):
+    NOUN = "profile"
+
+    model: Outline
+    processors: list[ProcessorProfile] = Field(min_length=1)
+    machine: str = ""
+    idle_watts: Amount = 0.0  # the whole machine at rest
+    idle_source: Source = "declared"
+    call_seconds: Amount = 0.0  # what a run costs whatever the plan
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        count = len(self.model.units)
+        if len({processor.name for processor in self.processors}) < len(self.processors):
+            raise ValueError("two processors have the same name")
+        if sum(len(processor.levels) for processor in self.processors) > MAX_LEVELS:
+            raise ValueError(f"the processors have more than {MAX_LEVELS} levels in all")
+        for processor in self.processors:
+            by_unit = [("weight_bytes", processor.weight_bytes or None)]
+            for level in processor.levels:
+                by_unit += [("seconds", level.seconds), ("watts", level.watts)]
+            for key, values in by_unit:
+                if values is not None and len(values) != count:
+                    raise ValueError(f"{processor.name} has {len(values)} {key} for {count} units")
+            if processor.current >= max(len(processor.levels), 1):
+                raise ValueError(f"`current` of {processor.name} is not the index of one of its levels")
+            if len({level.mhz for level in processor.levels}) < len(processor.levels):
+                raise ValueError(f"two levels of {processor.name} have the same mhz")
+        return self
+
+    def processor(self, name: str) -> ProcessorProfile | None:
+        return next((processor for processor in self.processors if processor.name == name), None)
