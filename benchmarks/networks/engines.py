@@ -70,6 +70,7 @@ def load_ncnn(folder: Path, threads: int, outputs: list[str]) -> Run:
     if net.load_param(str(folder / "model.ncnn.param")) or net.load_model(str(folder / "model.ncnn.bin")):
         raise RuntimeError("the converted model has layers that ncnn cannot load")
     dtypes = json.loads((folder / "dtypes.json").read_bytes())
+    pool = ncnn.UnlockedPoolAllocator()  # or each input's copy would fault in fresh pages
 
     def run(inputs: Arrays) -> list[np.ndarray]:
         results = []
@@ -77,7 +78,7 @@ def load_ncnn(folder: Path, threads: int, outputs: list[str]) -> Run:
             for index, (name, array) in enumerate(inputs.items()):
                 array = array.astype(dtypes[name], copy=False)
                 # ncnn needs each channel aligned, which the clone sees to.
-                extractor.input(f"in{index}", ncnn.Mat(array, batch_index=0).clone())
+                extractor.input(f"in{index}", ncnn.Mat(array, batch_index=0).clone(pool))
             for index in range(len(outputs)):
                 failed, result = extractor.extract(f"out{index}")
                 if failed:

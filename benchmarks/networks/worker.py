@@ -30,7 +30,7 @@ class Session:
         self._outputs: list[np.ndarray] = []
 
     def load(self) -> dict[str, float]:
-        """Load, importing included, and run once, since engines leave work to the first run."""
+        """Load, importing included, and run, since engines leave work to the first run."""
         names = json.loads(self._expected.read_bytes())
         start = time.perf_counter()
         self._run = self._engine.load(self._prepared, len(os.sched_getaffinity(0)), names)
@@ -39,6 +39,7 @@ class Session:
         first_run = time.perf_counter() - loaded
         error = self._error()
         _forget_peak_memory()
+        self._run(self._inputs)  # the peers' memory pools settle in the second run
         return {"load_seconds": loaded - start, "first_run_seconds": first_run, "error": error}
 
     def round(self, seconds: float) -> list[float]:

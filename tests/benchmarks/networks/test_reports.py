@@ -1,0 +1,49 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from networks.arrays import error_over_peak
+from networks.chart import draw_chart
+from networks.results import read_results
+from networks.tables import all_tables
+
+from slicewright.targets.errors import SlicewrightError
+
+SAMPLE = Path(__file__).with_name("results_v1.json")
+
+
+def test_tables_rate_us_against_the_fastest_peer_and_the_roofs():
+    text = "".join(table.as_markdown() for table in all_tables(read_results([SAMPLE])))
+    assert r"| a\|\<b\> | 2 | 4.00 ±5% | 10.0 ±10% | 6.00 ±17% | - | 1.50x (1.25-1.75) |" in text
+    assert "| conv_1 | Conv | 1x8x4x4 | direct | 4.000 | 100.0% | 100 | 50% | 4.0 | 10% |" in text
+    assert "| ncnn | pnnx cannot convert it |" in text
+    assert "| 30.0 | 5.0 |" in text
+
+
+def test_chart_is_to_scale_and_names_stay_text():
+    chart = ElementTree.fromstring(draw_chart(read_results([SAMPLE])))
+    bar, parity = chart.find("*[@class='bar']"), chart.find("*[@stroke-dasharray]")
+    unit = float(parity.get("x1")) - float(bar.get("x"))
+    assert float(bar.get("width")) / unit == pytest.approx(1.5, abs=0.01)
+    assert "a|<b>" in chart.itertext()
+
+
+def test_a_later_measurement_replaces_an_earlier_one(tmp_path):
+    later = tmp_path / "later.json"
+    later.write_text(SAMPLE.read_text().replace('"median_ms": 4', '"median_ms": 12'))
+    assert [comparison.speedup for comparison in read_results([SAMPLE, later]).comparisons] == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [('{"version": 2}', "newer"), ("[1", "not a file"), ("{}", "not a file")]
+)
+def test_other_files_are_refused(tmp_path, content, cause):
+    (tmp_path / "results.json").write_text(content)
+    with pytest.raises(SlicewrightError, match=cause):
+        read_results([tmp_path / "results.json"])
+
+
+@pytest.mark.parametrize(("output", "error"), [([1, -3], 0.25), ([1, np.nan], np.inf), ([[1, -4]], np.inf)])
+def test_error_over_peak(output, error):
+    assert error_over_peak([np.array(output)], [np.array([1.0, -4.0])]) == error
