@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from slicewright.pipeline.frontend.graph import Graph, Node
 
 
-def open_session(model: bytes | Path) -> onnxruntime.InferenceSession:
+def open_session(model: bytes | Path, data_folder: Path | None = None) -> onnxruntime.InferenceSession:
     """A quiet session that runs the nodes as they are written and starts no threads."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -20,6 +20,10 @@ def open_session(model: bytes | Path) -> onnxruntime.InferenceSession:
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
+    if data_folder is not None:
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(data_folder)
+        )
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 

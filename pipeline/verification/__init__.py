@@ -1,0 +1,1 @@
+"""Comparing a compiled model with ONNX Runtime, and repairing the layers that differ."""

@@ -1,0 +1,73 @@
+"""What to compile differently after a failed comparison. Every step gives up some speed, so the steps end."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.passes.cut_units import cut_units
+from slicewright.pipeline.passes.fuse_layers import fuse_layers
+from slicewright.pipeline.passes.layers import Unit
+from slicewright.pipeline.verification.locate import Finding
+
+_SMALLEST_TILE = 4
+_GROSS_ERROR = 1e-2  # too large to be the rounding of a large tile
+
+
+@dataclass(frozen=True)
+class Repairs:
+    largest_tile: Mapping[str, int] = field(default_factory=dict)  # for `KernelOptions`
+    on_ort: frozenset[str] = frozenset()  # node names
+    apart: frozenset[str] = frozenset()  # layers that are units of their own, so that their results show
+    notes: tuple[str, ...] = ()  # for the user: one for each change, oldest first
+
+    def units(self, graph: Graph) -> list[Unit]:
+        units = cut_units(graph, fuse_layers(graph, self.on_ort))
+        return [part for unit in units for part in self._parts(graph, unit)]
+
+    def _parts(self, graph: Graph, unit: Unit) -> Iterator[Unit]:
+        if self.apart.isdisjoint(layer.name for layer in unit.layers):
+            yield unit
+            return
+        needed = {*unit.outputs, *(name for layer in unit.layers for name in layer.inputs)}
+        for layer in unit.layers:
+            inputs = tuple(name for name in dict.fromkeys(layer.inputs) if name not in graph.constants)
+            yield Unit((layer,), inputs, tuple(name for name in layer.outputs if name in needed))
+
+
+def repair(repairs: Repairs, findings: Sequence[Finding]) -> Repairs | None:
+    """The next repairs to try, or None if none is left."""
+    suspects = [finding for finding in findings if finding.wrong] or _least_accurate(findings)
+    for finding in suspects:
+        repairs = _repair_unit(repairs, finding)
+    return repairs if suspects else None
+
+
+def _least_accurate(findings: Sequence[Finding]) -> list[Finding]:
+    """Where small errors add up, Winograd's go first."""
+    inexact = [finding for finding in findings if finding.difference.error > 0]
+    candidates = [finding for finding in inexact if finding.tiles] or inexact
+    worst = max((finding.difference.error for finding in candidates), default=0)
+    return [finding for finding in candidates if finding.difference.error >= worst / 4]
+
+
+def _repair_unit(repairs: Repairs, finding: Finding) -> Repairs:
+    layers, difference = finding.unit.layers, finding.difference
+    if len(layers) > 1 and (not finding.tiles or difference.error > _GROSS_ERROR):
+        return replace(repairs, apart=repairs.apart | {layer.name for layer in layers})
+
+    def noted(layer: str, remedy: str) -> tuple[str, ...]:
+        cause = (
+            f"its result {difference}" if finding.wrong else "its rounding adds up to too much in the outputs"
+        )
+        return (*repairs.notes, f"Repaired layer {layer!r}: {cause}, so it now runs {remedy}.")
+
+    # A limit that the kernel already breaks has had no effect, and would have none again.
+    tiles = {name: t for name, t in finding.tiles.items() if t <= repairs.largest_tile.get(name, t)}
+    for name, t in tiles.items():
+        limit = 0 if t <= _SMALLEST_TILE or difference.error > _GROSS_ERROR else t - 2 + t % 2
+        notes = noted(name, f"with t at most {limit}" if limit else "on the direct kernel")
+        repairs = replace(repairs, largest_tile={**repairs.largest_tile, name: limit}, notes=notes)
+    if tiles:
+        return repairs
+    nodes = {node.name for layer in layers for node in layer.nodes}
+    return replace(repairs, on_ort=repairs.on_ort | nodes, notes=noted(layers[0].name, "on ONNX Runtime"))

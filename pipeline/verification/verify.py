@@ -1,0 +1,197 @@
+"""The compiler's last check: the bundle against ONNX Runtime on the original model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from slicewright.pipeline.frontend.errors import brief
+from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.frontend.samples import sample_inputs
+from slicewright.pipeline.passes.layers import Unit
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.runner import Runner
+from slicewright.pipeline.verification.compare import HALF_TOLERANCE, TOLERANCE, Difference, compare
+from slicewright.pipeline.verification.locate import Finding, check_units
+from slicewright.pipeline.verification.reference import (
+    Source,
+    Tensors,
+    compare_normalised,
+    open_original,
+    run_nodes,
+    run_session,
+)
+from slicewright.pipeline.verification.repair import Repairs, repair
+from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
+from slicewright.targets.errors import SlicewrightError
+
+__all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
+
+
+class VerificationError(SlicewrightError):
+    """The compiled model differs from ONNX Runtime beyond repair, or the given samples are unusable."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float | None = None  # over the peak; None if the bundle is unverified or must be repaired
+    note: str = ""  # why it is unverified, or how the comparison was limited
+    repairs: Repairs | None = None  # if given: compile again with these, and verify again
+
+
+class Verifier:
+    """Runs the reference at once, so that unusable samples are refused before anything is compiled."""
+
+    def __init__(self, model: Source, graph: Graph, samples: Mapping[str, Any] | None = None) -> None:
+        self._model: Source | None = model if isinstance(model, onnx.ModelProto) else Path(model)
+        self._graph = graph
+        self._notes: list[str] = []
+        self._expected: Tensors = {}
+        # ONNX Runtime rounds a float16 model's inner tensors, also where its outputs are float32.
+        halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
+        self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
+        self.inputs: Tensors | None = None  # valid ones, if any are known
+        if samples is None:
+            self._make_up_inputs()
+        else:
+            self._take_inputs(samples)
+        random = downstream(graph, filter(is_random, graph.nodes))
+        if skipped := [name for name in self._expected if name in random]:
+            self._notes.append(f"random outputs cannot be compared: {', '.join(map(repr, skipped))}")
+            self._expected = {name: value for name, value in self._expected.items() if name not in random}
+
+    def verify(
+        self, variant: LoadedVariant, route: Sequence[Leg], units: Sequence[Unit], repairs: Repairs
+    ) -> Verdict:
+        """Run `variant`, compiled from `units` with `repairs`. Raises if it is wrong beyond repair."""
+        if self.inputs is None or not self._expected:
+            return Verdict(note="; ".join(self._notes))
+        with closing(Runner(variant, route)) as runner:
+            outputs = runner.run(self.inputs)
+        difference = compare(outputs, self._expected, self._tolerance)
+        if difference.passed:
+            return Verdict(difference.error, "; ".join(self._notes))
+
+        findings = list(check_units(self._graph, units, variant, route, self.inputs))
+        if not any(finding.wrong for finding in findings):
+            self._check_normalisation(self.inputs)
+            if verdict := self._excuse_jumps(outputs, findings):
+                return verdict
+        if more := repair(repairs, findings):
+            return Verdict(note=str(difference), repairs=more)
+        raise _beyond_repair(difference, "no layer is left to repair")
+
+    def _check_normalisation(self, inputs: Tensors) -> None:
+        if self._model is not None:
+            difference = compare_normalised(self._model, self._graph, inputs, self._tolerance)
+            if not difference.passed:
+                raise _beyond_repair(difference, "it already does once the model is normalised")
+
+    def _excuse_jumps(self, outputs: Tensors, findings: Sequence[Finding]) -> Verdict | None:
+        """Every unit is right, so outputs may differ only where a value has rounded across a boundary."""
+        graph = self._graph
+        after_jumps = downstream(graph, (node for node in graph.nodes if jumps(graph, node)))
+        steady = {name: value for name, value in self._expected.items() if name not in after_jumps}
+        difference = compare(outputs, steady, self._tolerance)
+        if not difference.passed:
+            return None
+        errors = [finding.difference.error for finding in findings if finding.difference.passed]
+        note = (
+            "compared layer by layer, because the model rounds, compares or ranks values, and at the boundaries "
+            f"some fall on the other side: output {compare(outputs, self._expected, self._tolerance)}"
+        )
+        return Verdict(max([difference.error, *errors]), "; ".join([*self._notes, note]))
+
+    def _reference(self) -> Callable[[Tensors], Tensors]:
+        graph = self._graph
+        try:
+            assert self._model is not None
+            session = open_original(self._model)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            self._model = None
+            self._notes.append(
+                f"compared with the normalised model, as ONNX Runtime refuses the original ({brief(error)})"
+            )
+            return lambda inputs: run_nodes(graph, graph.nodes, inputs, graph.outputs)
+        return lambda inputs: run_session(session, inputs, graph.outputs)
+
+    def _make_up_inputs(self) -> None:
+        """The first candidate with finite outputs, or else the first that runs at all."""
+        advice = "give real ones with --sample-inputs"
+        if others := [name for name in self._graph.inputs if name not in self._graph.types]:
+            self._notes = [f"no values can be made up for input {others[0]!r}; {advice}"]
+            return
+        run, failures = self._reference(), []
+        for inputs in _candidates(self._graph):
+            try:
+                expected = run(inputs)
+            except Exception as error:
+                failures.append(brief(error))
+                continue
+            floats = [v for v in expected.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"]
+            finite = all(np.isfinite(value).all() for value in floats)
+            if finite or self.inputs is None:
+                self.inputs, self._expected = inputs, expected
+            if finite:
+                return
+        if self.inputs is None:
+            self._notes = [f"ONNX Runtime fails on made-up inputs; {advice} ({failures[0]})"]
+        elif all(_says_nothing(value) for value in self._expected.values()):
+            self._notes, self._expected = [f"made-up inputs give no finite output; {advice}"], {}
+
+    def _take_inputs(self, samples: Mapping[str, Any]) -> None:
+        self.inputs = _checked_samples(self._graph, samples)
+        run = self._reference()
+        try:
+            self._expected = run(self.inputs)
+        except Exception as error:
+            if self._model is not None:
+                raise VerificationError(
+                    f"ONNX Runtime cannot run the model on the --sample-inputs. Give valid ones. {brief(error)}"
+                ) from error
+            self._notes = [f"ONNX Runtime cannot run the model ({brief(error)})"]
+
+
+def _candidates(graph: Graph) -> Iterator[Tensors]:
+    """Ever tamer values: as drawn, then between 0 and 1, then with every integer 1, or 0."""
+    drawn = sample_inputs(graph)
+    yield drawn
+    tame = {name: np.asarray(0.1 + abs(v) % 0.8, v.dtype) for name, v in drawn.items() if v.dtype.kind == "f"}
+    if tame:
+        yield drawn | tame
+    for value in (1, 0):
+        if integers := {name: np.full_like(v, value) for name, v in drawn.items() if v.dtype.kind in "iub"}:
+            yield drawn | tame | integers
+
+
+def _says_nothing(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).any()
+
+
+def _checked_samples(graph: Graph, samples: Mapping[str, Any]) -> Tensors:
+    if set(samples) != set(graph.inputs):
+        given, wanted = (", ".join(map(repr, names)) or "nothing" for names in (samples, graph.inputs))
+        raise VerificationError(f"--sample-inputs holds {given}, but the model takes {wanted}.")
+    checked = dict(samples)
+    for name, wanted_type in ((name, graph.types[name]) for name in graph.inputs if name in graph.types):
+        array, dtype = np.asarray(samples[name]), np.dtype(wanted_type.dtype)
+        same_type = array.dtype.newbyteorder("=") == dtype or (dtype.kind == "O" and array.dtype.kind in "UT")
+        if array.shape != wanted_type.shape or not same_type:
+            raise VerificationError(
+                f"--sample-inputs gives {name!r} as {array.dtype} of shape {array.shape}, but the model takes "
+                f"{dtype} of shape {wanted_type.shape}. Convert the array, or set --input-shape to match."
+            )
+        checked[name] = array.astype(dtype, copy=False)
+    return checked
+
+
+def _beyond_repair(difference: Difference, cause: str) -> VerificationError:
+    return VerificationError(
+        f"The compiled model does not agree with ONNX Runtime: {difference}, and {cause}. No bundle was written. "
+        "If the model magnifies rounding on made-up inputs, give real ones with --sample-inputs."
+    )
