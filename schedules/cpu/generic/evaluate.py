@@ -1,0 +1,94 @@
+"""Writes the code for a term at one position of its loops."""
+
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+
+from tvm import tirx
+
+from slicewright.schedules.cpu.generic import trace
+from slicewright.schedules.cpu.generic.affine import Affine
+from slicewright.schedules.cpu.generic.memory import Memory, bind, load_stepping, pick, storage_type
+from slicewright.schedules.cpu.generic.order import Axis, Position
+from slicewright.schedules.cpu.generic.trace import Term
+from slicewright.schedules.cpu.loops import Index, Nest, index
+from slicewright.schedules.operators.functions import InlineFunctions, Value, convert, lanes_of, like, spread
+
+
+def locate(address: Affine, position: Position) -> Index:
+    return sum(
+        (at * axis.step(address) for axis, at in position.items() if axis.step(address)), address.offset
+    )
+
+
+def from_storage(value: Value, dtype: str) -> Value:
+    return tirx.NE(value, like(value, 0)) if dtype == "bool" else value
+
+
+def to_storage(value: Value, dtype: str) -> Value:
+    return convert(value, storage_type(dtype))
+
+
+def across_lanes(nest: Nest, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    while (half := lanes_of(value) // 2) > 0:
+        value = bind(nest, value)
+        value = combine(pick([value], range(half)), pick([value], range(half, 2 * half)))
+    return nest.let(value)
+
+
+class Evaluator:
+    """Gives a vector of `lanes` steps along `vector`, or a scalar for a term that is the same on all of them."""
+
+    def __init__(
+        self,
+        nest: Nest,
+        memory: Memory,
+        position: Position,
+        vector: Axis,
+        lanes: int,
+        known: Mapping[Term, Value],
+    ) -> None:
+        self._nest, self._memory, self._position = nest, memory, position
+        self._vector, self._lanes = vector, lanes
+        self._functions = InlineFunctions(partial(bind, nest))
+        self.known = dict(known)
+
+    def __call__(self, term: Term) -> Value:
+        if term not in self.known:
+            arguments = [self(argument) for argument in term.arguments]
+            lanes = max(map(lanes_of, arguments), default=1)
+            self.known[term] = self._functions.let(self._compute(term, [spread(a, lanes) for a in arguments]))
+        return self.known[term]
+
+    def _compute(self, term: Term, arguments: list[Value]) -> Value:
+        match term:
+            case trace.Constant():
+                return tirx.const(term.value, term.dtype)
+            case trace.Counter():
+                return self._count(term.address, term.dtype)
+            case trace.Apply():
+                return term.function(self._functions, *arguments)
+            case trace.Check():
+                return self._check(arguments[0], term.extent, term.dtype)
+            case trace.Load():
+                return from_storage(self._load(term, arguments), term.dtype)
+        raise TypeError(term)
+
+    def _count(self, address: Affine, dtype: str) -> Value:
+        first, step = convert(index(locate(address, self._position)), dtype), self._vector.step(address)
+        return tirx.Ramp(first, like(first, step), self._lanes) if step and self._lanes > 1 else first
+
+    def _check(self, given: Value, extent: int, dtype: str) -> Value:
+        counted = self._functions.let(tirx.Select(given < 0, given + extent, given))
+        outside = convert(tirx.Or(counted < 0, counted >= extent), "uint8")
+        with self._nest.when(across_lanes(self._nest, outside, tirx.bitwise_or) > 0):
+            self._nest.emit(tirx.Return(tirx.const(1, "int32")))
+        return convert(counted, dtype)
+
+    def _load(self, load: trace.Load, indices: list[Value]) -> Value:
+        buffer = self._memory.buffer(load.operand, load.dtype)
+        moves = [convert(i, "int64") * stride for i, stride in zip(indices, load.strides, strict=True)]
+        if moves and lanes_of(moves[0]) > 1:
+            first = spread(self._count(load.address, "int64"), self._lanes)
+            return tirx.BufferLoad(buffer, [self._functions.let(reduce(tirx.Add, moves, first))])
+        offset = self._nest.let(sum(moves, locate(load.address, self._position)))
+        return load_stepping(self._nest, buffer, offset, self._vector.step(load.address), self._lanes)

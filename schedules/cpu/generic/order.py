@@ -1,0 +1,114 @@
+"""Turns a box's loops into few long ones, and shares their steps among tasks."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from slicewright.schedules.cpu.generic.affine import Affine, Loop
+from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, terms_of
+from slicewright.schedules.cpu.loops import Index, Nest, divide, minimum
+
+# A task's work, in elements loaded or stored. The least is worth waking a thread for; the most takes 0.1 ms.
+_LEAST_WORK = 24 << 10
+_MOST_WORK = 384 << 10
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop that takes `block` steps at once, and drives one loop of each box in its nest.
+
+    The last block moves back to end with the axis, so there is no code for a partial one.
+    """
+
+    loops: tuple[Loop, ...]
+    extent: int
+    block: int = 1
+
+    @property
+    def count(self) -> int:
+        return math.ceil(self.extent / self.block)
+
+    def step(self, address: Affine) -> int:
+        return sum(address.step(loop) for loop in self.loops)
+
+    def start(self, iteration: Index) -> Index:
+        first = iteration * self.block
+        return minimum(first, self.extent - self.block) if self.extent % self.block else first
+
+
+Position = Mapping[Axis, Index]
+
+
+def power_of_two(limit: int) -> int:
+    """The largest that is at most `limit`."""
+    return 1 << limit.bit_length() - 1
+
+
+def merge_loops(box: Box, loops: Iterable[Loop], guide: Affine) -> list[Axis]:
+    """`loops` in the order of `guide`'s steps, outermost first, joined where every address allows."""
+    addresses = [box.address, *(t.address for t in terms_of([box.value]) if isinstance(t, Load | Counter))]
+    axes: list[Axis] = []
+    for loop in sorted(loops, key=lambda loop: abs(guide.step(loop))):
+        if axes and all(a.step(loop) == axes[-1].step(a) * axes[-1].extent for a in addresses):
+            axes[-1] = Axis(axes[-1].loops, axes[-1].extent * loop.extent)
+        else:
+            axes.append(Axis((loop,), loop.extent))
+    return axes[::-1]
+
+
+def element_cost(boxes: Sequence[Box]) -> int:
+    terms = terms_of(box.value for box in boxes)
+    arithmetic = sum(term.cost for term in terms if isinstance(term, Apply))
+    return len(boxes) + arithmetic // 2 + sum(isinstance(term, Load | Fold) for term in terms)
+
+
+def task_work(total: int, threads: int) -> float:
+    """The work for one task of a stage, such that the threads get equally many."""
+    rounds = math.ceil(total / (_MOST_WORK * threads))
+    return total / min(rounds * threads, max(total // _LEAST_WORK, 1))
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A task has one iteration of each axis before `level`, `chunk` of that axis, and all of the others."""
+
+    axes: tuple[Axis, ...]
+    level: int
+    chunk: int
+
+    @staticmethod
+    def among(axes: Sequence[Axis], wanted: int) -> "Sharing":
+        """About `wanted` tasks of nearly equal size."""
+        outer = 1
+        for level, axis in enumerate(axes):
+            pieces = math.ceil(wanted / outer)
+            even = axis.count % pieces == 0 or axis.count >= 4 * pieces
+            if even or level == len(axes) - 1:
+                return Sharing(tuple(axes), level, math.ceil(axis.count / pieces))
+            outer *= axis.count
+        return Sharing((), 0, 1)
+
+    @property
+    def _pieces(self) -> int:
+        return math.ceil(self.axes[self.level].count / self.chunk) if self.axes else 1
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(axis.count for axis in self.axes[: self.level]) * self._pieces
+
+    @contextmanager
+    def loops(self, nest: Nest, task: Index) -> Iterator[Position]:
+        position: dict[Axis, Index] = {}
+        task, piece = divide(task, self._pieces)
+        for axis in reversed(self.axes[: self.level]):
+            task, iteration = divide(task, axis.count)
+            position[axis] = nest.let(axis.start(iteration))
+        first, count = piece * self.chunk, self.chunk
+        if self.axes and self.axes[self.level].count % self.chunk:
+            count = minimum(count, self.axes[self.level].count - first)
+        with ExitStack() as stack:
+            for number, axis in enumerate(self.axes[self.level :]):
+                iteration = stack.enter_context(nest.loop(axis.count if number else count))
+                position[axis] = nest.let(axis.start(iteration if number else iteration + first))
+            yield position

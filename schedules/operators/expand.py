@@ -1,0 +1,21 @@
+"""Rewrites a `Generic` as lazy tensors."""
+
+from slicewright.schedules.operators import movement, pointwise
+from slicewright.schedules.operators.tensors import Input, Tensor
+from slicewright.schedules.workloads import Generic
+
+DEFINITIONS = {**pointwise.DEFINITIONS, **movement.DEFINITIONS}
+
+
+def expand_generic(generic: Generic) -> list[Tensor]:
+    """One tensor for each output."""
+    values: list[Tensor] = [Input(t.shape, t.dtype, number) for number, t in enumerate(generic.inputs)]
+    for operation in generic.operations:
+        made = DEFINITIONS[operation.op](operation, *(values[number] for number in operation.inputs))
+        for tensor, declared in zip(
+            made if isinstance(made, list) else [made], operation.outputs, strict=False
+        ):
+            if (tensor.shape, tensor.dtype) != (declared.shape, declared.dtype):
+                raise ValueError(f"{operation.op} gives {tensor.dtype}{tensor.shape}, not {declared}")
+            values.append(tensor)
+    return [values[number] for number in generic.outputs]
