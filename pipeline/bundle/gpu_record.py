@@ -1,0 +1,46 @@
+"""What a bundle stores of its CUDA or OpenCL code. Every field is a stored format: add only ones with defaults."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from slicewright.schedules.workloads import View
+
+VERSION = 1
+ALIGNMENT = 1024  # bytes; OpenCL drivers ask up to this of a sub-buffer's start
+STATUS_BYTES = 4  # the arena starts with the word that a kernel sets when an index is out of range
+
+Region = tuple[Literal["arena", "weights"], int, int]  # offset and size in bytes
+
+
+class Launch(BaseModel):
+    layer: str
+    symbol: str
+    blocks: int
+    threads: int
+    arguments: list[Region]
+
+
+class PlacedTensor(BaseModel):
+    offset: int
+    view: View  # without gaps
+
+
+class LaunchTable(BaseModel):
+    """Unit `i` is the launches from `starts[i]` to just before `starts[i + 1]`, so any range of units is a slice."""
+
+    launches: list[Launch]
+    starts: list[int]
+    tensors: dict[str, PlacedTensor]  # those that units read and make
+    arena_bytes: int
+
+
+class GpuRecord(BaseModel):
+    version: int = VERSION
+    library: str
+    archive: tuple[int, int]  # where the library's file holds its zip archive: offset and size
+    weights: str
+    architectures: list[str] = []  # for which the archive has machine code and PTX, beside the source
+    supported: list[bool]
+    weight_bytes: list[int]
+    memory_bytes: int

@@ -1,0 +1,1 @@
+"""Private: CUDA through its driver, with neither TVM nor the CUDA runtime library."""

@@ -1,0 +1,154 @@
+"""Compiles CUDA source with nvcc or else NVRTC, never with fast math, and keeps each kernel in the cache."""
+
+import ctypes
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from slicewright.pipeline.runtime.device_program import DeviceError
+from slicewright.targets.cache import cache_folder
+
+_NVRTC_NAMES = ("libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
+
+
+class CompilerError(DeviceError):
+    """There is no compiler, or it refused."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    ptx: bytes
+    report: bytes  # ptxas's, on registers and spills
+
+
+def capability(architecture: str) -> int:
+    """90 for "sm_90" and "sm_90a"."""
+    return int(re.sub(r"\D", "", architecture))
+
+
+def compile_kernels(preamble: str, sources: Mapping[str, str], architecture: str) -> dict[str, Compiled]:
+    """Each source by its symbol. A compiler is only looked for if the cache lacks one."""
+    texts = {symbol: preamble + text for symbol, text in sources.items()}
+    keys = {
+        symbol: hashlib.sha256(f"{architecture} {text}".encode()).hexdigest()
+        for symbol, text in texts.items()
+    }
+    compiled = {symbol: found for symbol, key in keys.items() if (found := _recall(key))}
+    missing = [symbol for symbol in texts if symbol not in compiled]
+    if missing:
+        compiler = find_compiler()
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            results = pool.map(lambda symbol: compiler.compile(texts[symbol], architecture), missing)
+            for symbol, result in zip(missing, results, strict=True):
+                compiled[symbol] = result
+                _keep(keys[symbol], result)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return {symbol: compiled[symbol] for symbol in sources}
+
+
+def _recall(key: str) -> Compiled | None:
+    """An entry is a zip archive, whose checksums turn a damaged one into a miss."""
+    try:
+        with zipfile.ZipFile(cache_folder("cuda") / key) as entry:
+            return Compiled(entry.read("cubin"), entry.read("ptx"), entry.read("report"))
+    except (OSError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
+        return None
+
+
+def _keep(key: str, compiled: Compiled) -> None:
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder("cuda")) as scratch:
+        with zipfile.ZipFile(Path(scratch, key), "w") as entry:
+            for name, content in vars(compiled).items():
+                entry.writestr(name, content)
+        Path(scratch, key).replace(cache_folder("cuda") / key)
+
+
+class Nvcc:
+    def __init__(self, program: str) -> None:
+        self._program = program
+
+    def compile(self, source: str, architecture: str) -> Compiled:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "kernel.cu").write_text(source, encoding="utf-8")
+            command = [
+                self._program,
+                "-cubin",
+                f"-arch={architecture}",
+                "-w",
+                "-Xptxas=-v",
+                "--keep",
+                "kernel.cu",
+            ]
+            done = subprocess.run(command, cwd=scratch, capture_output=True, check=False)
+            if done.returncode:
+                raise CompilerError(f"nvcc says: {done.stderr.decode(errors='replace').strip()[:400]}")
+            (cubin, *_), (ptx, *_) = (sorted(Path(scratch).glob(form)) for form in ("*.cubin", "*.ptx"))
+            return Compiled(cubin.read_bytes(), ptx.read_bytes(), done.stdout + done.stderr)
+
+
+class Nvrtc:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def compile(self, source: str, architecture: str) -> Compiled:
+        program = ctypes.c_void_p()
+        if self._library.nvrtcCreateProgram(
+            ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None
+        ):
+            raise CompilerError("NVRTC could not start")
+        try:
+            options = [f"--gpu-architecture={architecture}".encode(), b"-w", b"--ptxas-options=-v"]
+            failed = self._library.nvrtcCompileProgram(
+                program, len(options), (ctypes.c_char_p * len(options))(*options)
+            )
+            log = self._output(program, "ProgramLog").rstrip(b"\0")
+            if failed:
+                raise CompilerError(f"NVRTC says: {log.decode(errors='replace').strip()[:400]}")
+            return Compiled(self._output(program, "CUBIN"), self._output(program, "PTX").rstrip(b"\0"), log)
+        finally:
+            self._library.nvrtcDestroyProgram(ctypes.byref(program))
+
+    def _output(self, program: ctypes.c_void_p, name: str) -> bytes:
+        size = ctypes.c_size_t()
+        self._library[f"nvrtcGet{name}Size"](program, ctypes.byref(size))
+        content = ctypes.create_string_buffer(size.value)
+        if self._library[f"nvrtcGet{name}"](program, content):
+            raise CompilerError(f"NVRTC gave no {name}")
+        return content.raw
+
+
+def find_compiler() -> Nvcc | Nvrtc:
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    if program := shutil.which("nvcc") or shutil.which("nvcc", path=f"{toolkit}/bin"):
+        return Nvcc(str(Path(program).absolute()))
+    if nvrtc := find_nvrtc():
+        return nvrtc
+    raise CompilerError("neither nvcc nor NVRTC is installed")
+
+
+def find_nvrtc() -> Nvrtc | None:
+    """The system's, or else that of NVIDIA's Python package, which PyTorch's CUDA builds bring along."""
+    package = importlib.util.find_spec("nvidia")
+    folders = package.submodule_search_locations or [] if package else []
+    installed = [path for folder in folders for path in Path(folder).glob("*/lib/libnvrtc.so.*")]
+    for name in (*_NVRTC_NAMES, *installed):
+        with suppress(OSError):
+            if isinstance(name, Path):
+                # NVRTC opens this by its bare name, which only finds a library that is loaded already.
+                for builtins in name.parent.glob("libnvrtc-builtins.so.*"):
+                    ctypes.CDLL(str(builtins))
+            return Nvrtc(ctypes.CDLL(str(name)))
+    return None

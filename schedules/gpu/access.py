@@ -1,0 +1,147 @@
+"""Reads operands and stores results four floats at a time, in one access wherever the layout allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.elementwise import apply
+from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, number, quad
+from slicewright.schedules.workloads import Epilogue, View
+
+
+def in_quads(view: View, axis: int) -> bool:
+    """Whether every four elements along `axis` are one aligned quad."""
+    axis %= len(view.shape)
+    others = [stride for i, stride in enumerate(view.strides) if i != axis and view.shape[i] > 1]
+    return view.strides[axis] == 1 and view.shape[axis] % 4 == 0 and all(stride % 4 == 0 for stride in others)
+
+
+def within(position: Index, extent: int, lowest: int, highest: int) -> Condition:
+    """Whether `0 <= position < extent`, for a position that is known to lie from `lowest` to `highest`."""
+    return both(lowest >= 0 or position >= 0, highest < extent or position < extent)
+
+
+def memory_order(view: View) -> list[int]:
+    """The axes, outermost first."""
+    return sorted(range(len(view.shape)), key=lambda axis: (view.shape[axis] > 1, -view.strides[axis]))
+
+
+def laid_out(array: np.ndarray, view: View) -> np.ndarray:
+    """A constant's elements in the order of a view without gaps."""
+    return np.ascontiguousarray(array.reshape(view.shape).transpose(memory_order(view)))
+
+
+@dataclass(frozen=True)
+class Line:
+    """Elements `stride` apart, of which `extent` exist. Positions up to `reach` are asked for."""
+
+    buffer: tirx.Buffer
+    stride: int
+    extent: int
+    reach: int
+    aligned: bool
+
+    def read(self, block: Block, start: Index, position: Index, valid: Condition = True) -> Value:
+        """The quad at `position`, a multiple of four, of the line at `start`. What does not exist is zero."""
+        if self.aligned:
+            inside = within(position, self.extent, 0, self.reach - 1)
+            return block.read_quad(self.buffer, start + position, both(valid, inside))
+        values = []
+        for lane in range(4):
+            inside = within(position + lane, self.extent, 0, self.reach - 4 + lane)
+            values.append(
+                block.read(self.buffer, start + (position + lane) * self.stride, both(valid, inside))
+            )
+        return quad(values)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A kernel's output, with the epilogue that is applied on the way there.
+
+    It is addressed by channel and by *row*, the number of a position among all the other axes.
+    """
+
+    view: View
+    axis: int  # of the channels
+    epilogue: Epilogue
+    operands: tuple[View, ...]  # one for each of the epilogue's
+    first: int  # the buffer of the first of those; the output's comes after the last
+
+    @property
+    def buffer(self) -> int:
+        return self.first + len(self.operands)
+
+    @property
+    def channels(self) -> int:
+        return self.view.shape[self.axis]
+
+    @property
+    def in_quads(self) -> bool:
+        kinds = zip(self.operands, self.epilogue.operands, strict=True)
+        views = [self.view, *(view for view, kind in kinds if kind == "full")]
+        return all(in_quads(view, self.axis) for view in views)
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        position = operand - self.first
+        if self.epilogue.operands[position] == "full":
+            return laid_out(constant, self.operands[position])
+        return constant.ravel()
+
+    def store(self, block: Block, row: Index, channel: Index, values: Sequence[Value]) -> None:
+        """Store one value or, if the result is `in_quads`, four from a channel that is a multiple of four."""
+
+        def read(position: int, offset: Index) -> list[Value]:
+            buffer = block.buffer(position)
+            return (
+                [block.read(buffer, offset)]
+                if len(values) == 1
+                else block.lanes(block.read_quad(buffer, offset))
+            )
+
+        operands = []
+        for position, (kind, view) in enumerate(zip(self.epilogue.operands, self.operands, strict=True)):
+            if isinstance(kind, str):
+                offset = channel if kind == "channel" else self._offset(block, view, row, channel)
+                operands.append(read(self.first + position, offset))
+            else:
+                operands.append([number(kind)] * len(values))
+        results = [
+            self._finish(block, [block.let(value), *(operand[lane] for operand in operands)])
+            for lane, value in enumerate(values)
+        ]
+        offset = self._offset(block, self.view, row, channel)
+        if len(values) == 1:
+            block.write(block.buffer(self.buffer), offset, results[0])
+        else:
+            block.write_quad(block.buffer(self.buffer), offset, quad(results))
+
+    def store_quad(
+        self,
+        block: Block,
+        row: Index,
+        column: Index,
+        values: Sequence[Value],
+        group: Index = 0,
+        groups: int = 1,
+    ) -> None:
+        """Store four channels of a group from `column`, which exists, leaving out those past the group's end."""
+        width = self.channels // groups
+        if self.in_quads and width % 4 == 0:
+            self.store(block, row, group * width + column, values)
+            return
+        for lane, value in enumerate(values[:width]):
+            with block.when(lane < (width % 4 or 4) or column + lane < width):
+                self.store(block, row, group * width + column + lane, [value])
+
+    def _finish(self, block: Block, values: list[Value]) -> Value:
+        for operation in self.epilogue.operations:
+            values.append(block.let(apply(operation, [values[number] for number in operation.inputs])))
+        return values[-1] if self.epilogue.operations else values[0]
+
+    def _offset(self, block: Block, view: View, row: Index, channel: Index) -> Index:
+        others = [i for i in range(len(view.shape)) if i != self.axis % len(view.shape)]
+        start = block.offset(row, [view.shape[i] for i in others], [view.strides[i] for i in others])
+        return start + channel * view.strides[self.axis]

@@ -1,0 +1,150 @@
+"""Writes what one thread of a block does, as the body of a TE extern operation.
+
+Indices are 32 bits wide, which halves their registers. A *quad* is four neighbouring floats moved by one
+16-byte access. The macros named here are defined for each language in `codegen`.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import te, tirx
+
+from slicewright.schedules.cpu.loops import Nest
+
+Index = Any  # a Python int or an int32 expression
+Value = Any  # a TIR expression
+Condition = Any  # a Python bool or a TIR expression
+
+STATUS = -1  # the number of the one-word buffer that a kernel sets when an index tensor is out of range
+_UNBOUNDED = (1 << 31) - 1
+
+
+def number(value: float) -> Value:
+    return tirx.const(value, "float32")
+
+
+def both(*conditions: Condition) -> Condition:
+    """Their conjunction, with what is known now left out."""
+    if any(condition is False for condition in conditions):
+        return False
+    unknown = [condition for condition in conditions if condition is not True]
+    return tirx.all(*unknown) if unknown else True
+
+
+def pick(condition: Condition, value: Value, otherwise: Value) -> Value:
+    """Only the chosen value is evaluated, so it may be a load that is out of bounds when not chosen."""
+    if isinstance(condition, bool):
+        return value if condition else otherwise
+    return tirx.call_pure_extern(value.ty.dtype, "pick", condition, value, otherwise)
+
+
+def quad(values: Sequence[Value]) -> Value:
+    return tirx.Shuffle(list(values), [0, 1, 2, 3])
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    return tirx.call_pure_extern("float32", "multiply_add", a, b, c)
+
+
+class Block(Nest):
+    """`index` is the block's number in the grid, and `thread` the thread's in the block."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self.threads = threads
+        self.axes = te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")
+        self.index, self.thread = (axis.var for axis in self.axes)
+        self.buffers: dict[int, tirx.Buffer] = {}
+
+    def buffer(self, position: int, dtype: str = "float32") -> tirx.Buffer:
+        """One of the kernel's buffers. Only those asked for become parameters."""
+        if position not in self.buffers:
+            self.buffers[position] = tirx.decl_buffer((_UNBOUNDED,), dtype, "buffer", layout=None)
+        return self.buffers[position]
+
+    def shared(self, size: int, dtype: str = "float32") -> tirx.Buffer:
+        """Shared memory. OpenCL wants it declared outside all loops and branches."""
+        buffer = tirx.decl_buffer((size,), dtype, "tile", scope="shared", layout=None, data_alignment=16)
+        self.emit(tirx.AllocBuffer(buffer))
+        return buffer
+
+    def barrier(self) -> None:
+        self.emit(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))
+
+    @contextmanager
+    def loop(self, extent: Index, unroll: bool = False) -> Iterator[Index]:
+        if isinstance(extent, int) and extent == 1:
+            yield 0
+            return
+        variable = tirx.Var("i", "int32")
+        self._blocks.append([])
+        yield variable
+        kind = tirx.ForKind.UNROLLED if unroll else tirx.ForKind.SERIAL
+        body = self.finish()
+        self.emit(tirx.For(variable, 0, extent, kind, body))
+
+    @contextmanager
+    def item(self, count: int) -> Iterator[Index]:
+        """One thread for each of `count` items. The body may hold no barrier."""
+        item = self.let(self.index * self.threads + self.thread)
+        with self.when(count % self.threads == 0 or item < count):
+            yield item
+
+    def unravel(self, index: Index, shape: Sequence[int]) -> list[Index]:
+        """The coordinates of an `index` that is not negative. The first is not wrapped."""
+        coordinates: list[Index] = []
+        for position in reversed(range(len(shape))):
+            extent = shape[position]
+            if extent == 1:
+                coordinates.append(0)
+            elif all(outer == 1 for outer in shape[:position]):
+                coordinates.append(index)
+            elif isinstance(index, int):
+                index, remainder = divmod(index, extent)
+                coordinates.append(remainder)
+            else:
+                index = self.let(index)
+                quotient = self.let(tirx.call_pure_extern("int32", "quotient", index, extent))
+                coordinates.append(self.let(index - quotient * extent))
+                index = quotient
+        return coordinates[::-1]
+
+    def offset(self, index: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
+        """Where element number `index` of a strided array lies. Axes that run on need no division."""
+        merged: list[tuple[int, int]] = []
+        for extent, stride in zip(shape, strides, strict=True):
+            if merged and merged[-1][1] == extent * stride:
+                merged[-1] = (merged[-1][0] * extent, stride)
+            elif extent != 1:
+                merged.append((extent, stride))
+        coordinates = self.unravel(index, [extent for extent, _ in merged])
+        return self.let(sum(at * stride for at, (_, stride) in zip(coordinates, merged, strict=True)))
+
+    def read(self, buffer: tirx.Buffer, offset: Index, valid: Condition = True) -> Value:
+        """One element, or zero where not `valid`."""
+        value = tirx.BufferLoad(buffer, [offset])
+        return self.let(pick(valid, value, tirx.const(0, value.ty.dtype)))
+
+    def write(self, buffer: tirx.Buffer, offset: Index, value: Value) -> None:
+        self.emit(tirx.BufferStore(buffer, value, [offset]))
+
+    def read_quad(self, buffer: tirx.Buffer, offset: Index, valid: Condition = True) -> Value:
+        """The quad at an `offset` that is a multiple of four, or zeros where not `valid`."""
+        # TVM only loads a vector whose alignment it can prove, and splits up calls that return one.
+        target = self.register(quad([number(0)] * 4)).get()
+        with self.when(valid):
+            self.emit(
+                tirx.Evaluate(tirx.call_extern("void", "load_quad", target, tirx.buffer_data(buffer), offset))
+            )
+        return target
+
+    def write_quad(self, buffer: tirx.Buffer, offset: Index, value: Value) -> None:
+        self.emit(
+            tirx.Evaluate(tirx.call_extern("void", "store_quad", tirx.buffer_data(buffer), offset, value))
+        )
+
+    def lanes(self, value: Value) -> list[Value]:
+        """The four floats of a quad."""
+        value = self.let(value)
+        return [tirx.Shuffle([value], [lane]) for lane in range(4)]

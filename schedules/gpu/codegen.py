@@ -1,0 +1,144 @@
+"""Turns a stage into CUDA or OpenCL source with TVM's code generators. Neither needs a device."""
+
+import hashlib
+import os
+import re
+import struct
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import tvm
+import tvm_ffi
+from tvm import te, tirx
+
+from slicewright.schedules.gpu.block import Block, Value, pick
+from slicewright.schedules.gpu.kernel import Stage
+from slicewright.schedules.gpu.spec import Language
+
+_COMMON = """\
+#define pick(condition, a, b) ((condition) ? (a) : (b))
+#define quotient(a, b) ((int)((unsigned)(a) / (unsigned)(b)))
+"""
+
+# What every kernel's text needs before it. It includes no header, so NVRTC compiles it without a toolkit.
+PREAMBLES: dict[Language, str] = {
+    "cuda": _COMMON
+    + """\
+#define int8_t signed char
+#define int16_t short
+#define int64_t long long
+#define uint8_t unsigned char
+#define uint64_t unsigned long long
+#define uchar unsigned char
+#define ushort unsigned short
+#define uint unsigned int
+#define CUDART_INF_F __int_as_float(0x7f800000)
+#define CUDART_NAN_F __int_as_float(0x7fffffff)
+#define CUDART_INF ((double)CUDART_INF_F)
+#define CUDART_NAN ((double)CUDART_NAN_F)
+#define load_quad(target, buffer, offset) (target = *(const float4*)((buffer) + (offset)))
+#define store_quad(buffer, offset, value) (*(float4*)((buffer) + (offset)) = (value))
+#define multiply_add fmaf
+""",
+    "opencl": _COMMON
+    + """\
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#define nearbyint rint
+#define quad(a, b, c, d) ((float4)((a), (b), (c), (d)))
+#define load_quad(target, buffer, offset) (target = vload4(0, (buffer) + (offset)))
+#define store_quad(buffer, offset, value) vstore4((value), 0, (buffer) + (offset))
+#define multiply_add(a, b, c) ((a) * (b) + (c))
+""",
+}
+
+_TARGETS = {"cuda": {"kind": "cuda", "arch": "sm_75"}, "opencl": {"kind": "opencl"}}
+_SYMBOL = "slicewright_kernel"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stage's code. The symbol holds a hash of it, so equal stages of different layers are one function."""
+
+    symbol: str
+    text: str
+    buffers: tuple[int, ...]  # the kernel's buffer for each parameter
+    blocks: int
+    threads: int
+
+
+def generate(stage: Stage, language: Language) -> Source:
+    function, buffers = _define(stage)
+    target = tvm.target.Target(_TARGETS[language])
+    attributes = {
+        "global_symbol": _SYMBOL,
+        "target": target,
+        "calling_conv": tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH.value,
+        "tirx.noalias": True,
+        "tirx.kernel_launch_params": ["blockIdx.x", "threadIdx.x"],
+    }
+    module = tirx.transform.LowerIntrin()(tvm.IRModule({_SYMBOL: function.with_attr(attributes)}))
+    module = tvm.IRModule({_SYMBOL: _mend(module[_SYMBOL], language)})
+    # Where there is a driver, TVM would otherwise compile the source itself, with fast math.
+    with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):
+        generated = tvm.get_global_func(f"target.build.{language}")(module, target).inspect_source()
+    text = _declaration(language, stage.threads) + re.split(rf"\b(?={_SYMBOL}\()", generated)[-1]
+    symbol = f"{stage.name}_{hashlib.sha256((PREAMBLES[language] + text).encode()).hexdigest()[:16]}"
+    return Source(symbol, text.replace(_SYMBOL, symbol), buffers, stage.blocks, stage.threads)
+
+
+def _declaration(language: Language, threads: int) -> str:
+    if language == "cuda":
+        # With one block asked for, ptxas may give each thread the whole capacity, and need never spill below it.
+        return f'extern "C" __global__ void __launch_bounds__({threads}, 1) '
+    return f"__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void "
+
+
+def _define(stage: Stage) -> tuple[tirx.PrimFunc, tuple[int, ...]]:
+    block = Block(stage.threads)
+    stage.write(block)
+    body = block.finish()
+    for axis, extent in zip(block.axes[::-1], (stage.threads, stage.blocks), strict=True):
+        body = tirx.AttrStmt(axis, "thread_extent", extent, body)
+    buffers = list(block.buffers.values())
+    tensors = [te.placeholder(buffer.shape, buffer.dtype) for buffer in buffers]
+    operation = te.extern(
+        [tensors[-1].shape], tensors[:-1], lambda *_: body, in_buffers=buffers[:-1], out_buffers=buffers[-1:]
+    ).op
+    types = [tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)), "global") for buffer in buffers]
+    pointers = [tirx.Var(f"p{i}", pointer) for i, pointer in enumerate(types)]
+    declarations = [tirx.DeclBuffer(b, data=p) for b, p in zip(buffers, pointers, strict=True)]
+    return tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, operation.body])), tuple(block.buffers)
+
+
+def _mend(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:
+    """Rewrite what the generators would print with another meaning than it has on the CPU."""
+
+    def extremum(node: Value) -> Value:
+        # The built-in max and min drop a NaN, which would hide it behind a ReLU.
+        if not str(node.ty.dtype).startswith("float"):
+            return node
+        return pick(node.a > node.b if isinstance(node, tirx.Max) else node.a < node.b, node.a, node.b)
+
+    def literal(node: Value) -> Value:
+        # OpenCL's generator prints seven digits, and a float needs nine.
+        wide = str(node.ty.dtype) == "float64"
+        if float(f"{node.value:.6e}") == node.value:
+            return node
+        (bits,) = struct.unpack("q" if wide else "i", struct.pack("d" if wide else "f", node.value))
+        constant = tirx.const(bits, "int64" if wide else "int32")
+        return tirx.call_pure_extern(node.ty.dtype, "as_double" if wide else "as_float", constant)
+
+    def select(node: Value) -> Value:
+        return pick(node.condition, node.true_value, node.false_value)
+
+    def vector(node: Value) -> Value:
+        # It also prints a vector of scalars in a syntax that OpenCL C lacks.
+        return tirx.call_pure_extern("float32x4", "quad", *node.vectors) if len(node.vectors) == 4 else node
+
+    rules: list[tuple[Any, Any]] = [((tirx.Max, tirx.Min), extremum), (tirx.Select, select)]
+    if language == "opencl":
+        rules += [(tirx.FloatImm, literal), (tirx.Shuffle, vector)]
+    return function.with_body(tvm_ffi.structural_map(function.body, rules))

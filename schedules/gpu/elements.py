@@ -1,0 +1,141 @@
+"""Computes single elements of the lazy tensors in which the generic operators are defined."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from slicewright.schedules.gpu.block import STATUS, Block, Index, Value
+from slicewright.schedules.gpu.kernel import UnsupportedError
+from slicewright.schedules.operators import tensors
+from slicewright.schedules.operators.functions import LibraryFunctions, convert
+from slicewright.schedules.operators.tensors import Tensor
+from slicewright.schedules.workloads import Shape, View
+
+Place = tuple[int, View]  # a buffer's number, and how a tensor lies in it
+
+
+class _Functions(LibraryFunctions):
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def let(self, x: Value) -> Value:
+        return self._block.let(x)
+
+
+def _storage(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+def _expression(index: Index) -> Value:
+    return tirx.const(index, "int32") if isinstance(index, int) else index
+
+
+class Elements:
+    """Inputs and the tensors in `kept` are read from memory. The rest is computed in line, each element once."""
+
+    def __init__(self, block: Block, inputs: Sequence[View], kept: Mapping[Tensor, Place]) -> None:
+        self._block, self._inputs, self._kept = block, inputs, kept
+        self._known: dict[tuple[object, ...], tuple[Value, list[Index]]] = {}
+
+    def at(self, tensor: Tensor, index: Sequence[Index]) -> Value:
+        """An axis of extent one ignores its index, which is broadcasting."""
+        key, index = self._key(tensor, index)
+        if key not in self._known:
+            self._known[key] = self._block.let(self._compute(tensor, index)), index
+        return self._known[key][0]
+
+    def remember(self, tensor: Tensor, index: Sequence[Index], value: Value) -> None:
+        key, index = self._key(tensor, index)
+        self._known[key] = self._block.let(value), index
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a loop or a branch, whose values are gone after it."""
+        outer = dict(self._known)
+        yield
+        self._known = outer
+
+    def store(self, place: Place, index: Sequence[Index], value: Value) -> None:
+        buffer, offset = self._address(place, index)
+        self._block.write(buffer, offset, convert(value, _storage(place[1].dtype)))
+
+    def reshaped(self, index: Sequence[Index], shape: Shape, target: Shape) -> list[Index]:
+        """The same element's index in `target`. Only axes that the reshape mixes cost a division."""
+        pending = [(at, extent) for at, extent in zip(index, shape, strict=True) if extent > 1]
+        result: list[Index] = []
+        while len(result) < len(target):
+            group, flat, size = [target[len(result)]], None, 1
+            while size != math.prod(group):
+                if size < math.prod(group):
+                    at, extent = pending.pop(0)
+                    flat, size = at if flat is None else flat * extent + at, size * extent
+                else:
+                    group.append(target[len(result) + len(group)])
+            result += self._block.unravel(flat, group)
+        return result
+
+    def _key(self, tensor: Tensor, index: Sequence[Index]) -> tuple[tuple[object, ...], list[Index]]:
+        """Variables are told apart by identity, so the index is kept alive beside its value."""
+        named = [0 if n == 1 else self._block.let(at) for at, n in zip(index, tensor.shape, strict=True)]
+        return (tensor, *(at if isinstance(at, int) else (id(at),) for at in named)), named
+
+    def _address(self, place: Place, index: Sequence[Index]) -> tuple[tirx.Buffer, Index]:
+        position, view = place
+        offset = sum(at * stride for at, stride in zip(index, view.strides, strict=True))
+        return self._block.buffer(position, _storage(view.dtype)), offset
+
+    def _load(self, place: Place, index: Sequence[Index]) -> Value:
+        value = self._block.read(*self._address(place, index))
+        return tirx.NE(value, tirx.const(0, "uint8")) if place[1].dtype == "bool" else value
+
+    def _compute(self, tensor: Tensor, index: list[Index]) -> Value:
+        if tensor in self._kept:
+            return self._load(self._kept[tensor], index)
+        match tensor:
+            case tensors.Input():
+                return self._load((tensor.number, self._inputs[tensor.number]), index)
+            case tensors.Fill():
+                return tirx.const(tensor.value, tensor.dtype)
+            case tensors.Position():
+                return convert(_expression(index[tensor.axis]), tensor.dtype)
+            case tensors.Stored():
+                return self.at(tensor.source, index)
+            case tensors.Map():
+                return tensor.function(_Functions(self._block), *(self.at(x, index) for x in tensor.sources))
+            case tensors.Reshaped():
+                return self.at(tensor.source, self.reshaped(index, tensor.shape, tensor.source.shape))
+            case tensors.Strided():
+                at = [index[axis] * step + start if step else start for axis, start, step in tensor.reads]
+                return self.at(tensor.source, at)
+            case tensors.Taken():
+                at = [
+                    index[r] if isinstance(r, int) else convert(self.at(r, index), "int32")
+                    for r in tensor.reads
+                ]
+                return self.at(tensor.source, at)
+            case tensors.Joined():
+                return self._joined(tensor, index)
+            case tensors.Checked():
+                return self._checked(tensor, index)
+        raise UnsupportedError(f"no GPU code for {type(tensor).__name__}")
+
+    def _joined(self, tensor: tensors.Joined, index: list[Index]) -> Value:
+        axis, start = tensor.axis, 0
+        position, result = _expression(index[axis]), self._block.register(tirx.const(0, tensor.dtype))
+        for source in tensor.sources:
+            end = start + source.shape[axis]
+            with self._block.when(tirx.all(position >= start, position < end)), self.scope():
+                result.set(self.at(source, [*index[:axis], position - start, *index[axis + 1 :]]))
+            start = end
+        return result.get()
+
+    def _checked(self, tensor: tensors.Checked, index: list[Index]) -> Value:
+        """An index that is out of range sets the status, and reads element 0 so that the kernel can finish."""
+        block, given = self._block, self.at(tensor.source, index)
+        outside = block.let(tirx.any(given < -tensor.extent, given >= tensor.extent))
+        with block.when(outside):
+            block.write(block.buffer(STATUS, "int32"), 0, tirx.const(1, "int32"))
+        counted = tirx.Select(given < 0, given + tensor.extent, given)
+        return tirx.Select(outside, tirx.const(0, tensor.dtype), convert(counted, tensor.dtype))

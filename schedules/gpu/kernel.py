@@ -1,0 +1,48 @@
+"""What a GPU kernel is: launches, one after the other, over flat buffers that someone else allocates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from slicewright.schedules.gpu.block import Block
+
+
+class UnsupportedError(Exception):
+    """No GPU kernel can be made for a layer, which then stays on the other processors."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch of `blocks` blocks of `threads` threads, each of which runs what `write` puts in a `Block`."""
+
+    name: str
+    blocks: int
+    threads: int
+    write: Callable[[Block], None]
+
+
+class Kernel(Protocol):
+    """A frozen dataclass. Its buffers are numbered: the inputs, the outputs, then the temporaries.
+
+    Every buffer is aligned to 16 bytes, and nothing outside it is read.
+    """
+
+    @property
+    def temporaries(self) -> tuple[int, ...]:
+        """The bytes of each buffer that only the stages use."""
+
+    def stages(self) -> Sequence[Stage]: ...
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        """The constant input number `operand` as the kernel reads it."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def padded_columns(matrices: np.ndarray) -> np.ndarray:
+    """Zeros after the last axis, up to a multiple of four, so that every row is read in whole quads."""
+    return np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, -matrices.shape[-1] % 4)])

@@ -1,0 +1,80 @@
+"""What the schedules need to know of a GPU: its limits, and rough rates for the cost models."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Language = Literal["cuda", "opencl"]
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class GpuSpec:
+    """Limits decide which kernels are legal. The rates are declared, and only rank the legal ones."""
+
+    multiprocessors: int
+    lanes: int  # float32 multiply-adds that one multiprocessor starts in a cycle
+    clock: float  # Hz
+    bandwidth: float  # bytes a second from device memory
+    cache: int  # bytes of L2
+    resident_threads: int  # of a multiprocessor
+    resident_shared: int  # bytes of shared memory in a multiprocessor
+    register_file: int = 65536  # 32-bit registers of a multiprocessor
+    thread_registers: int = 255
+    block_threads: int = 1024
+    block_shared: int = 48 << 10
+    launch: float = 2e-6  # seconds between the end of one kernel and the start of the next
+    doubles: bool = True  # whether it computes in float64
+
+    def capacity(self, q: int) -> int:
+        """Registers that each of a block's `q` threads can have. They are handed out in eights."""
+        return min(self.thread_registers, self.register_file // q // 8 * 8)
+
+    def with_registers(self, registers: int) -> "GpuSpec":
+        return replace(self, thread_registers=registers)
+
+    def block_sizes(self) -> list[int]:
+        return [q for q in (32, 64, 128, 256, 512, 1024) if q <= self.block_threads] or [self.block_threads]
+
+
+# A typical device of each architecture: T4, A100, A10, Jetson AGX Orin, L4, H100, B200, Jetson Thor, RTX 5080.
+_ARCHITECTURES = {
+    75: GpuSpec(40, 64, 1.59e9, 320e9, 4 << 20, 1024, 64 << 10),
+    80: GpuSpec(108, 64, 1.41e9, 1555e9, 40 << 20, 2048, 164 << 10),
+    86: GpuSpec(72, 128, 1.7e9, 600e9, 6 << 20, 1536, 100 << 10),
+    87: GpuSpec(16, 128, 1.3e9, 204e9, 4 << 20, 1536, 164 << 10, launch=4e-6),
+    89: GpuSpec(58, 128, 2.0e9, 300e9, 48 << 20, 1536, 100 << 10),
+    90: GpuSpec(132, 128, 1.75e9, 3350e9, 50 << 20, 2048, 228 << 10),
+    100: GpuSpec(148, 128, 1.9e9, 7700e9, 126 << 20, 2048, 228 << 10),
+    110: GpuSpec(20, 128, 1.5e9, 273e9, 32 << 20, 1536, 228 << 10, launch=4e-6),
+    120: GpuSpec(84, 128, 2.6e9, 960e9, 64 << 20, 1536, 100 << 10),
+}
+
+
+def cuda_spec(capability: int, multiprocessors: int | None = None) -> GpuSpec:
+    """The spec for a compute capability such as 90. One that is not listed takes the next older one's."""
+    listed = max((known for known in _ARCHITECTURES if known <= capability), default=min(_ARCHITECTURES))
+    spec = _ARCHITECTURES[listed]
+    return replace(spec, multiprocessors=multiprocessors or spec.multiprocessors)
+
+
+def opencl_spec(
+    compute_units: int = 8, block_threads: int = 256, block_shared: int = 32 << 10, doubles: bool = False
+) -> GpuSpec:
+    """OpenCL cannot be asked for registers or bandwidth, so those are a mobile GPU's."""
+    return GpuSpec(
+        multiprocessors=compute_units,
+        lanes=64,
+        clock=0.9e9,
+        bandwidth=30e9,
+        cache=1 << 20,
+        resident_threads=1024,
+        resident_shared=64 << 10,
+        register_file=32768,
+        thread_registers=128,
+        # A driver may allow a kernel with many registers only a part of the device's largest work-group.
+        block_threads=min(max(block_threads // 2, WARP), block_threads, 256),
+        block_shared=min(block_shared, 32 << 10),
+        launch=15e-6,
+        doubles=doubles,
+    )
