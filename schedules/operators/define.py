@@ -18,6 +18,7 @@ COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
     "product": tirx.Mul,
     "max": larger,
     "min": smaller,
+    "peak": tirx.max,
 }
 
 Lookup = Callable[[Tensor], te.Tensor]
@@ -36,7 +37,7 @@ def define(generic: Generic, inputs: list[te.Tensor]) -> list[te.Tensor]:
 
 
 def define_faults(generic: Generic, inputs: list[te.Tensor]) -> list[te.Tensor]:
-    """For each tensor of the user's indices, an int32 tensor of its shape that is 1 where one is out of range."""
+    """For each tensor of the user's indices, an int32 tensor that is 1 where one is out of range."""
     lookup = _lowering(inputs)
     seen: dict[Tensor, None] = {}
     pending = expand_generic(generic)

@@ -1,10 +1,14 @@
 """Rewrites a `Generic` as lazy tensors."""
 
-from slicewright.schedules.operators import movement, pointwise
+from slicewright.schedules.operators import indexing, movement, normalisation, pointwise, reductions, resize
 from slicewright.schedules.operators.tensors import Input, Tensor
 from slicewright.schedules.workloads import Generic
 
-DEFINITIONS = {**pointwise.DEFINITIONS, **movement.DEFINITIONS}
+DEFINITIONS = {
+    op: definition
+    for family in (pointwise, movement, indexing, resize, reductions, normalisation)
+    for op, definition in family.DEFINITIONS.items()
+}
 
 
 def expand_generic(generic: Generic) -> list[Tensor]:

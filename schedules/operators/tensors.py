@@ -10,7 +10,7 @@ import numpy as np
 from slicewright.schedules.operators.functions import Value
 from slicewright.schedules.workloads import Shape
 
-Combiner = Literal["sum", "product", "max", "min"]
+Combiner = Literal["sum", "product", "max", "min", "peak"]  # a peak is a maximum that may miss a NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def neutral(combiner: Combiner, dtype: str) -> float:
     if combiner in ("sum", "product"):
         return int(combiner == "product")
     low, high = (-math.inf, math.inf) if "float" in dtype else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if combiner == "max" else high
+    return high if combiner == "min" else low
 
 
 def replaced(shape: Shape, axis: int, extent: int) -> Shape:

@@ -36,7 +36,7 @@ def across_lanes(nest: Nest, value: Value, combine: Callable[[Value, Value], Val
 
 
 class Evaluator:
-    """Gives a vector of `lanes` steps along `vector`, or a scalar for a term that is the same on all of them."""
+    """Gives a vector for one block of the axis `vector`, or a scalar if the term is the same all over it."""
 
     def __init__(
         self,
@@ -44,11 +44,10 @@ class Evaluator:
         memory: Memory,
         position: Position,
         vector: Axis,
-        lanes: int,
         known: Mapping[Term, Value],
     ) -> None:
         self._nest, self._memory, self._position = nest, memory, position
-        self._vector, self._lanes = vector, lanes
+        self._vector, self._lanes = vector, vector.block
         self._functions = InlineFunctions(partial(bind, nest))
         self.known = dict(known)
 
@@ -81,7 +80,8 @@ class Evaluator:
         counted = self._functions.let(tirx.Select(given < 0, given + extent, given))
         outside = convert(tirx.Or(counted < 0, counted >= extent), "uint8")
         with self._nest.when(across_lanes(self._nest, outside, tirx.bitwise_or) > 0):
-            self._nest.emit(tirx.Return(tirx.const(1, "int32")))
+            # Returns -1, and calls nothing. TVM allows a plain return only of 0.
+            self._nest.emit(tirx.Evaluate(tirx.tvm_throw_last_error()))
         return convert(counted, dtype)
 
     def _load(self, load: trace.Load, indices: list[Value]) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.cpu import loops
+from slicewright.schedules.cpu.generic.folds import FoldNest
 from slicewright.schedules.cpu.generic.maps import MapNest, map_nests
 from slicewright.schedules.cpu.generic.memory import Memory, storage_type
 from slicewright.schedules.cpu.generic.order import Sharing, task_work
@@ -41,7 +42,8 @@ class GenericKernel:
         return constant
 
     def _stage(self, boxes: list[Box]) -> Stage:
-        nests = map_nests(boxes, self.lanes)
+        nests: list[MapNest | FoldNest] = [FoldNest(box, self.lanes) for box in boxes if box.folded]
+        nests += map_nests([box for box in boxes if not box.folded], self.lanes)
         work = task_work(sum(nest.work for nest in nests), self.threads)
         shared = [(nest, Sharing.among(nest.axes, max(round(nest.work / work), 1))) for nest in nests]
         dtypes = [storage_type(view.dtype) for view in (*self.inputs, *self.outputs)]
@@ -51,7 +53,7 @@ class GenericKernel:
 
 
 def _write_stage(
-    shared: Sequence[tuple[MapNest, Sharing]],
+    shared: Sequence[tuple[MapNest | FoldNest, Sharing]],
     nest: loops.Nest,
     operands: Sequence[tirx.Buffer],
     temporary: tirx.Buffer,

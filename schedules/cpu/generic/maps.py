@@ -1,4 +1,4 @@
-"""The schedule for boxes without reductions: vectors along the output, tiles where an input runs across it."""
+"""The schedule for boxes without reductions: vectors along the output, tiles where an input crosses it."""
 
 import math
 from collections import defaultdict
@@ -94,7 +94,7 @@ class MapNest:
                 load: from_storage(tile[step], load.dtype) for load, tile in tiles.items()
             }
             moved = {**position, unrolled: position[unrolled] + step}
-            evaluate = Evaluator(nest, memory, moved, vector, vector.block, known)
+            evaluate = Evaluator(nest, memory, moved, vector, known)
             for box in self._boxes:
                 value = to_storage(spread(evaluate(box.value), vector.block), box.value.dtype)
                 results[box.address.offset + step * unrolled.step(box.address)] = bind(nest, value)

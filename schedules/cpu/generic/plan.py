@@ -45,9 +45,9 @@ class Plan:
             )
             if isinstance(tensor, tensors.Input):
                 self._places[tensor] = Place(tensor.number, inputs[tensor.number])
-            elif isinstance(tensor, tensors.Reshaped) and tensor.source in self._places:
-                if place := _reshape(self._places[tensor.source], tensor.shape):
-                    self._places[tensor] = place
+            source = self._places.get(tensor.source) if isinstance(tensor, tensors.Reshaped) else None
+            if source and (place := _reshape(source, tensor.shape)):
+                self._places[tensor] = place
             shifted = rereads[tensor] > 1 and isinstance(tensor, tensors.Map)
             if tensor in gathered or shifted or isinstance(tensor, tensors.Stored) or depths[tensor] > _DEPTH:
                 self._store(tensor)
@@ -79,9 +79,8 @@ class Plan:
 
     def _write(self, tensor: Tensor, place: Place) -> list[Box]:
         whole = tensor
-        if isinstance(tensor, tensors.Reshaped) and tensor not in self._places:
-            if any(self._reductions(tensor.source)):
-                tensor = tensor.source  # the reshape moves to the store, so that the reduction can fuse
+        if isinstance(tensor, tensors.Reshaped) and any(self._reductions(tensor)):
+            tensor = tensor.source  # the reshape moves to the store, so that the reduction can fuse
         place = _reshape(place, tensor.shape) or place
         reduction = self._fuse_reductions(tensor)
         shape, axes = (reduction.source.shape, reduction.axes) if reduction else (tensor.shape, ())
@@ -92,7 +91,7 @@ class Plan:
             return self._write_in_steps(whole, tensor, place)
 
     def _write_in_steps(self, whole: Tensor, tensor: Tensor, place: Place) -> list[Box]:
-        """Store the first tensor on the way that cuts boxes. In row-major order, any reshape of it is free."""
+        """Store the first tensor on the way that cuts boxes. In row-major order, any reshape is free."""
         kinds = tensors.Joined | tensors.Reshaped
         cutting = [t for t in self._reach(tensor) if isinstance(t, kinds) and t not in self._places]
         cutting = [t for t in cutting if not isinstance(t, tensors.Reshaped) or _regroups(t)]

@@ -1,6 +1,6 @@
 """Follows an output element back to the loads that it needs, in boxes where every address is linear.
 
-Concatenation and padding become separate boxes and a reshape splits loops, so no inner loop divides or branches.
+Concatenation and padding make separate boxes, and a reshape splits loops, so no loop divides or branches.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
