@@ -40,6 +40,8 @@ class Builder:
             while proto.input and not proto.input[-1]:
                 proto.input.pop()
             rename_reads(proto, self._aliases)
+            if proto.op_type == "Range":  # ONNX Runtime takes any tensor of one element; ONNX does not
+                proto.input[:] = [self.reshape(n, n, ()) if self.shape(n) == (1,) else n for n in proto.input]
             node = describe(proto, self.graph.opsets)
             for name in filter(None, node.inputs):
                 self._require(name, f"node {node.name!r} reads")

@@ -69,7 +69,10 @@ def record_type(graph: Graph, name: str, kind: onnx.TypeProto) -> None:
 def infer_types(graph: Graph, node: Node) -> None:
     """Check the node and record its outputs' types. The shapes that the file declares are not trusted."""
     proto = node.proto
-    schema = find_schema(proto.op_type, graph.opsets.get(proto.domain, 1), proto.domain)
+    version = graph.opsets.get(proto.domain, 1)
+    if node.op in ("AveragePool", "LpPool", "MaxPool"):
+        version = max(version, 22)  # before which ONNX counts a last window that ONNX Runtime drops
+    schema = find_schema(proto.op_type, version, proto.domain)
     types = {name: graph.type_proto(name) for name in node.inputs if name}
     if not all(kind.WhichOneof("value") for kind in types.values()):
         inferred = {}
@@ -102,7 +105,18 @@ def _ask_onnx(
     inferred = onnx.shape_inference.infer_node_outputs(schema, node.proto, types, values, None, opsets)
     if node.op in ("GroupNormalization", "MeanVarianceNormalization"):  # ONNX has no rule for these
         inferred[node.outputs[0]] = types[node.inputs[0]]
+    if node.op == "Resize":
+        _round_resize(graph, node, inferred[node.outputs[0]])
     return inferred
+
+
+def _round_resize(graph: Graph, node: Node, result: onnx.TypeProto) -> None:
+    """ONNX Runtime multiplies in float32, where 5 * 1.4 is 7. ONNX's inference makes it 6."""
+    scales = graph.constants.get(node.inputs[2]) if len(node.inputs) > 2 else None
+    if scales is not None and scales.size and node.inputs[0] in graph.types:
+        shape = graph.types[node.inputs[0]].shape
+        for axis, scale in zip(node.attributes.get("axes", range(len(shape))), scales, strict=True):
+            result.tensor_type.shape.dim[axis].dim_value = int(scale * shape[axis])
 
 
 def _ask_runtime(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:

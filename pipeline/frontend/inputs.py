@@ -11,6 +11,13 @@ from slicewright.schedules.workloads import Shape
 Declared = list[int | str]  # an open extent is its symbol, or "?"
 
 
+def run_time_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """An input that has an initializer is a weight: old exporters had to list them all."""
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
+    return [value for value in graph.input if value.name not in weights]
+
+
 def fix_inputs(
     inputs: Sequence[onnx.ValueInfoProto], input_shapes: Mapping[str, Shape]
 ) -> dict[str, onnx.TypeProto]:

@@ -9,7 +9,7 @@ from slicewright.pipeline.frontend.builder import Builder, Rewrite
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.infer import record_type
-from slicewright.pipeline.frontend.inputs import fix_inputs
+from slicewright.pipeline.frontend.inputs import fix_inputs, run_time_inputs
 from slicewright.pipeline.frontend.limits import check_structure
 from slicewright.pipeline.frontend.protos import (
     Names,
@@ -60,11 +60,9 @@ def _import(
         )
     opsets = opset_versions(entry for item in (*model.functions, model) for entry in item.opset_import)
     version = supported_opset(source.node, opsets.get("", WORKING_OPSET))
-    opsets[""] = max(version, WORKING_OPSET)
+    opsets[""] = version if version > WORKING_OPSET + 1 else WORKING_OPSET
 
-    weights = {tensor.name for tensor in source.initializer}
-    weights.update(tensor.values.name for tensor in source.sparse_initializer)
-    inputs = fix_inputs([value for value in source.input if value.name not in weights], input_shapes)
+    inputs = fix_inputs(run_time_inputs(source), input_shapes)
     outputs = tuple(dict.fromkeys(value.name for value in source.output))
     graph = Graph(source.name, [], tuple(inputs), outputs, {}, {}, opsets)
     for name, kind in inputs.items():
@@ -76,7 +74,7 @@ def _import(
         builder.define(tensor.name, reader.array(tensor))
     for sparse in source.sparse_initializer:
         builder.define(sparse.values.name, reader.dense(sparse))
-    for node in upgrade(_needed(source, {*weights, *inputs}), version, functions, builder.names):
+    for node in upgrade(_needed(source, {*graph.constants, *inputs}), version, functions, builder.names):
         _embed_tensors(node, reader)
         builder.add_proto(node)
     return builder

@@ -23,6 +23,8 @@ _MOVING = frozenset(
     )
 )
 
+_SCALES = (("QuantizeLinear", 1), ("QLinearMatMul", 6), ("QLinearConv", 6), ("Range", 2))
+
 
 def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, np.ndarray]:
     """Seeded values for every tensor input, chosen by how the model uses it."""
@@ -61,9 +63,9 @@ def _sample(graph: Graph, name: str, uses: list[tuple[Node, int]], rng: np.rando
     if dtype.kind not in "iu":
         if ("Resize", 2) in roles:
             return np.ones(shape)
-        if roles & {("Log", 0), ("Sqrt", 0), ("Pow", 0), ("Div", 1), ("BatchNormalization", 4)}:
+        if roles & {("Log", 0), ("Sqrt", 0), ("Pow", 0), ("Div", 1), ("BatchNormalization", 4), *_SCALES}:
             return rng.uniform(0.5, 2, shape)
-        if "mask" in name.lower():
+        if "mask" in name.lower() or dtype.name.startswith(("int", "uint")):  # the latter are packed types
             return _mask(shape, rng)
         return rng.standard_normal(shape, np.float32)
 

@@ -26,7 +26,7 @@ from slicewright.pipeline.frontend.protos import (
 )
 
 OLDEST_OPSET = 7
-WORKING_OPSET = 22  # the first whose pooling shapes are those that ONNX Runtime computes
+WORKING_OPSET = 21  # 22 adds only bfloat16, and ONNX Runtime lacks its RoiAlign and random operators
 NEWEST_OPSET = 28  # the last that ONNX Runtime accepts
 
 
@@ -174,7 +174,11 @@ def _dropout(edit: _Edit) -> None:
 
 
 def _batch_norm(edit: _Edit) -> None:
-    edit.pop("spatial")
+    if not edit.pop("spatial", 1):  # every position has statistics of its own
+        source, *statistics = edit.node.input
+        flat = [edit.make("Reshape", name, edit.constant([-1])) for name in statistics]
+        edit.node.input[:] = [edit.make("Flatten", source), *flat]
+        edit.then("Reshape", edit.make("Shape", source))
     if any(edit.node.output[1:]):
         edit.set(training_mode=1)
         edit.node.output[:] = [*edit.node.output, ""][:3]

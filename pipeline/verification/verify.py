@@ -102,8 +102,8 @@ class Verifier:
             return None
         errors = [finding.difference.error for finding in findings if finding.difference.passed]
         note = (
-            "compared layer by layer, because the model rounds, compares or ranks values, and at the boundaries "
-            f"some fall on the other side: output {compare(outputs, self._expected, self._tolerance)}"
+            "compared layer by layer, because the model rounds, compares or ranks values, and at the "
+            f"boundaries some fall on the other side: output {compare(outputs, self._expected, self._tolerance)}"
         )
         return Verdict(max([difference.error, *errors]), "; ".join([*self._notes, note]))
 
@@ -152,7 +152,7 @@ class Verifier:
         except Exception as error:
             if self._model is not None:
                 raise VerificationError(
-                    f"ONNX Runtime cannot run the model on the --sample-inputs. Give valid ones. {brief(error)}"
+                    f"ONNX Runtime fails on the --sample-inputs. Give valid ones. {brief(error)}"
                 ) from error
             self._notes = [f"ONNX Runtime cannot run the model ({brief(error)})"]
 
@@ -183,8 +183,8 @@ def _checked_samples(graph: Graph, samples: Mapping[str, Any]) -> Tensors:
         same_type = array.dtype.newbyteorder("=") == dtype or (dtype.kind == "O" and array.dtype.kind in "UT")
         if array.shape != wanted_type.shape or not same_type:
             raise VerificationError(
-                f"--sample-inputs gives {name!r} as {array.dtype} of shape {array.shape}, but the model takes "
-                f"{dtype} of shape {wanted_type.shape}. Convert the array, or set --input-shape to match."
+                f"--sample-inputs gives {name!r} as {array.dtype} of shape {array.shape}, but the model "
+                f"takes {dtype} of shape {wanted_type.shape}. Convert the array, or set --input-shape to match."
             )
         checked[name] = array.astype(dtype, copy=False)
     return checked
@@ -192,6 +192,6 @@ def _checked_samples(graph: Graph, samples: Mapping[str, Any]) -> Tensors:
 
 def _beyond_repair(difference: Difference, cause: str) -> VerificationError:
     return VerificationError(
-        f"The compiled model does not agree with ONNX Runtime: {difference}, and {cause}. No bundle was written. "
+        f"The compiled model does not agree with ONNX Runtime: {difference}, and {cause}. "
         "If the model magnifies rounding on made-up inputs, give real ones with --sample-inputs."
     )

@@ -6,6 +6,7 @@ from slicewright.pipeline.frontend.rewrites.absorb_pad import absorb_pad
 from slicewright.pipeline.frontend.rewrites.expand_functions import expand_functions
 from slicewright.pipeline.frontend.rewrites.fold_constants import fold_constants
 from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
+from slicewright.pipeline.frontend.rewrites.hoist_scale import hoist_scale
 from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
 from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
@@ -37,4 +38,4 @@ NORMALISING: tuple[Rewrite, ...] = (
     recognise_global_pool,
 )
 
-FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, absorb_input_scales)
+FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, hoist_scale, absorb_input_scales)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.frontend.infer import record_type
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 
@@ -52,7 +53,11 @@ def spell_out_windows(builder: Builder, node: Node) -> bool:
     elif given["auto_pad"].startswith("SAME"):
         for axis in axes:
             steps = -(-axis.extent // axis.stride) - 1
-            axis.share(max(0, steps * axis.stride + axis.reach - axis.extent), given["auto_pad"])
+            # For a pool, ONNX Runtime leaves the dilation out, and crops where the pad is below -1.
+            total = steps * axis.stride + (axis.reach if filters else axis.size) - axis.extent
+            if total < (-1 if axis.dilation == 1 else 0) and not filters:
+                return _leave_to_runtime(builder, node, axes)
+            axis.share(max(0, total), given["auto_pad"])
     if given.get("ceil_mode") and _pad_for_ceiling(node, axes):
         wanted["ceil_mode"] = 0
     if not filters and any(max(axis.before, axis.after) >= axis.size for axis in axes):
@@ -63,6 +68,16 @@ def spell_out_windows(builder: Builder, node: Node) -> bool:
         return False
     builder.add_changed(node, **wanted)  # type: ignore[arg-type]
     return True
+
+
+def _leave_to_runtime(builder: Builder, node: Node, axes: list[_Axis]) -> bool:
+    """With dilation, the shape that ONNX infers for such a pool is not the one that ONNX Runtime gives."""
+    if any(axis.dilation > 1 for axis in axes):
+        for name in filter(None, node.outputs):
+            kind = builder.graph.type_proto(name)
+            kind.tensor_type.ClearField("shape")
+            record_type(builder.graph, name, kind)
+    return False
 
 
 def _check_channels(builder: Builder, node: Node, channels: int, filters: Sequence[int]) -> None:
