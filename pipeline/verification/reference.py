@@ -24,7 +24,7 @@ def open_original(model: Source) -> Any:
 
 def run_session(session: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> Tensors:
     feeds = {
-        name: np.require(value, requirements="CA") if isinstance(value, np.ndarray) else value
+        name: np.require(value, requirements=["C", "A"]) if isinstance(value, np.ndarray) else value
         for name, value in inputs.items()
     }
     return dict(zip(outputs, session.run(list(outputs), feeds), strict=True)) if outputs else {}

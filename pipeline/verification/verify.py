@@ -101,9 +101,10 @@ class Verifier:
         if not difference.passed:
             return None
         errors = [finding.difference.error for finding in findings if finding.difference.passed]
+        worst = compare(outputs, self._expected, self._tolerance)
         note = (
             "compared layer by layer, because the model rounds, compares or ranks values, and at the "
-            f"boundaries some fall on the other side: output {compare(outputs, self._expected, self._tolerance)}"
+            f"boundaries some fall on the other side: output {worst}"
         )
         return Verdict(max([difference.error, *errors]), "; ".join([*self._notes, note]))
 
@@ -184,7 +185,7 @@ def _checked_samples(graph: Graph, samples: Mapping[str, Any]) -> Tensors:
         if array.shape != wanted_type.shape or not same_type:
             raise VerificationError(
                 f"--sample-inputs gives {name!r} as {array.dtype} of shape {array.shape}, but the model "
-                f"takes {dtype} of shape {wanted_type.shape}. Convert the array, or set --input-shape to match."
+                f"takes {dtype} of shape {wanted_type.shape}. Convert the array, or change --input-shape."
             )
         checked[name] = array.astype(dtype, copy=False)
     return checked

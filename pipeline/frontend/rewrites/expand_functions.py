@@ -1,5 +1,7 @@
 """Operators that ONNX defines by simpler ones, where those run on our kernels."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 
@@ -10,17 +12,7 @@ from slicewright.pipeline.frontend.protos import opset_versions
 from slicewright.pipeline.frontend.upgrade import find_schema, upgrade
 
 _EXPANDED = frozenset(
-    (
-        "AffineGrid",
-        "Attention",
-        "CenterCropPad",
-        "GroupNormalization",
-        "MeanVarianceNormalization",
-        "RMSNormalization",
-        "RotaryEmbedding",
-        "SwiGLU",
-        "Swish",
-    )
+    ("AffineGrid", "Attention", "CenterCropPad", "MeanVarianceNormalization", "RotaryEmbedding", "SwiGLU")
 )
 
 
@@ -32,13 +24,14 @@ def expand_functions(builder: Builder, node: Node) -> bool:
         return True
     if node.op not in _EXPANDED or any(name and name not in graph.types for name in node.inputs):
         return False
-    schema = find_schema(node.op, graph.opsets[""])
-    assert schema is not None
+    schema: Any = find_schema(node.op, graph.opsets[""])  # its stub leaves out the function bodies
+    if schema is None:
+        return False
     if schema.has_function:
         function = schema.function_body
     else:
         types = [graph.type_proto(name).SerializeToString() for name in node.inputs]
-        body = schema.get_context_dependent_function(node.proto.SerializeToString(), types)  # type: ignore[attr-defined]
+        body = schema.get_context_dependent_function(node.proto.SerializeToString(), types)
         function = onnx.FunctionProto.FromString(body)
     if not function.node:
         return False

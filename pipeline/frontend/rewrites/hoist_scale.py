@@ -10,7 +10,8 @@ _LONGEST_CHAIN = 6
 def hoist_scale(builder: Builder, node: Node) -> bool:
     if node.op not in ("Mul", "Div") or scalar(builder, node.inputs[1]) is None:
         return False
-    source, chain = node.inputs[0], []
+    source = node.inputs[0]
+    chain: list[Node] = []
     if builder.shape(source) is None or builder.shape(source) != builder.shape(node.outputs[0]):
         return False
     while (move := builder.maker(source, "Reshape", "Transpose")) and len(chain) < _LONGEST_CHAIN:

@@ -16,7 +16,7 @@ def lift_windows(builder: Builder, node: Node) -> bool:
     shape, given = builder.shape(node.outputs[0]), node.attributes
     if shape is None or len(shape) != 3 or any(builder.shape(name) is None for name in node.inputs):
         return False
-    changes = {}
+    changes: dict[str, tuple[int, ...]] = {}
     if node.op in WINDOWED:
         if given["auto_pad"] != "NOTSET" or "pads" not in given:
             return False

@@ -28,7 +28,7 @@ def program(text, inputs=IMAGE, weights=None, outputs="y", opset=17, **attribute
     return make_model(nodes, inputs, numbers | NORM | (weights or {}), outputs, opset=opset), inputs
 
 
-@pytest.mark.parametrize(("op", "groups"), itertools.product(["Conv", "ConvTranspose"], [1, 2, 4]))
+@pytest.mark.parametrize(("op", "groups"), list(itertools.product(["Conv", "ConvTranspose"], [1, 2, 4])))
 def test_batch_norm_and_scales_fold_into_convolutions(op, groups):
     weights = {"w": normal(4, 4 // groups, 3, 3), "column": normal(4, 1, 1)}
     text = f"a = {op} x w; b = BatchNormalization a gain bias mean variance; c = Div b column; y = Sub two c"
@@ -68,7 +68,7 @@ def test_any_mix_of_scales_shifts_and_shared_results_keeps_its_values(data):
     assert len(graph.nodes) <= len(steps) + 1
 
 
-@pytest.mark.parametrize(("trans_a", "trans_b"), itertools.product([0, 1], [0, 1]))
+@pytest.mark.parametrize(("trans_a", "trans_b"), list(itertools.product([0, 1], [0, 1])))
 def test_gemm_is_a_product_and_a_bias(trans_a, trans_b):
     x, w = normal(3, 5), normal(5, 4)
     flags = {"transA": trans_a, "transB": trans_b, "alpha": 0.5, "beta": 2.0, "name": "head"}
@@ -162,7 +162,7 @@ def test_quantised_weights_are_folded_and_random_values_are_not():
     "case",
     [
         one_node("Attention", normal(1, 4, 5, 8), *normal(2, 1, 2, 5, 8), opset=23, is_causal=1),
-        one_node("RMSNormalization", normal(2, 3, 4), normal(4), opset=23),
+        one_node("MeanVarianceNormalization", normal(2, 3, 4, 2)),
         one_node("RotaryEmbedding", normal(1, 2, 3, 4), *normal(2, 1, 3, 2), opset=23),
     ],
 )
