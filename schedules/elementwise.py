@@ -232,7 +232,7 @@ def apply(operation: Operation, operands: Sequence[Value], bind: Bind | None = N
 def apply_epilogue(
     epilogue: Epilogue, result: Value, operands: Sequence[Value], bind: Bind | None = None
 ) -> Value:
-    """`operands` holds an expression of `result`'s type for each of the epilogue's. For `bind`, see `apply`."""
+    """`operands` has an expression of `result`'s type for each of the epilogue's. `apply` explains `bind`."""
     name = (Functions() if bind is None else InlineFunctions(bind)).let
     values = [name(result), *operands]
     for operation in epilogue.operations:

@@ -1,12 +1,20 @@
 """Rewrites a `Generic` as lazy tensors."""
 
-from slicewright.schedules.operators import indexing, movement, normalisation, pointwise, reductions, resize
+from slicewright.schedules.operators import (
+    indexing,
+    movement,
+    normalisation,
+    pointwise,
+    reductions,
+    resize,
+    windows,
+)
 from slicewright.schedules.operators.tensors import Input, Tensor
 from slicewright.schedules.workloads import Generic
 
 DEFINITIONS = {
     op: definition
-    for family in (pointwise, movement, indexing, resize, reductions, normalisation)
+    for family in (pointwise, movement, indexing, resize, reductions, normalisation, windows)
     for op, definition in family.DEFINITIONS.items()
 }
 

@@ -5,12 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from slicewright.schedules.operators import indexing, movement, normalisation, pointwise, reductions, resize
+from slicewright.schedules.operators import (
+    indexing,
+    movement,
+    normalisation,
+    pointwise,
+    reductions,
+    resize,
+    windows,
+)
 from slicewright.schedules.operators.rule import STORABLE, Call, NotNative
 from slicewright.schedules.workloads import Operation, TensorType
 
 _INJECTIVE = {**pointwise.MATCHERS, **movement.MATCHERS, **indexing.MATCHERS, **resize.MATCHERS}
-MATCHERS = {**_INJECTIVE, **reductions.MATCHERS, **normalisation.MATCHERS}
+MATCHERS = {**_INJECTIVE, **reductions.MATCHERS, **normalisation.MATCHERS, **windows.MATCHERS}
 
 # Operators, by their ONNX or canonical names, that read a fixed few elements for each one they write.
 INJECTIVE = frozenset(_INJECTIVE)

@@ -79,7 +79,18 @@ def _define_group(operation: Operation, x: Tensor, *parameters: Tensor) -> Tenso
     groups, ones = operation["groups"], (1,) * (x.rank - 2)
     grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     aligned = [reshape(parameter, (1, groups, parameter.size // groups, *ones)) for parameter in parameters]
-    return reshape(_normalise(grouped, range(2, grouped.rank), operation["epsilon"], aligned)[0], x.shape)
+    if groups == x.shape[1]:
+        return reshape(_normalise(grouped, range(2, grouped.rank), operation["epsilon"], aligned)[0], x.shape)
+    # Statistics of single channels come first, because only those vectorise well when channels are innermost.
+    pixels, (scale, bias) = range(3, grouped.rank), aligned
+    means = stored(_average(grouped, pixels))
+    variances = stored(_average(square(mapped(lambda _, v, m: v - m, grouped, means)), pixels))
+    mean = _average(means, [2])
+    variance = _average(mapped(lambda _, v, own, m: v + (own - m) * (own - m), variances, means, mean), [2])
+    factor = mapped(lambda _, s, v: s / tirx.sqrt(v + operation["epsilon"]), scale, variance)
+    factor = stored(mapped(lambda _, k, each: k, factor, means))
+    centre = stored(mapped(lambda _, m, each: m, mean, means))
+    return reshape(mapped(lambda _, v, m, k, b: (v - m) * k + b, grouped, centre, factor, bias), x.shape)
 
 
 def _match_lp(call: Call) -> Operation:

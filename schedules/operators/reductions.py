@@ -15,6 +15,7 @@ from slicewright.schedules.operators.tensors import (
     mapped,
     neutral,
     reduced,
+    replaced,
     reshape,
 )
 from slicewright.schedules.workloads import Operation
@@ -33,6 +34,7 @@ _TYPES = {
     "ReduceLogSumExp": FLOAT32,
 }
 _LONG = 1 << 18  # elements: a reduction this long to a few values is cut up, so that it can run in parallel
+_RUNNING_SUM_WORK = 1 << 20  # additions; beyond this, ONNX Runtime's serial scan is much faster
 
 
 def _in_parts(x: Tensor, axes: Sequence[int], combiner: Combiner) -> Tensor:
@@ -123,12 +125,66 @@ def _define_arg(operation: Operation, x: Tensor) -> Tensor:
     )
 
 
+def _match_hardmax(call: Call) -> Operation:
+    call.accept(FLOAT32)
+    require(call.opset >= 13)
+    return call.operation(axis=call.axis(call.get("axis", -1)))
+
+
+def _define_hardmax(operation: Operation, x: Tensor) -> Tensor:
+    axis = operation["axis"]
+    found, position = _position_of_extreme(x, axis, "max", last=False), Position(x.shape, "int32", axis)
+    return mapped(
+        lambda _, a, b: convert(convert(tirx.EQ(a, b), "uint8"), x.dtype), found, position, dtype=x.dtype
+    )
+
+
+def _match_vector_product(call: Call) -> Operation:
+    call.accept(_WIDE, 0, 1)
+    require(1 in (len(call.type(0).shape), len(call.type(1).shape)))
+    return call.operation((0, 1))
+
+
+def _define_vector_product(operation: Operation, left: Tensor, right: Tensor) -> Tensor:
+    if right.rank > 1:
+        left = reshape(left, (left.size, 1))
+    products = mapped(lambda _, a, b: a * b, left, right)
+    return reshape(reduced(products, [products.rank - min(right.rank, 2)], "sum"), operation.outputs[0].shape)
+
+
+def _match_running_sum(call: Call) -> Operation:
+    call.accept(_WIDE)
+    (axis,) = map(call.axis, call.setting("axis", 1))
+    require(call.type().shape[axis] * call.type().size <= _RUNNING_SUM_WORK)
+    return call.operation(axis=axis, exclusive=bool(call.get("exclusive")), reverse=bool(call.get("reverse")))
+
+
+def _define_running_sum(operation: Operation, x: Tensor) -> Tensor:
+    """Each output sums its own masked copy of the row, which suits the short rows of position numbers."""
+    axis = operation["axis"]
+    rows = reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    shape = replaced(rows.shape, axis, x.shape[axis])
+
+    def masked(_: LibraryFunctions, value: Value, output: Value, term: Value) -> Value:
+        lead = term - output if operation["reverse"] else output - term
+        return tirx.Select(lead >= int(operation["exclusive"]), value, like(value, 0))
+
+    terms = mapped(masked, rows, Position(shape, "int32", axis), Position(shape, "int32", axis + 1))
+    return reshape(reduced(terms, [axis + 1], "sum"), x.shape)
+
+
 MATCHERS: dict[str, Matcher] = {
     **dict.fromkeys(_TYPES, _match_reduce),
     **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool"], _match_global_pool),
     **dict.fromkeys(["ArgMax", "ArgMin"], _match_arg),
+    "Hardmax": _match_hardmax,
+    "MatMul": _match_vector_product,
+    "CumSum": _match_running_sum,
 }
 DEFINITIONS: dict[str, Definition] = {
     **dict.fromkeys(_TYPES, _define_reduce),
     **dict.fromkeys(["ArgMax", "ArgMin"], _define_arg),
+    "Hardmax": _define_hardmax,
+    "MatMul": _define_vector_product,
+    "CumSum": _define_running_sum,
 }

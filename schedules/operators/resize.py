@@ -12,11 +12,13 @@ from tvm import tirx
 from slicewright.schedules.operators.functions import Value, at_least, at_most, convert, like
 from slicewright.schedules.operators.movement import repeat
 from slicewright.schedules.operators.rule import FLOAT32, STORABLE, Call, Definition, Matcher, require
-from slicewright.schedules.operators.tensors import Position, Taken, Tensor, mapped, replaced
+from slicewright.schedules.operators.tensors import Position, Taken, Tensor, mapped, replaced, weighted_sum
 from slicewright.schedules.workloads import Operation
 
 _MOST_TAPS = 40  # along one axis
-_FUSED_TAPS = 8  # with more in all, the axes are resized one after another
+# With more taps in all, or fewer channels to share a pixel's arithmetic, axes are resized one after another.
+_FUSED_TAPS = 8
+_FUSED_CHANNELS = 32
 _TIE = 1e-6  # ONNX Runtime takes a fraction this close to one half as exactly that
 _CROP = "tf_crop_and_resize"
 _HALF_PIXEL_RULES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn")
@@ -88,7 +90,7 @@ class Stretch:
 
 
 def _scales(call: Call, axes: Sequence[int]) -> list[float]:
-    """For each of `axes`. Also checks the output's shape, which inference and ONNX Runtime may round apart."""
+    """For each of `axes`. Also checks the output's shape, which inference may round another way."""
     before, after = (
         np.array([t.shape[axis] for axis in axes], np.float32) for t in (call.type(), *call.outputs)
     )
@@ -175,11 +177,11 @@ def _take(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
 
 
 def _interpolate(x: Tensor, taps: dict[int, list[Tap]]) -> Tensor:
-    operands = []
+    pairs = []
     for corner in itertools.product(*taps.values()):
-        operands.append(_take(x, {axis: index for axis, (index, _) in zip(taps, corner, strict=True)}))
-        operands.append(mapped(lambda _, *each: reduce(tirx.Mul, each), *(weight for _, weight in corner)))
-    return mapped(lambda _, *pairs: reduce(tirx.Add, map(tirx.Mul, pairs[::2], pairs[1::2])), *operands)
+        pixels = _take(x, {axis: index for axis, (index, _) in zip(taps, corner, strict=True)})
+        pairs.append((pixels, mapped(lambda _, *each: reduce(tirx.Mul, each), *(w for _, w in corner))))
+    return weighted_sum(pairs)
 
 
 def _nearest(stretch: Stretch, rank: int) -> Tensor:
@@ -199,8 +201,11 @@ def _define(operation: Operation, x: Tensor) -> Tensor:
     stretches: tuple[Stretch, ...] = operation["stretches"]
     if operation["mode"] != "nearest" and stretches:
         taps = {stretch.axis: _taps(operation, stretch, x.rank) for stretch in stretches}
-        fused = math.prod(map(len, taps.values())) <= _FUSED_TAPS
-        for group in [taps] if fused else [{axis: taps[axis]} for axis in taps]:
+        deep = x.rank > 2 and x.shape[1] >= _FUSED_CHANNELS
+        fused = deep and math.prod(map(len, taps.values())) <= _FUSED_TAPS
+        # Whole rows mix fast, so the axis that is resized pixel by pixel goes while there are fewer rows.
+        order = sorted(taps, reverse=stretches[0].scale > 1)
+        for group in [taps] if fused else [{axis: taps[axis]} for axis in order]:
             x = _interpolate(x, group)
     elif all(stretch.repeats for stretch in stretches):
         x = repeat(x, operation.outputs[0].shape, each=True)

@@ -1,8 +1,10 @@
 """The few kinds of lazy tensor in which every operator is written, and which each back end lowers."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -142,6 +144,13 @@ def mapped(function: Callable[..., Value], *sources: Tensor, dtype: str = "", co
     shape = np.broadcast_shapes(*(source.shape for source in sources))
     aligned = tuple(with_rank(source, len(shape)) for source in sources)
     return Map(shape, dtype or sources[0].dtype, function, aligned, cost)
+
+
+def weighted_sum(pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    def total(_: object, *factors: Value) -> Value:
+        return reduce(operator.add, map(operator.mul, factors[::2], factors[1::2]))
+
+    return mapped(total, *(factor for pair in pairs for factor in pair))
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:

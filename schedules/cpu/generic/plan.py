@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from slicewright.schedules.cpu.generic.trace import Box, Place, TooManyBoxes, trace
+from slicewright.schedules.cpu.generic.trace import TRANSPARENT, Box, Place, TooManyBoxes, trace
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.expand import expand_generic
 from slicewright.schedules.operators.tensors import Tensor, sources_of
@@ -120,12 +120,11 @@ class Plan:
             return None
         last = reductions[-1]
         fits = tensor.shape in (last.shape, last.source.shape)
-        apart = [
+        apart: list[Tensor] = [
             r for r in reductions if not fits or (r.source.shape, r.axes) != (last.source.shape, last.axes)
         ]
         for other in self._reach(tensor):
-            direct = isinstance(other, tensors.Map | tensors.Reduced | tensors.Stored)
-            if not direct and other not in self._places:
+            if not isinstance(other, TRANSPARENT) and other not in self._places:
                 apart += [source for source in sources_of(other) if any(self._reductions(source))]
         if not apart:
             return last

@@ -13,6 +13,8 @@ from slicewright.schedules.operators.tensors import Combiner, Tensor
 from slicewright.schedules.workloads import Shape, View
 
 Index = tuple[Affine, ...]
+# These pass an index on whole, even along axes of extent 1, so a reduction behind them can use its loops.
+TRANSPARENT = (tensors.Map, tensors.Reduced, tensors.Stored)
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,7 @@ class _Tracer:
         self._known: dict[tuple[Tensor, Index], Term] = {}
 
     def element(self, tensor: Tensor, index: Index) -> Term:
-        # A fused reduction is reached through maps alone, and needs the index along the axes that it removes.
-        if tensor in self._places or not isinstance(tensor, tensors.Map | tensors.Reduced):
+        if tensor in self._places or not isinstance(tensor, TRANSPARENT):
             index = _broadcast(index, tensor.shape)
         if (tensor, index) not in self._known:
             self._known[tensor, index] = self._trace(tensor, index)

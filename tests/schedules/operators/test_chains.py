@@ -5,10 +5,11 @@ import random
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from support.kernels import run_kernel
 from support.operators import ISAS, Case, Node, assert_same, floats, ints, rand
 
-from slicewright.schedules.cpu.generic import generic_kernel
+from slicewright.schedules.cpu.generic import generic_kernel, order
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.cpu import CpuSpec
 
@@ -41,6 +42,9 @@ def random_step(rng, x, shape):
             Node("Sub", x, Node("ReduceMean", x, ints(axis))),
             Node("ReduceMax", x, ints(*{axis, rng.randrange(len(shape))})),
             Node("Softmax", x, axis=axis),
+            Node("LayerNormalization", x, rand(*shape[axis:]), axis=axis, epsilon=1.0),
+            Node("Cast", Node("ArgMax", Node("Round", x), axis=axis), to=TensorProto.FLOAT),
+            Node("Where", Node("Less", x, floats(0.25)), rand(shape[-1]), x),
             Node(
                 "Gather", x, np.array([rng.randrange(extent) for _ in range(rng.choice(EXTENTS))]), axis=axis
             ),
@@ -56,8 +60,10 @@ def random_view(rng, array):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_chain(seed):
+def test_random_chain(seed, monkeypatch):
     rng = random.Random(seed)
+    for bound in ("_LEAST_WORK", "_MOST_WORK"):  # so that small tensors make many tasks too
+        monkeypatch.setattr(order, bound, rng.choice([30, 1000, 100_000]))
     x = rand(*rng.choices(EXTENTS, k=rng.randint(1, 4)))
     expected = [x]
     for _ in range(rng.randint(1, 6)):

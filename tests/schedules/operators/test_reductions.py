@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.operators import Case, Node, check, floats, ints, make_kernel, rand, run_generic
+from support.operators import Case, Known, Node, check, floats, ints, make_kernel, rand, run_generic
 
 X = rand(2, 19, 5, 37)
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"]
@@ -60,3 +60,17 @@ def test_reductions_among_other_operators():
     spread = Node("Sqrt", Node("ReduceMean", Node("Pow", centred, floats(2)), ints(-1)))
     joined = Node("Concat", Node("Div", centred, spread), X, axis=1)
     check(Node("Transpose", Node("ReduceMax", joined, ints(1), keepdims=0)), definition=True)
+
+
+def test_hardmax_and_products_with_a_vector():
+    vectors = [
+        Node("MatMul", X, rand(37)),
+        Node("MatMul", rand(5), X),
+        Node("MatMul", rand(9), rand(9, seed=1)),
+    ]
+    check(Node("Hardmax", np.round(X), axis=1), *vectors, tolerance=1e-5)
+
+
+def test_running_sums():
+    forward = Node("CumSum", rand(2, 37, dtype="int64"), Known(np.int64(1)))
+    check(forward, Node("CumSum", rand(9, 20), Known(np.int32(0)), exclusive=1, reverse=1), definition=True)

@@ -26,6 +26,10 @@ def test_linear(rule):
     check(by_scales(1.5, 0.65, **options), by_sizes(1, 20, **options), definition=rule == "align_corners")
 
 
+def test_linear_with_many_channels():
+    check(Node("Resize", rand(1, 35, 4, 5), None, floats(1, 1, 2, 2), mode="linear"), definition=True)
+
+
 def test_cubic():
     excluding = by_scales(0.8, 1.7, mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5)
     check(by_scales(2, 0.6, mode="cubic"), excluding, tolerance=1e-5)
