@@ -1,6 +1,6 @@
 """Slicewright compiles ONNX models for every processor of a machine and runs them.
 
-The names in `__all__` are public. Each is imported on first use, so running a bundle never loads the compiler.
+The names in `__all__` are public. Each is imported on first use, so running never loads the compiler.
 """
 
 import os

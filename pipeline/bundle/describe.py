@@ -9,14 +9,26 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.bundle.files import write_hashed
-from slicewright.pipeline.bundle.manifest import ChoiceRecord, LayerRecord, ProgramRecord, UnitRecord, Variant
+from slicewright.pipeline.bundle.integrity import describe_file
+from slicewright.pipeline.bundle.manifest import (
+    UNLISTED,
+    ChoiceRecord,
+    LayerRecord,
+    Manifest,
+    ProgramRecord,
+    SliceRecord,
+    UnitRecord,
+    Variant,
+    write_manifest,
+)
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import Layer, Unit
+from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.processor import Kind
 
 
 def describe_variant(
-    graph: Graph, units: Sequence[Unit], exports: Mapping[Kind, Any], folder: Path
+    graph: Graph, units: Sequence[Unit], exports: Mapping[Kind, Any], slices: list[SliceRecord], folder: Path
 ) -> Variant:
     """Also writes the outputs that are constants into `folder`."""
     records = [_describe_unit(graph, unit) for unit in units]
@@ -30,14 +42,27 @@ def describe_variant(
         constants={name: _write_constant(graph.constants[name], folder) for name in constants},
         units=records,
         programs={kind: _describe_program(export) for kind, export in exports.items()},
+        slices=slices,
     )
 
 
-def variant_files(variant: Variant) -> list[str]:
-    return [
-        *variant.constants.values(),
-        *(name for program in variant.programs.values() for name in program.files),
-    ]
+def seal(folder: Path, name: str, variants: Sequence[LoadedVariant]) -> None:
+    """Write the manifest, and delete the drafts that no variant uses."""
+    files = {file for loaded in variants for file in _files(loaded.variant)}
+    for path in folder.iterdir():
+        if path.name not in files and not UNLISTED.fullmatch(path.name):
+            path.unlink()
+    manifest = Manifest(
+        name=name,
+        processors=list(dict.fromkeys(processor for loaded in variants for processor in loaded.processors)),
+        variants=[loaded.variant for loaded in variants],
+        files={file: describe_file(folder / file) for file in sorted(files)},
+    )
+    write_manifest(folder, manifest)
+
+
+def _files(variant: Variant) -> list[str]:
+    return [*variant.constants.values(), *(name for kind in variant.programs.values() for name in kind.files)]
 
 
 def _describe_unit(graph: Graph, unit: Unit) -> UnitRecord:

@@ -52,7 +52,7 @@ class OrtExport:
         made = {name for node in nodes for name in node.outputs}
         read = dict.fromkeys(name for node in nodes for name in node.inputs if name and name not in made)
         constants = [name for name in read if name in self._graph.constants]
-        # A kernel may do without an operand of which its node reads only the type. That is then not live here.
+        # A kernel may do without an operand of which its node reads only the type. That is not live here.
         if not wanted or not set(read) <= {*unit.inputs, *constants}:
             return OrtUnit(nodes=0, inputs=[], constants=[], outputs={})
         outputs = {name: last_reader[name] for name in unit.outputs}
@@ -113,6 +113,6 @@ def _check_passable(value: onnx.ValueInfoProto) -> None:
     element = value.type.tensor_type.elem_type
     if element and onnx.helper.tensor_dtype_to_np_dtype(element).isbuiltin != 1:
         raise SlicewrightError(
-            f"Tensor {value.name!r} is {onnx.TensorProto.DataType.Name(element).lower()}, which cannot be passed "
-            "to or from ONNX Runtime as a NumPy array. Cast it to float32 or an integer type inside the model."
+            f"Tensor {value.name!r} is {onnx.TensorProto.DataType.Name(element).lower()}, which "
+            "cannot be passed to or from ONNX Runtime as a NumPy array. Cast it to float32 inside the model."
         )

@@ -1,4 +1,4 @@
-"""Files named by their content: equal ones are stored once, and a loaded library is never mistaken for a new one."""
+"""Files named by their content: equal ones are stored once, and an old library never passes for a new one."""
 
 import hashlib
 from collections.abc import Iterable

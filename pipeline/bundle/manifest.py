@@ -1,6 +1,8 @@
 """`manifest.json`: what a bundle holds. Every field is a stored format, so add fields only with defaults."""
 
 import json
+import re
+import zlib
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +14,9 @@ from slicewright.targets.processor import Kind, Processor
 
 MANIFEST = "manifest.json"
 PLAN, PROFILE, REPORT = "plan.json", "profile.json", "report.html"  # one of each for a variant
+MODULE = "module.txt"
+# The files that the manifest does not list, since `slicewright plan` and `profile` write some of them again.
+UNLISTED = re.compile(r"manifest\.json|(plan|profile)(\.\d+)?\.json|report(\.\d+)?\.html|module(\.\d+)?\.txt")
 FORMAT = "slicewright-bundle"
 VERSION = 1
 
@@ -70,7 +75,8 @@ class SliceRecord(BaseModel):
 
 class VerificationRecord(BaseModel):
     error: float | None = None  # the largest difference from ONNX Runtime, over the output's peak
-    note: str = ""  # why there is no figure, where there is none
+    note: str = ""  # why there is no figure, or how the comparison was limited
+    repairs: list[str] = []  # what was changed to get there
 
 
 class Variant(BaseModel):
@@ -130,6 +136,8 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is a bundle of format version {version}, newer than version {VERSION}, which this "
             "Slicewright reads. Upgrade Slicewright, or compile the model again."
         )
+    if content.pop("crc32", None) != _checksum(content):
+        raise damaged(path, "it has been changed since it was written")
     try:
         return Manifest.model_validate(content)
     except ValidationError as error:
@@ -138,7 +146,14 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    content = json.loads(manifest.model_dump_json())
+    text = json.dumps(content | {"crc32": _checksum(content)}, indent=1, ensure_ascii=False)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    """Native code trusts the manifest's sizes and offsets. Spacing, line ends and key order do not count."""
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def damaged(path: Path, cause: str) -> BundleError:

@@ -12,13 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from slicewright.pipeline.bundle.manifest import BundleError, is_bundle, read_manifest
+from slicewright.pipeline.bundle.manifest import UNLISTED, BundleError, is_bundle, read_manifest
 from slicewright.targets.errors import SlicewrightError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_UNLISTED = re.compile(
-    r"manifest\.json|(plan|profile)(\.\d+)?\.json|report(\.\d+)?\.html|module(\.\d+)?\.txt"
-)
 
 
 @contextmanager
@@ -100,7 +97,7 @@ def _carry_over_users_files(old: Path, new: Path) -> None:
     except BundleError:
         listed = {entry.name for entry in old.iterdir() if re.search(r"-[0-9a-f]{16}\.\w+$", entry.name)}
     for entry in old.iterdir():
-        if entry.name in listed or _UNLISTED.fullmatch(entry.name) or (new / entry.name).exists():
+        if entry.name in listed or UNLISTED.fullmatch(entry.name) or (new / entry.name).exists():
             continue
         if entry.is_dir() and not entry.is_symlink():
             shutil.copytree(entry, new / entry.name, symlinks=True)

@@ -6,10 +6,14 @@ from importlib import import_module
 
 import typer
 
+from slicewright.pipeline.cli.console import reporting
 from slicewright.targets.errors import SlicewrightError
 
 # `slicewright NAME` is the function `command` of the module NAME in this package.
-COMMANDS: list[str] = []
+COMMANDS: list[str] = [
+    "compile",
+    "run",
+]
 
 
 def build_app() -> typer.Typer:
@@ -29,7 +33,8 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in `SystemExit`. What the user can fix is one short message, with no traceback."""
     try:
-        build_app()(args=arguments, prog_name="slicewright")
+        with reporting():
+            build_app()(args=arguments, prog_name="slicewright")
     except (SlicewrightError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -1,6 +1,10 @@
 """Tables go to stdout and progress to stderr. Markup is off, so that a user's names stay text."""
 
+import logging
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 
@@ -14,3 +18,19 @@ def output() -> Console:
 
 def progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Shows the library's progress, and its warnings as plain lines."""
+    log, handler = logging.getLogger("slicewright"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: progress(f"warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

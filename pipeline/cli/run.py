@@ -16,12 +16,15 @@ def command(
         typer.Option(
             "--inputs",
             metavar="FILE.npz",
-            help="Arrays by ONNX name. Repeat it, with an -o each, to pipeline several inputs over the slices.",
+            help="Arrays by ONNX name. Repeat it, with an -o each, to pipeline inputs over the slices.",
         ),
     ],
     outputs: Annotated[
         list[Path], typer.Option("--output", "-o", metavar="FILE.npz", help="Where the outputs go.")
     ],
+    set_clocks: Annotated[
+        bool, typer.Option("--set-clocks", help="Run each slice at its planned frequency, then restore them.")
+    ] = False,
 ) -> None:
     """Run a bundle on arrays from an .npz file."""
     from slicewright.pipeline.runtime.model import load
@@ -33,7 +36,7 @@ def command(
     for path in outputs:
         if path.resolve() in read:
             raise SlicewrightError(f"{path} is an input, and would be overwritten. Choose another -o.")
-    model = load(bundle)
+    model = load(bundle, set_clocks=set_clocks)
     for path, result in zip(outputs, model.stream(map(read_npz, inputs)), strict=True):
         write_npz(path, result)
         for name, array in result.items():

@@ -1,4 +1,4 @@
-"""Writes and reads the one form of Relax function in use here: a list of calls, each of which returns a tuple."""
+"""Writes and reads the one form of Relax function in use here: a list of calls that return tuples."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.cpu import runs_here
 from slicewright.targets.devices import allowed_cores, cpu_model
 from slicewright.targets.names import format_cores
@@ -18,6 +19,20 @@ def local_processor(compiled: Processor) -> Processor:
     if compiled.kind == "ort":
         cores = tuple(core for core in compiled.cores if core in allowed_cores()) or cores
     return replace(compiled, present=found.present, cores=cores, description=found.description)
+
+
+def started(variant: LoadedVariant, processor: Processor) -> Processor:
+    """`processor`, marked absent if it is a device that fails to take the variant's code and weights."""
+    if processor.present and processor.kind in ("gpu", "opencl"):
+        from slicewright.pipeline.runtime.device_program import DeviceError
+
+        try:
+            variant.new_executor(processor).close()
+        except DeviceError as error:
+            return replace(
+                processor, present=False, description=f"it did not start ({str(error).rstrip('.')})"
+            )
+    return processor
 
 
 def _local_cpu(compiled: Processor) -> Processor:

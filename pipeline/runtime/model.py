@@ -15,11 +15,20 @@ from slicewright.pipeline.runtime.runner import Runner, assign_locks
 class Model:
     """What `load` returns. Any number of threads may use one at once."""
 
-    def __init__(self, bundle: LoadedBundle) -> None:
+    def __init__(self, bundle: LoadedBundle, set_clocks: bool = False) -> None:
         routes = [local_route(variant) for variant in bundle.variants]
         locks = assign_locks(leg.processor for route in routes for leg in route)
         self._bundle = bundle
-        self._runners = [Runner(*pair, locks) for pair in zip(bundle.variants, routes, strict=True)]
+        set_clock = None
+        if set_clocks:
+            from slicewright.targets.clock_control import ClockControl
+
+            clocks = ClockControl()
+            weakref.finalize(self, clocks.close)
+            set_clock = clocks.set
+        self._runners = [
+            Runner(*pair, locks, set_clock) for pair in zip(bundle.variants, routes, strict=True)
+        ]
         for runner in self._runners:
             weakref.finalize(self, runner.close).atexit = False  # a daemon thread may still be in a run
 
@@ -50,6 +59,10 @@ class Model:
         return self._runners[variant.index], arrays
 
 
-def load(bundle: str | os.PathLike[str]) -> Model:
-    """Open a bundle that `compile` wrote. It holds native code: load only those that you trust."""
-    return Model(LoadedBundle(bundle))
+def load(bundle: str | os.PathLike[str], *, set_clocks: bool = False) -> Model:
+    """Open a bundle that `compile` wrote. It holds native code: load only those that you trust.
+
+    With `set_clocks`, each slice runs at its planned frequency. The clocks are restored when the model is
+    deleted or the process ends.
+    """
+    return Model(LoadedBundle(bundle), set_clocks)

@@ -34,7 +34,8 @@ def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):
             raise SlicewrightError(
-                f"Output {name!r} is not a tensor, so an .npz file cannot hold it. Use slicewright.load in Python."
+                f"Output {name!r} is not a tensor, so an .npz file cannot hold it. "
+                "Use slicewright.load in Python."
             )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

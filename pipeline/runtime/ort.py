@@ -1,4 +1,4 @@
-"""ONNX Runtime as a processor. Any run of units is a session, cut from the bundle's graph when first needed."""
+"""ONNX Runtime as a processor. Any run of units is a session, cut from the bundle's graph on first use."""
 
 import mmap
 import threading
@@ -15,7 +15,7 @@ import onnxruntime
 from slicewright.pipeline.bundle.ort_record import OrtRecord
 from slicewright.pipeline.runtime.affinity import on_cores
 from slicewright.pipeline.runtime.backend import Memory, StopFlag
-from slicewright.pipeline.runtime.inputs import IndexOutOfRange, InputError
+from slicewright.pipeline.runtime.inputs import InputError
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 
@@ -63,7 +63,7 @@ class _Session:
     def _explain(self, error: Exception) -> Exception:
         message = f"ONNX Runtime failed in {self._label}: {error}"
         if "out of data bounds" in str(error) or "out of range" in str(error).lower():
-            return IndexOutOfRange(message)
+            return IndexError(message)
         # Shapes and types were checked before, so on the CPU only the inputs' values can be at fault.
         return InputError(message) if self._on_cpu else OrtError(message)
 
@@ -129,10 +129,7 @@ class OrtProgram:
     def _open(self, processor: Processor, start: int, end: int) -> _Session:
         provider = processor.provider or CPU_PROVIDER
         if provider not in onnxruntime.get_available_providers():
-            raise OrtError(
-                f"This ONNX Runtime has no {provider}, only {', '.join(onnxruntime.get_available_providers())}. "
-                "Install a build that has it."
-            )
+            raise OrtError(f"This ONNX Runtime has no {provider}. Install a build that has it.")
         model = self._cut(start, end)
         label = f"the nodes from {model.graph.node[0].name!r} to {model.graph.node[-1].name!r}"
         options = self._options(processor, provider)

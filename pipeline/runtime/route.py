@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slicewright.pipeline.bundle.manifest import BundleError
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.local import local_processor
+from slicewright.pipeline.runtime.local import local_processor, started
 from slicewright.targets.processor import Processor
 
 
@@ -25,7 +25,7 @@ def local_route(variant: LoadedVariant) -> list[Leg]:
     """The plan's slices. Those of a processor that is missing here go to others, with a warning."""
     compiled = {processor.name: processor for processor in variant.processors}
     planned = {part.processor for part in variant.plan.slices}
-    local = {name: local_processor(compiled[name]) for name in planned}
+    local = {name: started(variant, local_processor(compiled[name])) for name in planned}
     legs = []
     for part in variant.plan.slices:
         leg = Leg(local[part.processor], part.start, part.end, part.mhz)
@@ -33,28 +33,48 @@ def local_route(variant: LoadedVariant) -> list[Leg]:
     return legs
 
 
+def routes_to_verify(variant: LoadedVariant) -> list[list[Leg]]:
+    """The plan, then routes through the code that it leaves out but that the engine or a new plan may use.
+
+    Routes that this machine cannot run are left out.
+    """
+    compiled = {processor.name: processor for processor in variant.processors}
+    routes = [[Leg(compiled[part.processor], part.start, part.end) for part in variant.plan.slices]]
+    planned = [leg.processor for leg in routes[0] for _ in range(leg.start, leg.end)]
+    code = {(other.kind, other.provider): other for other in reversed(variant.processors) if other.present}
+    for key, processor in code.items():
+        chosen = [
+            processor if (other.kind, other.provider) != key and variant.supports(processor, unit) else other
+            for unit, other in enumerate(planned)
+        ]
+        if chosen != planned and not processor.fallback:
+            routes.append(_merged(chosen, 0))
+    return [route for route in routes if all(leg.processor.present for leg in route)]
+
+
+def _merged(processors: Sequence[Processor], start: int) -> list[Leg]:
+    """Legs for a processor a unit, from unit `start` on."""
+    legs = []
+    for processor, units in groupby(processors):
+        legs.append(Leg(processor, start, start + len(list(units))))
+        start = legs[-1].end
+    return legs
+
+
 def _stand_ins(variant: LoadedVariant, leg: Leg) -> list[Leg]:
     on_any_cores = [
         replace(processor, name="cpu") for processor in variant.processors if processor.kind == "cpu"
     ]
-    present = [other for other in map(local_processor, [*variant.processors, *on_any_cores]) if other.present]
+    others = [other for other in (*variant.processors, *on_any_cores) if other.name != leg.processor.name]
+    local = [started(variant, local_processor(other)) for other in others]
+    present = [other for other in local if other.present]
     missing = f"{variant.folder} is planned for {leg.processor.name}, but {leg.processor.description}."
-    legs, start = [], leg.start
-    for processor, units in groupby(
-        range(leg.start, leg.end), lambda unit: _first_able(variant, present, unit)
-    ):
+    chosen: list[Processor] = []
+    for unit in range(leg.start, leg.end):
+        processor = next((other for other in present if variant.supports(other, unit)), None)
         if processor is None:
-            raise BundleError(
-                f"{missing} Run it on the machine that it is for, or compile the model for this one."
-            )
-        legs.append(Leg(processor, start, start + len(list(units))))
-        start = legs[-1].end
-    names = ", ".join(dict.fromkeys(other.processor.name for other in legs))
-    warnings.warn(
-        f"{missing} Using {names} instead; `slicewright profile` plans for this machine.", stacklevel=1
-    )
-    return legs
-
-
-def _first_able(variant: LoadedVariant, processors: Sequence[Processor], unit: int) -> Processor | None:
-    return next((processor for processor in processors if variant.supports(processor, unit)), None)
+            raise BundleError(f"{missing} Run it on the machine that it is for, or compile it for this one.")
+        chosen.append(processor)
+    names = ", ".join(dict.fromkeys(processor.name for processor in chosen))
+    warnings.warn(f"{missing} Using {names} instead. `slicewright profile` plans again.", stacklevel=1)
+    return _merged(chosen, leg.start)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
 
 Locks = tuple[threading.Lock, ...]
+SetClock = Callable[[Processor, float], None]
 
 
 def assign_locks(processors: Iterable[Processor]) -> dict[str, Locks]:
@@ -35,27 +36,36 @@ class Stage:
     leg: Leg
     executor: Executor
     locks: Locks
+    set_clock: SetClock | None
 
     def run(self, workspace: Workspace, held: int = 0) -> None:
         with self.locks[held]:
             if held + 1 < len(self.locks):
-                self.run(workspace, held + 1)
-            else:
-                workspace.run(self.leg.processor, self.executor, self.leg.start, self.leg.end)
+                return self.run(workspace, held + 1)
+            processor, start, end, mhz = self.leg
+            if self.set_clock and mhz:
+                self.set_clock(processor, mhz)
+            workspace.run(processor, self.executor, start, end)
 
 
 class Runner:
-    """Safe from many threads: each request has a workspace of its own, and takes its turn on each processor."""
+    """Safe from many threads: each request has its own workspace, and takes its turn on each processor."""
 
     def __init__(
-        self, variant: LoadedVariant, route: Sequence[Leg], locks: Mapping[str, Locks] | None = None
+        self,
+        variant: LoadedVariant,
+        route: Sequence[Leg],
+        locks: Mapping[str, Locks] | None = None,
+        set_clock: SetClock | None = None,
     ) -> None:
         processors = dict.fromkeys(leg.processor for leg in route)
         locks = locks or assign_locks(processors)
         self._variant = variant
         self._executors = {processor: variant.new_executor(processor) for processor in processors}
         self._idle: list[Workspace] = []  # `pop` and `append` are atomic
-        self.stages = [Stage(leg, self._executors[leg.processor], locks[leg.processor.name]) for leg in route]
+        self.stages = [
+            Stage(leg, self._executors[leg.processor], locks[leg.processor.name], set_clock) for leg in route
+        ]
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         """`inputs` have been checked."""

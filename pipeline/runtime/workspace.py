@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slicewright.pipeline.runtime.backend import Executor, Memory, StopFlag
-from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.inputs import IndexOutOfRange, Tensors
 from slicewright.targets.processor import Processor
 
 if TYPE_CHECKING:
@@ -60,7 +60,10 @@ class Workspace:
     ) -> int:
         """`Executor.run`, after bringing what the units read into the processor's memory."""
         memory = self.hand_over(processor, start, end)
-        reached = executor.run(memory, start, end, stop, seconds)
+        try:
+            reached = executor.run(memory, start, end, stop, seconds)
+        except IndexError as error:
+            raise IndexOutOfRange(f"{error} Check the values of the integer inputs.") from error
         self._made_in[start:reached] = [memory] * (reached - start)
         return reached
 

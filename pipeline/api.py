@@ -1,0 +1,68 @@
+"""`slicewright.compile`: checks its arguments, and only then loads the compiler."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from slicewright.pipeline.job import Job, log, make_cases
+from slicewright.pipeline.planning.request import make_request
+from slicewright.pipeline.profiling.power import check_request
+from slicewright.targets.resolve import resolve_targets
+
+Shapes = Mapping[str, Sequence[int]]
+Arrays = Mapping[str, np.ndarray]
+BUILT_IN = "resnet18"
+
+
+def compile(
+    model: str | os.PathLike[str] | onnx.ModelProto | None = None,
+    targets: str | Sequence[str] = "cpu",
+    output: str | os.PathLike[str] = "out",
+    strict: bool = False,
+    *,
+    input_shapes: Shapes | Sequence[Shapes] = (),
+    sample_inputs: Arrays | Sequence[Arrays] = (),
+    objective: str | None = None,
+    deadline_ms: float | None = None,
+    pins: str | Sequence[str] = (),
+    platform: str | os.PathLike[str] | None = None,
+    winograd: bool = True,
+    set_clocks: bool = False,
+) -> Path:
+    """Compile an ONNX model into the bundle `output`, and return that path.
+
+    The arguments are those of `slicewright compile`, as docs/compiling.md lists them. Progress goes to the
+    logger `slicewright`. Raises `SlicewrightError`, and then leaves a bundle that was at `output` as it was.
+    """
+    platform = None if platform is None else Path(platform)
+    processors = resolve_targets(targets, platform)
+    request = make_request(objective, deadline_ms, [pins] if isinstance(pins, str) else pins)
+    check_request(request, processors)
+    cases = make_cases(_listed(input_shapes), _listed(sample_inputs))
+    name, source = _source(model)
+    job = Job(name, source, cases, processors, platform, request, strict, winograd, set_clocks)
+
+    from slicewright.pipeline.compiler import compile_bundle
+
+    compile_bundle(job, Path(output))
+    return Path(output)
+
+
+def _listed(given: Mapping | Sequence[Mapping] | None) -> list[Mapping]:
+    return [] if not given else [given] if isinstance(given, Mapping) else list(given)
+
+
+def _source(model: str | os.PathLike[str] | onnx.ModelProto | None) -> tuple[str, Path | onnx.ModelProto]:
+    if model is None:
+        from slicewright.pipeline.frontend.zoo import NETWORKS
+
+        log.warning(
+            "No model was given, so this is the built-in ResNet-18. Its weights are seeded, not trained."
+        )
+        return BUILT_IN, NETWORKS[BUILT_IN]()
+    if isinstance(model, onnx.ModelProto):
+        return model.graph.name or "model", model
+    return os.fsencode(Path(model).stem).decode(errors="replace"), Path(model)

@@ -1,0 +1,87 @@
+"""The tables that `compile` ends with, read back from the finished bundle."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from slicewright.pipeline.bundle.manifest import ChoiceRecord
+from slicewright.pipeline.cli.console import output
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+
+
+def print_summary(folder: Path) -> None:
+    console, bundle = output(), LoadedBundle(folder)
+    for variant in bundle.variants:
+        shapes = [f"{name} {variant.types[name].shape}" for name in variant.inputs if name in variant.types]
+        console.print(f"{bundle.manifest.name}: {', '.join(shapes)}", style="bold", soft_wrap=True)
+        for table in (_convolutions(variant), _slices(variant)):
+            if table.row_count:
+                console.print(table)
+        console.print("\n".join(_results(variant)), end="\n\n", soft_wrap=True)
+    console.print(f"Wrote {folder}", soft_wrap=True)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right" if header.endswith("ms") else "left", overflow="fold")
+    return table
+
+
+def _convolutions(variant: LoadedVariant) -> Table:
+    programs = {kind: program for kind, program in variant.variant.programs.items() if kind != "ort"}
+    table = _table("convolution", "runs on", *(f"{kind} algorithm (t, q)" for kind in programs))
+    for part in variant.plan.slices:
+        for unit in variant.units[part.start : part.end]:
+            for layer in unit.layers:
+                if layer.ops[0] in ("Conv", "ConvTranspose"):
+                    choices = [program.choices.get(layer.name) for program in programs.values()]
+                    table.add_row(layer.name, part.processor, *map(_algorithm, choices))
+    return table
+
+
+def _algorithm(choice: ChoiceRecord | None) -> str:
+    if choice is None:
+        return "-"
+    tile = f" ({choice.t}, {choice.q})" if choice.t else ""
+    return f"{choice.algorithm}{tile}{', tuned' * choice.tuned}"
+
+
+def _slices(variant: LoadedVariant) -> Table:
+    table = _table("slice", "processor", "units", "first layer", "last layer", "predicted ms")
+    for number, part in enumerate(variant.plan.slices):
+        table.add_row(
+            str(number),
+            part.processor + (f" at {part.mhz:.0f} MHz" if part.mhz else ""),
+            f"{part.start}-{part.end - 1}",
+            variant.units[part.start].layers[0].name,
+            variant.units[part.end - 1].layers[-1].name,
+            "-" if part.seconds is None else f"{part.seconds * 1e3:.3f}",
+        )
+    return table
+
+
+def _results(variant: LoadedVariant) -> Iterator[str]:
+    plan, verification = variant.plan, variant.variant.verification
+    times = [
+        f"{label} {seconds * 1e3:.3f} ms"
+        for label, seconds in (("predicted", plan.seconds), ("measured", plan.measured_seconds))
+        if seconds is not None
+    ]
+    yield f"Time: {', '.join(times) or 'not measured'}"
+    if plan.request.objective == "throughput" and plan.period_seconds:
+        measured = (
+            f", measured {1 / plan.measured_period_seconds:.1f}" if plan.measured_period_seconds else ""
+        )
+        yield f"Results a second, pipelined: predicted {1 / plan.period_seconds:.1f}{measured}"
+    if plan.joules is not None:
+        yield f"Energy: predicted {plan.joules * 1e3:.3f} mJ, from {plan.power_source} power"
+    if verification.error is None:
+        yield f"Error against ONNX Runtime: unverified, as {verification.note}"
+    else:
+        note = f" ({verification.note})" if verification.note else ""
+        yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"
+    yield from verification.repairs
+    yield from plan.notes

@@ -1,0 +1,52 @@
+"""A small network with skip connections, and plans forced on its bundles."""
+
+import os
+from itertools import groupby
+
+import pytest
+from support.models import make_model, node, normal
+
+from slicewright.pipeline.planning.plan import Plan, Slice
+
+CORES = sorted(os.sched_getaffinity(0))
+TWO_CORES = [f"cpu@{core}" for core in CORES[:2]]
+needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+SKIPPING_LAYERS = ["conv0", "conv1", "conv2", "conv3", "conv4"]
+
+
+def skipping_network(batch=1, seed=0):
+    """Five units. Tensors skip one, two and four of them, and one that is read later is also an output."""
+    nodes = [
+        node("Conv", "x w0", "a0", name="conv0", pads=[1] * 4),
+        node("Relu", "a0", "a"),
+        node("Conv", "a w1", "b", name="conv1"),
+        node("Conv", "b w2", "c0", name="conv2"),
+        node("Add", "c0 a", "c"),
+        node("Conv", "c w3", "d0", name="conv3"),
+        node("Mul", "d0 late", "d"),
+        node("Concat", "d a x", "joined", axis=1),
+        node("Conv", "joined w4", "y", name="conv4"),
+    ]
+    shapes = {
+        "w0": (8, 3, 3, 3),
+        "w1": (8, 8, 1, 1),
+        "w2": (8, 8, 1, 1),
+        "w3": (8, 8, 1, 1),
+        "w4": (4, 19, 1, 1),
+    }
+    weights = {name: normal(*shape, seed=seed + i) / 3 for i, (name, shape) in enumerate(shapes.items())}
+    declared = {"x": [batch, 3, 6, 5], "late": [batch, 8, 6, 5]}
+    return make_model(nodes, skipping_inputs(), weights, "y b", shapes=declared)
+
+
+def skipping_inputs(batch=1, seed=0):
+    return {"x": normal(batch, 3, 6, 5, seed=seed), "late": normal(batch, 8, 6, 5, seed=seed)}
+
+
+def force_plan(bundle, processors):
+    """Replace the plan by one that runs unit `i` on `processors[i]`."""
+    slices, start = [], 0
+    for name, units in groupby(processors):
+        slices.append(Slice(processor=name, start=start, end=start + len(list(units))))
+        start = slices[-1].end
+    Plan(slices=slices).write(bundle / "plan.json")
