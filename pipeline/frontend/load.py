@@ -1,11 +1,11 @@
 """From an ONNX file to a normalised graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 
-from slicewright.pipeline.frontend.builder import Builder, Rewrite
+from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.infer import record_type
@@ -32,23 +32,21 @@ def load_graph(model: Path | onnx.ModelProto, input_shapes: Mapping[str, Shape] 
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     proto = model if isinstance(model, onnx.ModelProto) else read_model(Path(model))
     try:
-        builder = _import(proto, TensorReader(path), input_shapes or {}, NORMALISING)
-    except (LookupError, TypeError, ValueError) as error:
+        return _fold(_import(proto, TensorReader(path), input_shapes or {}))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"The model is broken ({brief(error)}). Export or download it again.") from error
-    graph = builder.finish()
-    # These rewrites need to know how many nodes read a tensor, so they get a pass of their own.
-    builder = Builder(graph, builder.names, FOLDING)
+
+
+def _fold(first: Builder) -> Graph:
+    """These rewrites need to know how many nodes read a tensor, so they get a pass of their own."""
+    graph = first.finish()
+    builder = Builder(graph, first.names, FOLDING)
     for node in graph.nodes:
         builder.add_node(node)
     return builder.finish()
 
 
-def _import(
-    model: onnx.ModelProto,
-    reader: TensorReader,
-    input_shapes: Mapping[str, Shape],
-    rewrites: Sequence[Rewrite],
-) -> Builder:
+def _import(model: onnx.ModelProto, reader: TensorReader, input_shapes: Mapping[str, Shape]) -> Builder:
     source = model.graph
     functions = {function_key(function): function for function in model.functions}
     check_structure(source, functions)
@@ -69,7 +67,7 @@ def _import(
         record_type(graph, name, kind)
 
     scopes = [source, *(subgraph for node in all_nodes(source.node) for subgraph in subgraphs(node))]
-    builder = Builder(graph, Names(name for scope in scopes for name in defined_names(scope)), rewrites)
+    builder = Builder(graph, Names(name for scope in scopes for name in defined_names(scope)), NORMALISING)
     for tensor in source.initializer:
         builder.define(tensor.name, reader.array(tensor))
     for sparse in source.sparse_initializer:

@@ -69,6 +69,9 @@ def upgrade(
             continue
         for subgraph in subgraphs(node):
             body = list(upgrade(in_order(subgraph.node), version, functions, names))
+            labels = Names()
+            for inner in body:
+                inner.name = labels.fresh(inner.name)  # ONNX Runtime refuses a repeated one
             del subgraph.node[:], subgraph.value_info[:]
             subgraph.node.extend(body)
         if node.domain == "ai.onnx":

@@ -46,7 +46,7 @@ def check_units(
                 except Exception:  # ONNX Runtime has no kernel for these types, so it is no repair either
                     continue
                 difference = compare(found, expected)
-                flips = any(jumps(graph, node) for node in nodes[1:])
+                flips = any(node.op == "Cast" or jumps(graph, node) for node in nodes[1:])
                 chosen = {layer.name: choices.get(layer.name) for layer in unit.layers}
                 tiles = {name: c.t for name, c in chosen.items() if c and c.algorithm == "winograd" and c.t}
                 yield Finding(unit, difference, difference.share > (_FLIPPED_SHARE if flips else 0), tiles)

@@ -1,11 +1,13 @@
 """Running the original model, and parts of the normalised one, on ONNX Runtime."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from slicewright.pipeline.frontend.evaluate import is_plain, open_session
 from slicewright.pipeline.frontend.extract import extract_model
@@ -22,16 +24,30 @@ def open_original(model: Source) -> Any:
     return open_session(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
 
 
-def run_session(session: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> Tensors:
+def run_session(
+    session: Any, inputs: Mapping[str, Any], outputs: Sequence[str], seconds: float | None = None
+) -> Tensors:
+    """Fails after `seconds`, if given."""
     feeds = {
         name: np.require(value, requirements=["C", "A"]) if isinstance(value, np.ndarray) else value
         for name, value in inputs.items()
     }
-    return dict(zip(outputs, session.run(list(outputs), feeds), strict=True)) if outputs else {}
+    options = onnxruntime.RunOptions()
+    timer = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
+    if seconds is not None:
+        timer.start()
+    try:
+        return dict(zip(outputs, session.run(list(outputs), feeds, options), strict=True)) if outputs else {}
+    finally:
+        timer.cancel()
 
 
 def run_nodes(
-    graph: Graph, nodes: Sequence[Node], inputs: Mapping[str, Any], outputs: Sequence[str]
+    graph: Graph,
+    nodes: Sequence[Node],
+    inputs: Mapping[str, Any],
+    outputs: Sequence[str],
+    seconds: float | None = None,
 ) -> Tensors:
     """Weights are fed like inputs, so they are not copied and may pass 2 GB."""
     feeds = dict(inputs)
@@ -43,7 +59,7 @@ def run_nodes(
         ):
             feeds[name] = graph.constants[name]
     model = extract_model(graph, nodes, list(feeds), outputs)
-    return run_session(open_session(model.SerializeToString()), feeds, outputs)
+    return run_session(open_session(model.SerializeToString()), feeds, outputs, seconds)
 
 
 def compare_normalised(model: Source, graph: Graph, inputs: Tensors, tolerance: float) -> Difference:

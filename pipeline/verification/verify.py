@@ -11,6 +11,7 @@ import onnx
 
 from slicewright.pipeline.frontend.errors import brief
 from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.frontend.protos import all_nodes
 from slicewright.pipeline.frontend.samples import sample_inputs
 from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
@@ -31,6 +32,8 @@ from slicewright.pipeline.verification.sensitivity import downstream, is_random,
 from slicewright.targets.errors import SlicewrightError
 
 __all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
+
+LOOP_SECONDS = 20.0  # made-up inputs may never end a Loop
 
 
 class VerificationError(SlicewrightError):
@@ -108,7 +111,7 @@ class Verifier:
         )
         return Verdict(max([difference.error, *errors]), "; ".join([*self._notes, note]))
 
-    def _reference(self) -> Callable[[Tensors], Tensors]:
+    def _reference(self, seconds: float | None = None) -> Callable[[Tensors], Tensors]:
         graph = self._graph
         try:
             assert self._model is not None
@@ -118,8 +121,8 @@ class Verifier:
             self._notes.append(
                 f"compared with the normalised model, as ONNX Runtime refuses the original ({brief(error)})"
             )
-            return lambda inputs: run_nodes(graph, graph.nodes, inputs, graph.outputs)
-        return lambda inputs: run_session(session, inputs, graph.outputs)
+            return lambda inputs: run_nodes(graph, graph.nodes, inputs, graph.outputs, seconds)
+        return lambda inputs: run_session(session, inputs, graph.outputs, seconds)
 
     def _make_up_inputs(self) -> None:
         """The first candidate with finite outputs, or else the first that runs at all."""
@@ -127,7 +130,8 @@ class Verifier:
         if others := [name for name in self._graph.inputs if name not in self._graph.types]:
             self._notes = [f"no values can be made up for input {others[0]!r}; {advice}"]
             return
-        run, failures = self._reference(), []
+        loops = any(node.op_type == "Loop" for node in all_nodes(node.proto for node in self._graph.nodes))
+        run, failures = self._reference(LOOP_SECONDS if loops else None), []
         for inputs in _candidates(self._graph):
             try:
                 expected = run(inputs)

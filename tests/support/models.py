@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 def normal(*shape, seed=0, dtype=np.float32):
     """Standard normal values that depend only on the shape and the seed."""
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
 
 
 def ints(*values):

@@ -8,16 +8,19 @@ from slicewright.pipeline.frontend.rewrites.patterns import along_axis
 
 
 def absorb_input_scales(builder: Builder, node: Node) -> bool:
-    if node.op != "Conv" or builder.readers[node.inputs[0]] != 1:
+    if node.op != "Conv" or (shape := builder.shape(node.inputs[0])) is None:
         return False
-    earlier = builder.maker(node.inputs[0], "Add", "Sub", "Mul", "Div")
-    affine = along_axis(builder, earlier, 1) if earlier else None
     filters, bias = builder.operand(node, 1), builder.operand(node, 2, np.float32(0))
-    if affine is None or filters is None or bias is None:
+    if filters is None or bias is None:
         return False
-    source, scale, shift = affine
     pointwise = set(filters.shape[2:]) == {1} and not any(node.attributes["pads"])
-    if shift.any() and not pointwise:
+    source, scale, shift = node.inputs[0], np.ones(shape[1], np.float32), np.zeros(shape[1], np.float32)
+    while builder.readers[source] == 1 and (earlier := builder.maker(source, "Add", "Sub", "Mul", "Div")):
+        affine = along_axis(builder, earlier, 1)
+        if affine is None or (affine[2].any() and not pointwise):
+            break
+        source, scale, shift = affine[0], scale * affine[1], scale * affine[2] + shift
+    if source == node.inputs[0]:
         return False
 
     groups = node.attributes["group"]

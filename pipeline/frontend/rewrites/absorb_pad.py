@@ -9,21 +9,21 @@ from slicewright.pipeline.frontend.graph import Node
 def absorb_pad(builder: Builder, node: Node) -> bool:
     if node.op != "Conv" or node.attributes["auto_pad"] != "NOTSET" or "pads" not in node.attributes:
         return False
-    pad = builder.maker(node.inputs[0], "Pad")
-    if pad is None or pad.attributes["mode"] != "constant":
+    source, total = node.inputs[0], np.array(node.attributes["pads"])
+    while (pad := builder.maker(source, "Pad")) and (zeros := _zeros(builder, pad, len(total) // 2 + 2)):
+        source, total = pad.inputs[0], total + zeros
+    if source == node.inputs[0]:
         return False
-    rank = len(node.attributes["pads"]) // 2 + 2
-    amounts, value, axes = (
-        builder.operand(pad, 1),
-        builder.operand(pad, 2, 0),
-        builder.operand(pad, 3, range(rank)),
-    )
-    if amounts is None or value is None or axes is None or value.any():
-        return False
+    builder.add_changed(node, [source, *node.inputs[1:]], pads=total.tolist())
+    return True
+
+
+def _zeros(builder: Builder, pad: Node, rank: int) -> list[int] | None:
+    """The node's amounts as a convolution's pads, if it only adds zeros around the image."""
+    amounts, value = builder.operand(pad, 1), builder.operand(pad, 2, 0)
+    axes = builder.operand(pad, 3, range(rank))
+    if pad.attributes["mode"] != "constant" or amounts is None or value is None or axes is None:
+        return None
     pads = np.zeros((2, rank), np.int64)
     pads[:, axes] = amounts.reshape(2, -1)
-    if pads[:, :2].any() or pads.min() < 0:
-        return False
-    total = pads[:, 2:].ravel() + node.attributes["pads"]
-    builder.add_changed(node, [pad.inputs[0], *node.inputs[1:]], pads=total.tolist())
-    return True
+    return None if value.any() or pads[:, :2].any() or pads.min() < 0 else pads[:, 2:].ravel().tolist()

@@ -47,12 +47,20 @@ def _results(builder: Builder, node: Node) -> list[np.ndarray] | None:
         return None
     if any(subgraphs(node.proto)):
         return None
+    if node.op in ("Div", "Mod"):
+        _refuse_overflow(builder.operand(node, 0), builder.operand(node, 1))
     # Views, so that weights are not copied.
     if node.op == "Transpose":
         return [builder.operand(node, 0).transpose(node.attributes.get("perm"))]
     if node.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze") and node.outputs[0] in graph.types:
         return [builder.operand(node, 0).reshape(graph.types[node.outputs[0]].shape)]
     return evaluate(graph, node) if _worth_folding(builder, node) else None
+
+
+def _refuse_overflow(dividend: np.ndarray, divisor: np.ndarray) -> None:
+    """The processor traps on this division, which would end the process inside ONNX Runtime."""
+    if dividend.dtype.kind == "i" and np.any((dividend == np.iinfo(dividend.dtype).min) & (divisor == -1)):
+        raise OverflowError("it divides the lowest integer by -1")
 
 
 def _worth_folding(builder: Builder, node: Node) -> bool:

@@ -55,12 +55,15 @@ def test_unreadable_files(tmp_path, content, message):
             r"'sum' \(Add\) is invalid for inputs of shape \[2, 3\], \[3, 4\]",
         ),
         ([node("Reshape", "x five")], "Reshape"),
+        ([node("Div", "lowest minus")], "divides the lowest integer by -1"),
         ([node("Unheard", "x", domain="vendor")], "vendor.Unheard, which ONNX does not define"),
     ],
 )
 def test_broken_graphs(nodes, message):
     with pytest.raises(ModelError, match=message):
-        load_graph(make_model(nodes, X, {"w": W, "five": ints(5)}))
+        load_graph(
+            make_model(nodes, X, {"w": W, "five": ints(5), "lowest": ints(-(2**63)), "minus": ints(-1)})
+        )
 
 
 def test_filters_that_do_not_fit_the_input_are_refused():
@@ -223,3 +226,13 @@ for path in sys.argv[1:]:
 def test_a_large_constant_within_the_limit_is_left_to_run_time():
     model = make_model([node("ConstantOfShape", "shape")], {}, {"shape": ints(2**15, 2**15)})
     assert [item.op for item in load_graph(model).nodes] == ["ConstantOfShape"]
+
+
+@pytest.mark.parametrize(
+    ("op", "operand"), [("Mul", np.float32(1.001)), ("Pad", ints(0, 0, 1, 0, 0, 0, 0, 0))]
+)
+def test_a_long_chain_folds_without_recursion(op, operand):
+    nodes = [*(node(op, f"t{i} c", f"t{i + 1}") for i in range(1000)), node("Conv", "t1000 w")]
+    inputs = {"t0": normal(1, 2, 3, 3)}
+    graph = normalised(make_model(nodes, inputs, {"c": operand, "w": normal(2, 2, 1, 1)}), inputs)
+    assert [item.op for item in graph.nodes] == ["Conv"]
