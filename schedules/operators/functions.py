@@ -178,7 +178,7 @@ class InlineFunctions(LibraryFunctions):
         self._bind = bind
 
     def let(self, x: Value) -> Value:
-        if isinstance(x, tirx.Var):
+        if isinstance(x, tirx.Var | tirx.IntImm | tirx.FloatImm):
             return x
         if dtype_of(x) == "bool":  # a vector of these has no form in memory
             flags = self.let(convert(x, "uint8"))

@@ -17,6 +17,7 @@ from slicewright.schedules.operators import (
 from slicewright.schedules.operators.rule import STORABLE, Call, NotNative
 from slicewright.schedules.workloads import Operation, TensorType
 
+_MOST_OPERANDS = 256  # each has a loop nest of its own, so this bounds the time to compile
 _INJECTIVE = {**pointwise.MATCHERS, **movement.MATCHERS, **indexing.MATCHERS, **resize.MATCHERS}
 MATCHERS = {**_INJECTIVE, **reductions.MATCHERS, **normalisation.MATCHERS, **windows.MATCHERS}
 
@@ -37,6 +38,8 @@ def match(
     `inputs` holds None only for an omitted input, and `constants` for any whose value is not known.
     """
     if op not in MATCHERS or not outputs or not all(map(_is_plain, outputs)):
+        return None
+    if max(len(inputs), len(outputs)) > _MOST_OPERANDS:
         return None
     call = Call(op, attributes, opset, inputs, constants, outputs)
     try:

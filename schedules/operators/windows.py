@@ -101,7 +101,7 @@ def _match_depthwise_transpose(call: Call) -> Operation:
 
 
 def _phases(side: Side) -> list[list[tuple[int, int]]]:
-    """For each remainder of an output coordinate by the stride: the weights that reach it, and their shifts."""
+    """For each output coordinate modulo the stride, the weights that reach it and their shifts."""
     reaches = [
         [phase + side.before - tap * side.dilation for tap in range(side.size)]
         for phase in range(side.stride)

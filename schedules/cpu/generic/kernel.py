@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import lru_cache, partial
 
 import numpy as np
 from tvm import tirx
@@ -18,6 +18,9 @@ from slicewright.schedules.cpu.kernel import Kernel, Stage
 from slicewright.schedules.workloads import Generic, View
 from slicewright.targets.cpu import CpuSpec
 
+# Kept outside the kernel, which must stay picklable.
+_cached_plan = lru_cache(maxsize=64)(Plan)
+
 
 @dataclass(frozen=True)
 class GenericKernel:
@@ -27,9 +30,9 @@ class GenericKernel:
     lanes: int
     threads: int
 
-    @cached_property
+    @property
     def _plan(self) -> Plan:
-        return Plan(self.generic, self.inputs, self.outputs)
+        return _cached_plan(self.generic, self.inputs, self.outputs)
 
     @property
     def temporary(self) -> int:

@@ -11,12 +11,13 @@ def test_pools_of_volumes(op):
 
 @pytest.mark.parametrize("padding", [0, 1])
 def test_a_window_that_overhangs_its_padding(padding):
-    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "dilations": [1, 2]}
     check(Node("AveragePool", rand(2, 5, 6, 8), count_include_pad=padding, **window))
 
 
-def test_max_pool_of_bytes():
-    check(Node("MaxPool", rand(1, 19, 9, dtype="int8"), kernel_shape=[3], pads=[1, 2]))
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_max_pool_of_bytes(dtype):
+    check(Node("MaxPool", rand(1, 19, 9, dtype=dtype), kernel_shape=[3], pads=[1, 2]))
 
 
 @pytest.mark.parametrize(
