@@ -116,13 +116,14 @@ def _match_local_response(call: Call) -> Operation:
 
 def _define_local_response(operation: Operation, x: Tensor) -> Tensor:
     size = operation["size"]
-    squares = stored(pad(square(x), 1, (size - 1) // 2, size // 2))
+    x = stored(x)
+    padded = pad(x, 1, (size - 1) // 2, size // 2)
 
     def damped(f: LibraryFunctions, value: Value, *window: Value) -> Value:
-        base = reduce(tirx.Add, window) * (operation["alpha"] / size) + operation["bias"]
+        base = reduce(tirx.Add, (v * v for v in window)) * (operation["alpha"] / size) + operation["bias"]
         return value * constant_power(f, base, -operation["beta"])
 
-    return mapped(damped, x, *(part(squares, 1, start, x.shape[1]) for start in range(size)), cost=8)
+    return mapped(damped, x, *(part(padded, 1, start, x.shape[1]) for start in range(size)), cost=8)
 
 
 MATCHERS: dict[str, Matcher] = {

@@ -62,4 +62,5 @@ def test_instance_and_group_normalization():
 
 @pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (3, 0.6)])
 def test_local_response(size, beta):
-    check(Node("LRN", X, size=size, alpha=0.1, beta=beta, bias=2.0), definition=size == 5)
+    nodes = [Node("LRN", x, size=size, alpha=0.1, beta=beta, bias=2.0) for x in (X, rand(1, 2, 3, 3))]
+    check(*nodes, definition=size == 5)
