@@ -11,11 +11,42 @@ from slicewright.targets.errors import SlicewrightError
 
 if TYPE_CHECKING:
     from slicewright.pipeline.api import compile
+    from slicewright.pipeline.runtime.engine.decision import Decision
+    from slicewright.pipeline.runtime.engine.engine import Engine
+    from slicewright.pipeline.runtime.engine.errors import (
+        DeadlineMissed,
+        EngineClosed,
+        ProcessorFailed,
+        QueueFull,
+    )
+    from slicewright.pipeline.runtime.engine.registered import RegisteredModel
+    from slicewright.pipeline.runtime.engine.work import Request
     from slicewright.pipeline.runtime.model import Model, load
 
-__all__ = ["Model", "SlicewrightError", "compile", "load"]
+__all__ = [
+    "DeadlineMissed",
+    "Decision",
+    "Engine",
+    "EngineClosed",
+    "Model",
+    "ProcessorFailed",
+    "QueueFull",
+    "RegisteredModel",
+    "Request",
+    "SlicewrightError",
+    "compile",
+    "load",
+]
 
 _MODULES = {
+    "DeadlineMissed": "slicewright.pipeline.runtime.engine.errors",
+    "Decision": "slicewright.pipeline.runtime.engine.decision",
+    "Engine": "slicewright.pipeline.runtime.engine.engine",
+    "EngineClosed": "slicewright.pipeline.runtime.engine.errors",
+    "ProcessorFailed": "slicewright.pipeline.runtime.engine.errors",
+    "QueueFull": "slicewright.pipeline.runtime.engine.errors",
+    "RegisteredModel": "slicewright.pipeline.runtime.engine.registered",
+    "Request": "slicewright.pipeline.runtime.engine.work",
     "Model": "slicewright.pipeline.runtime.model",
     "compile": "slicewright.pipeline.api",
     "load": "slicewright.pipeline.runtime.model",

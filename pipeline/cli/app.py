@@ -13,6 +13,7 @@ from slicewright.targets.errors import SlicewrightError
 COMMANDS: list[str] = [
     "compile",
     "run",
+    "workload",
 ]
 
 

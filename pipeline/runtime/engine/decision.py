@@ -1,0 +1,122 @@
+"""What a policy sees and fills in. It is public, and docs/engine.md describes it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from slicewright.pipeline.runtime.engine.draft import STOPPING_RANK, TURN_RANK, Claim, Draft
+from slicewright.pipeline.runtime.engine.queues import TURN_SECONDS, Queue
+from slicewright.pipeline.runtime.engine.work import Request, Subgraph
+
+_DISTURBANCE = 0.1  # stopping other work must gain this part of a subgraph's time over an idle processor
+
+
+class Decision:
+    """The machine as one queue sees it, after the higher queues have chosen. Times are seconds.
+
+    A processor is free if it is idle or runs work of a lower queue, which is stopped if it is chosen.
+    """
+
+    def __init__(self, draft: Draft, queue: Queue, rank: float) -> None:
+        self.now = draft.now
+        self.processors: Sequence[str] = draft.working
+        self.previous = queue.previous  # the processor on which this queue last started a request
+        self._draft = draft
+        self._queue = queue
+        self._rank = rank
+        self._placed: set[Request] = set()
+        self._waits: dict[str, float] = {}
+        self._free: set[str] = set()
+        self._disturbs: set[str] = set()
+        self._survey(draft.working)
+
+    def subgraphs(self, request: Request) -> Sequence[Subgraph]:
+        """What the request can run next. Never empty for a pending request."""
+        return self._draft.subgraphs(request.place)
+
+    def is_free(self, processor: str) -> bool:
+        return processor in self._free
+
+    def wait(self, processor: str) -> float:
+        """Until it could start one more request of this queue, behind those already placed on it."""
+        return self._waits[processor]
+
+    def finish(self, subgraph: Subgraph) -> float:
+        """Until the request would be finished, if it took this subgraph next."""
+        return self._waits[subgraph.processor] + subgraph.seconds + subgraph.rest
+
+    def fastest(self, subgraphs: Sequence[Subgraph]) -> Subgraph:
+        """The earliest to finish. Of two that are nearly equal, the one that stops no other work."""
+        best, least = subgraphs[0], math.inf
+        for subgraph in subgraphs:
+            seconds = self._waits[subgraph.processor] + subgraph.seconds + subgraph.rest
+            if subgraph.processor in self._disturbs:
+                seconds += _DISTURBANCE * subgraph.seconds
+            if seconds < least:
+                best, least = subgraph, seconds
+        return best
+
+    def startable(self, pending: Iterable[Request]) -> Iterator[Request]:
+        """Those that a processor is still free for when their turn comes. This keeps long queues cheap."""
+        blocked = set()
+        for request in pending:
+            if not self._free:
+                return
+            if request.place in blocked:
+                continue
+            for subgraph in self._draft.subgraphs(request.place):
+                if subgraph.processor in self._free:
+                    yield request
+                    break
+            else:
+                blocked.add(request.place)
+
+    def rivals(self, processor: str) -> list[Request]:
+        """The requests of this same queue that hold the processor, if they alone keep it from being free."""
+        holders = [claim for claim in self._draft.in_the_way(processor) if not self._yields(claim)]
+        for claim in holders:
+            if claim.request.queue is not self._queue or TURN_RANK in (claim.rank, self._rank):
+                return []
+        return [claim.request for claim in holders]
+
+    def place(self, request: Request, subgraph: Subgraph, *, preempt: bool = False) -> None:
+        """Start the subgraph if its processor is free; otherwise count the request as waiting for it.
+
+        With `preempt`, the processor's `rivals` are stopped for it.
+        """
+        draft, name = self._draft, subgraph.processor
+        if request.queue is not self._queue or request.job or request.ended or request in self._placed:
+            raise ValueError("Only a pending request can be placed, and only once.")
+        if subgraph not in draft.subgraphs(request.place):
+            raise ValueError("The subgraph is not one of decision.subgraphs(request).")
+        self._placed.add(request)
+        conflicts = draft.states[name].conflicts
+        if name in self._free or (preempt and self.rivals(name)):
+            draft.claim(request, subgraph, self._rank)
+            self.previous = name
+            self._survey(draft.working if len(conflicts) > 1 else conflicts)
+            if self._rank == TURN_RANK:
+                self._free.clear()  # a turn is on one processor
+            return
+        for other in conflicts:
+            draft.backlog[other] += subgraph.seconds
+            if other in self._waits and other not in self._free:
+                self._waits[other] += subgraph.seconds
+
+    def _survey(self, processors: Iterable[str]) -> None:
+        draft = self._draft
+        for name in processors:
+            self._free.discard(name)
+            self._disturbs.discard(name)
+            claims = draft.in_the_way(name)
+            if busy := [claim.left for claim in claims if not self._yields(claim)]:
+                self._waits[name] = max(busy) + draft.backlog[name]
+                continue
+            self._free.add(name)
+            self._waits[name] = draft.stop_delays[name] + draft.states[name].pace.lag
+            if claims and any(claim.rank != STOPPING_RANK for claim in claims):
+                self._disturbs.add(name)
+
+    def _yields(self, claim: Claim) -> bool:
+        if self._rank == TURN_RANK and claim.rank != STOPPING_RANK and claim.request.slack < 3 * TURN_SECONDS:
+            return False  # a turn waits for a request that it might make late
+        return claim.rank < self._rank

@@ -1,0 +1,244 @@
+"""Runs the scheduler on the real clock.
+
+There is no scheduling thread: whoever causes an event, a client or a worker, decides under one lock. A worker
+therefore goes from one job to the next without waking anyone.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NoReturn
+
+from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed, QueueFull
+from slicewright.pipeline.runtime.engine.future import CallbackThread, RequestFuture
+from slicewright.pipeline.runtime.engine.resident import Resident
+from slicewright.pipeline.runtime.engine.scheduler import Scheduler
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
+from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
+from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.workspace import memory_key
+from slicewright.targets.clocks import current_mhz, find_clock
+from slicewright.targets.processor import Processor
+
+_log = logging.getLogger("slicewright.engine")
+_LONGEST_SLEEP = 3600.0
+_LEAST_PROBE_GAP = 0.05
+
+
+class Dispatcher:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.lock = threading.Lock()
+        self.closed = False
+        self.observer: Callable[[Job, int, float, float], None] | None = None  # job, reached, began, ended
+        self._released = threading.Condition(self.lock)
+        self._workers: dict[str, Worker] = {}
+        self._live: dict[RequestFuture, Request] = {}  # whoever takes a request out settles its future
+        self._callbacks = CallbackThread()
+        self._alarm = math.inf
+        self._nudges: SimpleQueue[bool] = SimpleQueue()
+        self._timer = threading.Thread(target=self._keep_time, name="slicewright timer", daemon=True)
+        self._timer.start()
+
+    def add_processor(self, processor: Processor) -> ProcessorState:
+        with self.lock:
+            self.check_open()
+            if processor.name not in self._workers:
+                state = ProcessorState(
+                    processor.name,
+                    processor.resources,
+                    memory_key(processor),
+                    stops_midway=processor.kind == "cpu",
+                    read_mhz=partial(current_mhz, processor),
+                )
+                self.scheduler.add_processor(state)
+                if find_clock(processor) is None:
+                    state.read_mhz = None  # a declared frequency does not change
+                self._workers[processor.name] = Worker(processor, state, self._report)
+            return self.scheduler.processors[processor.name]
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise EngineClosed("The engine is closed. Make a new one.")
+
+    def refuse(self, model: str) -> NoReturn:
+        self.check_open()
+        raise EngineClosed(f"The model {model!r} was unregistered. Register it again.")
+
+    def failed(self, error: BaseException) -> RequestFuture:
+        future = RequestFuture(self._callbacks, self._withdraw)
+        future._settle(None, error)
+        return future
+
+    def submit(
+        self, request: Request, resident: Resident, inputs: Tensors, bounded: bool = True
+    ) -> RequestFuture:
+        future = RequestFuture(self._callbacks, self._withdraw)
+        request.payload = Payload(resident, inputs, future)
+        with self.lock:
+            if self.closed or resident.removed:
+                self.refuse(resident.name)
+            if resident.costs.units == 0:  # its outputs are inputs or constants
+                workspace = resident.take_workspace()
+                workspace.begin(inputs)
+                future._settle(workspace.outputs(), None)
+                return future
+            try:
+                self._admit(request, bounded)
+                self._decide()
+            except QueueFull:
+                raise
+            except BaseException:
+                self._recover()
+                raise
+        return future
+
+    def decide(self) -> None:
+        with self.lock:
+            self._decide()
+
+    def drain(self, residents: Iterable[Resident], cancel: bool) -> None:
+        """Take no more requests for these models, and wait until nothing of theirs waits or runs."""
+        leaving = set(residents)
+
+        def busy() -> bool:
+            running = (state.job.request for state in self.scheduler.processors.values() if state.job)
+            return any(request.payload.resident in leaving for request in (*running, *self._live.values()))
+
+        with self.lock:
+            for resident in leaving:
+                resident.removed = True
+            theirs = [request for request in self._live.values() if request.payload.resident in leaving]
+            self._cancel([request for request in theirs if cancel or request.payload.is_probe])
+            self._released.wait_for(lambda: not busy())
+
+    def stop_threads(self) -> None:
+        self._nudges.put(False)
+        self._timer.join()
+        for worker in self._workers.values():
+            worker.close()
+        self._callbacks.close()
+
+    def _admit(self, request: Request, bounded: bool) -> None:
+        self.scheduler.submit(request, bounded)
+        self._live[request.payload.future] = request
+
+    def _decide(self) -> None:
+        scheduler = self.scheduler
+        while True:
+            now = time.perf_counter()
+            failures = scheduler.decide(now)
+            for name, state in scheduler.processors.items():
+                if state.job and state.job.given == now:
+                    self._workers[name].wake()
+            probes = [
+                self._probe(request, now) for request, error in failures if type(error) is DeadlineMissed
+            ]
+            for request, error in failures:
+                self._settle(request, None, error)
+            if not any(probes):
+                break
+        if scheduler.wake < self._alarm:
+            self._alarm = scheduler.wake
+            self._nudges.put(True)
+
+    def _probe(self, dropped: Request, now: float) -> bool:
+        """Now and then run a dropped request in the background after all, for its times alone.
+
+        An estimate that is too high would otherwise drop every request, and never be corrected.
+        """
+        resident: Resident = dropped.payload.resident
+        if resident.probing or resident.removed or dropped.payload.future.processors or dropped.job:
+            return False
+        start = resident.start._replace(wanted=dropped.place.wanted)
+        need = min(
+            (option.seconds + option.rest for option in resident.costs.subgraphs(start)), default=math.inf
+        )
+        if now - resident.last_run < max(5 * need, _LEAST_PROBE_GAP):
+            return False
+        future = RequestFuture(self._callbacks, self._withdraw)
+        payload = Payload(resident, dropped.payload.inputs, future, is_probe=True)
+        queue = self.scheduler.queues["background"]
+        self._admit(Request(resident.name, now, math.inf, start, queue, payload=payload), bounded=False)
+        resident.probing = True
+        return True
+
+    def _report(self, job: Job, outcome: Outcome) -> None:
+        request = job.request
+        future = request.payload.future
+        with self.lock:
+            now = time.perf_counter()
+            if future.processors[-1:] != (job.subgraph.processor,):
+                future.processors += (job.subgraph.processor,)
+            request.payload.resident.last_run = now
+            if self.observer:
+                self.observer(job, outcome.reached, outcome.began, now)
+            if outcome.error is not None:
+                self.scheduler.report_fault(job, outcome.error, outcome.suspect, outcome.began, now)
+            elif self.scheduler.report(job, outcome.reached, outcome.seconds, outcome.began, now):
+                self._settle(request, outcome.outputs, None)
+            if request.ended:
+                self._release(request)
+            self._decide()
+        if outcome.outputs is not None:
+            for name, error in request.faults:
+                _log.warning("%s failed and is no longer used: %s", name, error)
+
+    def _withdraw(self, future: RequestFuture) -> None:
+        with self.lock:
+            if request := self._live.get(future):
+                self._cancel([request])
+
+    def _cancel(self, requests: Iterable[Request]) -> None:
+        try:
+            for request in requests:
+                self.scheduler.end(request)
+                self._settle(request, None, None)
+            self._decide()
+        except BaseException:
+            self._recover()
+            raise
+
+    def _settle(self, request: Request, outputs: Tensors | None, error: BaseException | None) -> None:
+        payload: Payload = request.payload
+        payload.future._settle(outputs, error)
+        del self._live[payload.future]
+        if payload.is_probe:
+            payload.resident.probing = False
+        if request.job is None:
+            self._release(request)
+
+    def _release(self, request: Request) -> None:
+        payload: Payload = request.payload
+        if payload.workspace is not None:
+            payload.resident.give_back(payload.workspace)
+        # A failed future's traceback can keep the request alive.
+        payload.workspace, payload.inputs = None, {}
+        self._released.notify_all()
+
+    def _recover(self) -> None:
+        """Ctrl-C can land anywhere in a decision that the main thread makes, and the program may go on."""
+        for future in [future for future in self._live if future.done()]:
+            del self._live[future]
+        self.scheduler.rebuild(self._live.values())
+        self._alarm = math.inf
+        self._decide()
+        self._released.notify_all()
+        for worker in self._workers.values():
+            worker.wake()
+
+    def _keep_time(self) -> None:
+        while True:
+            alarm = self._alarm
+            delay = None if alarm == math.inf else min(max(alarm - time.perf_counter(), 0), _LONGEST_SLEEP)
+            try:
+                if not self._nudges.get(timeout=delay):
+                    return
+            except Empty:
+                with self.lock:
+                    self._alarm = math.inf
+                    self._decide()

@@ -1,0 +1,171 @@
+"""`slicewright.Engine`: many models on many processors."""
+
+import atexit
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from slicewright.pipeline.runtime.engine import registered, settings, switch_interval
+from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
+from slicewright.pipeline.runtime.engine.errors import SettingError
+from slicewright.pipeline.runtime.engine.learned import Learned, LearnedModel
+from slicewright.pipeline.runtime.engine.policies import DEFAULT_PRIORITY, Policy
+from slicewright.pipeline.runtime.engine.registered import RegisteredModel
+from slicewright.pipeline.runtime.engine.resident import Resident, able_processors
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.targets.resolve import resolve_targets
+
+PathLike = str | os.PathLike[str]
+
+
+class Engine:
+    """Runs the requests of several models on one worker a processor. Every method is safe from any thread.
+
+    `priorities` changes those of the named policies' queues; higher goes first. A lower queue is still given
+    `min_share` of a processor's time. A queue holds at most `max_pending` unfinished requests. `estimates`
+    is a file from `save_estimates`, and may be missing. While the engine is open, Python's switch interval is
+    at most `switch_interval_ms`; None leaves it alone.
+    """
+
+    def __init__(
+        self,
+        targets: str | Sequence[str] = "cpu",
+        *,
+        platform: PathLike | None = None,
+        priorities: Mapping[str, float] | None = None,
+        min_share: float = settings.MIN_SHARE,
+        max_pending: int = settings.MAX_PENDING,
+        estimates: PathLike | None = None,
+        switch_interval_ms: float | None = 0.2,
+    ) -> None:
+        self._scheduler = settings.new_scheduler(priorities, min_share, max_pending)
+        self._targets = resolve_targets(targets, None if platform is None else Path(platform))
+        for target in self._targets:
+            if not target.present:
+                raise SettingError(f"The engine cannot use {target.name}: {target.description}.")
+        if switch_interval_ms is not None and not 0.001 <= switch_interval_ms <= 1000:
+            raise SettingError(
+                f"switch_interval_ms is from 0.001 to 1000, or None, not {switch_interval_ms!r}."
+            )
+        self._learned: dict[str, LearnedModel] = {}
+        if estimates is not None and Path(estimates).exists():
+            self._learned.update(Learned.read(Path(estimates)).models)
+        self._models: dict[RegisteredModel, list[Resident]] = {}
+        self._closing = threading.Lock()
+        self._dispatcher = Dispatcher(self._scheduler)
+        for target in self._targets:
+            self._dispatcher.add_processor(target)
+        if switch_interval_ms is not None:
+            switch_interval.shorten(self, switch_interval_ms / 1e3)
+        atexit.register(self.close, cancel=True)  # workers must be out of native code before it is unloaded
+
+    def register(self, bundle: PathLike, *, name: str | None = None, warm_up: bool = True) -> RegisteredModel:
+        """Load a bundle. With `warm_up`, it first runs twice on each processor, in the background queue."""
+        self._dispatcher.check_open()
+        loaded = LoadedBundle(bundle)
+        residents: list[Resident] = []
+        model = RegisteredModel(name or loaded.manifest.name, loaded, residents, self._dispatcher)
+        try:
+            for variant in loaded.variants:
+                residents.append(self._settle_in(model.name, variant))
+            with self._dispatcher.lock:
+                self._dispatcher.check_open()
+                self._models[model] = residents
+            if warm_up:
+                for resident in residents:
+                    registered.warm_up(resident, self._dispatcher)
+        except BaseException:
+            self._remove({model: residents}, cancel=True)
+            raise
+        return model
+
+    def unregister(self, model: RegisteredModel, *, cancel: bool = False) -> None:
+        """Wait for the model's requests, or cancel them, and free its memory."""
+        if getattr(model, "_dispatcher", None) is not self._dispatcher:
+            raise SettingError(f"{model!r} is not a model that this engine's register() returned.")
+        self._remove({model: self._models.get(model, [])}, cancel)
+
+    def register_policy(self, name: str, policy: Policy, *, priority: float = DEFAULT_PRIORITY) -> None:
+        """Give a policy of your own a queue. It is an object with a method `schedule(pending, decision)`."""
+        with self._dispatcher.lock:
+            settings.add_policy(self._scheduler, name, policy, priority)
+
+    def restore(self, processor: str) -> None:
+        """Use a processor again that was taken out."""
+        with self._dispatcher.lock:
+            self._scheduler.processors[settings.find_processor(self._scheduler, processor)].failure = None
+        self._dispatcher.decide()
+
+    def status(self) -> dict[str, Any]:
+        """Each processor's state, and the number of unfinished requests in each queue."""
+        with self._dispatcher.lock:
+            processors = {
+                name: {
+                    "busy_seconds": state.busy_seconds,
+                    "mhz": state.mhz,
+                    "slowdown": state.pace.slowdown,
+                    "failure": None if state.failure is None else repr(state.failure),
+                }
+                for name, state in self._scheduler.processors.items()
+            }
+            queues = {name: queue.size for name, queue in self._scheduler.queues.items()}
+        return {"processors": processors, "queues": queues}
+
+    def save_estimates(self, path: PathLike) -> None:
+        """Write what has been learned, also of models that are gone. It works after `close` too."""
+        with self._dispatcher.lock:
+            for residents in self._models.values():
+                self._remember(residents)
+            models = self._learned.copy()
+        Learned(models=models).save(Path(path))
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Take no more requests, wait for those pending or cancel them, and stop the workers.
+
+        Ctrl-C during the wait cancels the rest.
+        """
+        with self._dispatcher.lock:
+            self._dispatcher.closed = True
+            models = self._models.copy()
+        try:
+            self._remove(models, cancel)
+        except BaseException:
+            self._remove(models, cancel=True)
+            raise
+        finally:
+            if self._closing.acquire(blocking=False):
+                atexit.unregister(self.close)
+                switch_interval.restore(self)
+                self._dispatcher.stop_threads()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self.close(cancel=error_type is not None)
+
+    def _settle_in(self, name: str, variant: LoadedVariant) -> Resident:
+        able = able_processors(variant, self._targets)
+        resident = Resident(name, variant, able, [self._dispatcher.add_processor(each) for each in able])
+        if learned := self._learned.get(resident.fingerprint):
+            learned.seed(resident.costs)
+        return resident
+
+    def _remove(self, models: Mapping[RegisteredModel, list[Resident]], cancel: bool) -> None:
+        residents = [resident for variants in models.values() for resident in variants]
+        self._dispatcher.drain(residents, cancel)
+        with self._dispatcher.lock:
+            for model in models:
+                self._remember(self._models.pop(model, []))
+                model._loaded = None
+        for resident in residents:
+            resident.close()
+
+    def _remember(self, residents: Sequence[Resident]) -> None:
+        for resident in residents:
+            known = self._learned.get(resident.fingerprint)
+            latest = LearnedModel.of(resident.name, resident.costs)
+            processors = (known.processors if known else {}) | latest.processors
+            self._learned[resident.fingerprint] = latest.model_copy(update={"processors": processors})

@@ -1,0 +1,133 @@
+"""How long units take: a table for each model, processor and frequency, times the processor's slowdown.
+
+The table holds undisturbed times and moves slowly. The slowdown is shared by all models and moves within a
+few runs, so one model's runs warn the others of throttling or of a busy neighbour that no clock shows.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+CALIBRATION_RUNS = 2  # the faster of a unit's first two runs replaces its seed, since the first is cold
+_LEVEL_STEP = math.log(1.04)  # clocks that differ by less are one frequency
+_TELLING_SECONDS = 2e-3  # a shorter piece of a longer model counts for less
+_SHORTEST = 1e-8
+_LONGEST_LAG = 5e-3
+
+
+def frequency_level(mhz: float | None) -> int | None:
+    return None if mhz is None else round(math.log(mhz) / _LEVEL_STEP)
+
+
+@dataclass(slots=True)
+class Pace:
+    """How a processor has lately compared with the tables."""
+
+    slowdown: float = 1.0
+    lag: float = 0.0  # seconds from being given work to starting it
+    last_times: "UnitTimes | None" = None
+
+    def observe(self, ratio: float, weight: float) -> None:
+        """One stall must not condemn a processor, so bad news is capped and good news is believed sooner."""
+        surprise = min(max(ratio, 1.0) / self.slowdown, 3.0)
+        self.slowdown *= surprise ** (weight * (0.4 if surprise > 1 else 0.6))
+
+    def observe_lag(self, seconds: float) -> None:
+        self.lag += 0.2 * (min(seconds, _LONGEST_LAG) - self.lag)
+
+    def fade(self, seconds: float) -> None:
+        """For each run elsewhere. Nothing is learned of a shunned processor unless it is tried again."""
+        keep = max(0.98, 0.5 ** (seconds / 2.0))
+        self.slowdown **= keep
+        self.lag *= keep
+
+
+class Row:
+    """Seconds and watts by unit at one frequency, with running sums so that any range is a subtraction."""
+
+    def __init__(self, mhz: float | None, seconds: Iterable[float], watts: Iterable[float]) -> None:
+        self.mhz = mhz
+        self.seconds = np.maximum(np.fromiter(seconds, float), _SHORTEST)
+        self.watts = np.fromiter(watts, float)
+        self.runs = np.zeros(len(self.seconds), int)  # counted up to CALIBRATION_RUNS
+        self.least = np.full(len(self.seconds), np.inf)
+        self.add_up()
+
+    def add_up(self) -> None:
+        self.time_to: list[float] = [0.0, *self.seconds.cumsum().tolist()]
+        self.energy_to: list[float] = [0.0, *(self.seconds * self.watts).cumsum().tolist()]
+
+
+class UnitTimes:
+    """One model on one processor. Either every row has a frequency, or there is one row without."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = {frequency_level(row.mhz): row for row in rows}
+        self._between: dict[int | None, Row] = {}
+
+    def at(self, mhz: float | None, level: int | None) -> Row:
+        row = self.rows.get(level) or self._between.get(level)
+        if row is None:
+            row = self._between[level] = self._interpolate(mhz)
+        return row
+
+    def at_frequency(self, mhz: float | None) -> Row:
+        return self.at(mhz, frequency_level(mhz))
+
+    def learn(self, mhz: float | None, start: int, measured: np.ndarray, pace: Pace) -> None:
+        """Take in the times of whole units from `start` on."""
+        level = frequency_level(mhz)
+        row = self.rows[level] = self.at(mhz, level)
+        self._between.clear()
+        part = slice(start, start + len(measured))
+        measured = np.maximum(measured, _SHORTEST)
+        if row.runs[part].min() < CALIBRATION_RUNS:
+            _calibrate(row, part, measured / pace.slowdown)
+        else:
+            _follow(row, part, measured, pace, after_other_model=pace.last_times not in (None, self))
+        pace.last_times = self
+        row.add_up()
+
+    def _interpolate(self, mhz: float | None) -> Row:
+        """Time is linear in 1/f between two frequencies, and proportional to it beyond those known."""
+        known = sorted((row.mhz, row) for row in self.rows.values() if row.mhz is not None)
+        if mhz is None or not known:
+            row = next(iter(self.rows.values()))
+            return Row(mhz, row.seconds, row.watts)
+        below = [pair for pair in known if pair[0] < mhz]
+        above = known[len(below) :]
+        if not below or not above:
+            nearest, row = below[-1] if below else above[0]
+            return Row(mhz, row.seconds * (nearest / mhz), row.watts)
+        (low, slow), (high, fast) = below[-1], above[0]
+        by_period = (1 / low - 1 / mhz) / (1 / low - 1 / high)
+        by_frequency = (mhz - low) / (high - low)
+        seconds = slow.seconds + by_period * (fast.seconds - slow.seconds)
+        return Row(mhz, seconds, slow.watts + by_frequency * (fast.watts - slow.watts))
+
+
+def _calibrate(row: Row, part: slice, measured: np.ndarray) -> None:
+    row.least[part] = np.minimum(row.least[part], measured)
+    row.runs[part] = np.minimum(row.runs[part] + 1, CALIBRATION_RUNS)
+    lowered = np.minimum(row.seconds[part], measured)
+    row.seconds[part] = np.where(row.runs[part] == CALIBRATION_RUNS, row.least[part], lowered)
+
+
+def _follow(row: Row, part: slice, measured: np.ndarray, pace: Pace, after_other_model: bool) -> None:
+    """Share a run's surprise between the processor's slowdown and the model's table."""
+    expected = row.time_to[part.stop] - row.time_to[part.start]
+    ratio = float(measured.sum()) / expected
+    weight = min(1.0, expected / min(row.time_to[-1], _TELLING_SECONDS))
+    if ratio < 1:
+        growth = ratio ** (0.3 * weight)
+    elif after_other_model:
+        # The slowdown then comes from another model, so what it fails to explain is partly this one's own.
+        growth = min(max(ratio / pace.slowdown, 1 / 1.5), 1.5) ** (0.1 * weight)
+    else:
+        growth = 1.0
+    pace.observe(ratio / growth, weight)
+    before = row.seconds[part]
+    shape = 0.9 * before + 0.1 * np.minimum(measured / ratio, 3 * before)
+    row.seconds[part] = shape * (growth * expected / shape.sum())

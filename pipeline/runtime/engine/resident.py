@@ -1,0 +1,106 @@
+"""One variant of a registered model: its executors, its pool of workspaces and its estimates."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slicewright.pipeline.runtime.backend import Executor
+from slicewright.pipeline.runtime.engine.analyser import Analysis
+from slicewright.pipeline.runtime.engine.errors import SettingError
+from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, seed_costs
+from slicewright.pipeline.runtime.engine.work import Place, ProcessorState
+from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.workspace import Workspace
+from slicewright.targets.processor import Processor
+from slicewright.targets.resolve import fallback_processor
+
+
+def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dict[Processor, list[bool]]:
+    """By unit. What no target can run goes to ONNX Runtime, on the cores of one CPU target at a time."""
+    units = range(len(variant.units))
+    able = {target: [variant.supports(target, unit) for unit in units] for target in targets}
+    left = {unit for unit in units if not any(flags[unit] for flags in able.values())}
+    if left:
+        ort = fallback_processor(targets)
+        beside = [
+            replace(ort, name=target.name + FALLBACK_SUFFIX, cores=target.cores)
+            for target in targets
+            if target.kind == "cpu"
+        ]
+        for fallback in beside or [replace(ort, name="cpu" + FALLBACK_SUFFIX)]:
+            able[fallback] = [unit in left and variant.supports(fallback, unit) for unit in units]
+    for unit in sorted(left):
+        if not any(flags[unit] for flags in able.values()):
+            raise SettingError(
+                f"None of the engine's processors ({', '.join(target.name for target in targets)}) can run "
+                f"{variant.units[unit].name!r} of {variant.folder}, which was compiled for "
+                f"{', '.join(processor.name for processor in variant.processors)}. "
+                "Add one of those to the engine's targets, or compile the model for the engine's."
+            )
+    return {processor: flags for processor, flags in able.items() if any(flags)}
+
+
+class Resident:
+    """All executors share the variant's weights. A request takes a workspace only once it starts."""
+
+    def __init__(
+        self,
+        name: str,
+        variant: LoadedVariant,
+        able: Mapping[Processor, Sequence[bool]],
+        states: Sequence[ProcessorState],
+    ) -> None:
+        self.name = name
+        self.variant = variant
+        by_name = {processor.name: flags for processor, flags in able.items()}
+        analysis = Analysis(len(variant.units), by_name, [part.end for part in variant.plan.slices])
+        self.costs = seed_costs(variant.profile, analysis, states)
+        self.start = Place(self.costs)
+        self.removed = False
+        self.last_run = 0.0
+        self.probing = False
+        self._idle: list[Workspace] = []
+        self._most_idle = len(able) + 2
+        self.executors: dict[str, Executor] = {}
+        try:
+            for processor in able:
+                self.executors[processor.name] = variant.new_executor(processor)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def fingerprint(self) -> str:
+        """The files' names hold hashes of their content, so a recompiled model gets no stale estimates."""
+        files = sorted(file for program in self.variant.variant.programs.values() for file in program.files)
+        shapes = [
+            self.variant.types[name].shape for name in self.variant.inputs if name in self.variant.types
+        ]
+        return hashlib.sha256(repr((files, shapes)).encode()).hexdigest()[:32]
+
+    def blank_inputs(self) -> Tensors | None:
+        """Zeros, which are valid indices too. None if an input is not a tensor of numbers."""
+        types = [self.variant.types.get(name) for name in self.variant.inputs]
+        known = [tensor for tensor in types if tensor is not None and tensor.dtype != "object"]
+        if len(known) < len(types):
+            return None
+        arrays = (np.zeros(tensor.shape, tensor.dtype) for tensor in known)
+        return dict(zip(self.variant.inputs, arrays, strict=True))
+
+    def take_workspace(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self.variant.new_workspace()
+
+    def give_back(self, workspace: Workspace) -> None:
+        if len(self._idle) < self._most_idle:
+            self._idle.append(workspace)
+
+    def close(self) -> None:
+        self._idle.clear()
+        while self.executors:
+            self.executors.popitem()[1].close()

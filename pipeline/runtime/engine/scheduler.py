@@ -1,0 +1,289 @@
+"""The scheduler proper, with no threads and no clock: the engine and the simulator tell it what happened."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import count
+
+import numpy as np
+
+from slicewright.pipeline.runtime.engine.decision import Decision
+from slicewright.pipeline.runtime.engine.draft import TURN_RANK, Draft
+from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, ProcessorFailed, QueueFull
+from slicewright.pipeline.runtime.engine.queues import Queue
+from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState, Request
+
+# A request is dropped only if it would be late even at this part of its estimate.
+OPTIMISM = 0.8
+_LEAST_OVERRUN = 1e-3
+
+Failure = tuple[Request, BaseException]
+
+
+class Scheduler:
+    """Call `decide` after each event, and again at `wake` if none comes sooner."""
+
+    def __init__(self, queues: Mapping[str, Queue], min_share: float, max_pending: int) -> None:
+        self.queues = dict(queues)
+        self.processors: dict[str, ProcessorState] = {}
+        self.wake = math.inf
+        self._min_share = min_share
+        self._max_pending = max_pending
+        self._numbers = count(1)
+        self._decided = self._reported = 0.0
+        self._failures: list[Failure] = []
+        self._routes_changed = False
+
+    def add_processor(self, state: ProcessorState) -> None:
+        state.read_clock()
+        self.processors[state.name] = state
+        for one in self.processors.values():
+            others = self.processors.values()
+            one.conflicts = tuple(other.name for other in others if other.resources & one.resources)
+
+    def submit(self, request: Request, bounded: bool = True) -> None:
+        queue = request.queue
+        if bounded and queue.size >= self._max_pending:
+            raise QueueFull(
+                f"The {queue.name!r} queue already holds {queue.size} unfinished requests. "
+                "Wait for some of them, or raise the engine's max_pending."
+            )
+        request.number = next(self._numbers)
+        queue.enter(request)
+        queue.waiting.append(request)
+        if any(state.failure for state in self.processors.values()):
+            self._fail_if_stranded(request)
+
+    def end(self, request: Request) -> None:
+        """Take a request out, whatever it is doing. If it is running, its job is still to be reported."""
+        request.ended = True
+        request.queue.leave(request)
+        if request.job:
+            request.job.stop.value = 1
+        else:
+            request.queue.waiting.remove(request)
+
+    def report(self, job: Job, reached: int, seconds: np.ndarray, began: float, now: float) -> bool:
+        """A job has returned at unit `reached`. True if its request has thereby succeeded."""
+        state, request = self._vacate(job, began, now)
+        place = request.place
+        self._learn(state, job, reached, seconds, began, now)
+        if request.ended:
+            return False
+        midway = state.stops_midway and reached < job.subgraph.end
+        earlier = request.spent if reached == place.unit else 0.0
+        request.spent = earlier + float(seconds[reached]) if midway else 0.0
+        request.place = Place(place.model, reached, state.name, midway, place.wanted, place.avoid)
+        request.queue.wait(request)
+        if reached < place.model.units:
+            self._routes_changed |= any(other.failure for other in self.processors.values())
+            return False
+        for name, error in request.faults:  # the same input ran elsewhere, so the fault was the processor's
+            self.take_out(name, error)
+        if now > request.deadline and not request.run_late:
+            self._drop(request, now, 0.0)
+            return False
+        self.end(request)
+        return True
+
+    def report_fault(
+        self, job: Job, error: BaseException, suspect: str | None, began: float, now: float
+    ) -> None:
+        """A job has raised. With a `suspect` processor its request starts again elsewhere, else it fails.
+
+        The processor is only taken out once the request has succeeded elsewhere, so that an input which fails
+        everywhere cannot take out the whole machine.
+        """
+        _, request = self._vacate(job, began, now)
+        if request.ended:
+            return
+        request.queue.wait(request)
+        if suspect is None:
+            self._fail(request, error)
+            return
+        request.faults += ((suspect, error),)
+        request.place = request.place._replace(avoid=request.place.avoid | {suspect})
+        self._start_again(request)
+
+    def take_out(self, processor: str, error: BaseException) -> None:
+        state = self.processors[processor]
+        state.failure = error
+        self._routes_changed = True
+        if state.job:
+            state.job.stop.value = 1
+
+    def rebuild(self, requests: Iterable[Request]) -> None:
+        """Make the queues agree with `requests` and the running jobs, after an interrupted call."""
+        jobs = {state.job.request: state.job for state in self.processors.values() if state.job}
+        for queue in self.queues.values():
+            queue.waiting, queue.size, queue.with_deadline = [], 0, 0
+        for request in jobs:
+            request.ended = True
+        for request in requests:
+            request.job, request.ended = jobs.get(request), False
+            request.queue.enter(request)
+            if request.job is None:
+                request.queue.wait(request)
+        self._failures, self._routes_changed = [], True
+
+    def decide(self, now: float) -> list[Failure]:
+        """Set each processor's `job`, raise stop flags and set `wake`. Returns what has failed."""
+        self.wake = math.inf
+        for queue in self.queues.values():
+            if queue.size or queue.owed:
+                queue.settle_account(now - self._decided, self._min_share)
+            queue.starved = queue.served = False
+        self._decided = now
+        active = [queue for queue in self.queues.values() if queue.size]
+        if active:
+            for state in self.processors.values():
+                state.read_clock()
+            if self._routes_changed:
+                self._reroute()
+            self._expire_running(now)
+            draft = Draft(now, self.processors)
+            for queue in active:
+                if queue.with_deadline:
+                    self._expire_waiting(queue, draft)
+            self._consult(active, draft)
+            self._commit(draft)
+            self._plan_wake(active, draft)
+        failures, self._failures = self._failures, []
+        return failures
+
+    def _consult(self, queues: list[Queue], draft: Draft) -> None:
+        for queue in queues:
+            if queue.has_turn:
+                if claim := draft.serving(queue):
+                    claim.rank = TURN_RANK
+                else:
+                    self._ask(queue, TURN_RANK, draft)
+        waiting = [queue for queue in queues if queue.waiting]
+        for queue in sorted(waiting, key=lambda queue: (-queue.priority, queue.waiting[0].number)):
+            self._ask(queue, queue.priority, draft)
+
+    def _ask(self, queue: Queue, rank: float, draft: Draft) -> None:
+        pending = queue.waiting.copy()
+        if queue.has_turn:
+            placed = [claim.request for claim in draft.claims.values()]
+            pending = [request for request in pending if request not in placed]
+        if not pending:
+            return
+        try:
+            queue.policy.schedule(pending, Decision(draft, queue, rank))
+        except Exception as error:  # a user's policy may fail, but only its own requests with it
+            for request in queue.waiting.copy():
+                self._fail(request, error)
+
+    def _commit(self, draft: Draft) -> None:
+        for name, running in draft.running.items():
+            if running.job and draft.claims.get(name) is not running:
+                running.job.stop.value = 1
+        for name, claim in draft.claims.items():
+            state, request = self.processors[name], claim.request
+            # A claim on a processor that is still stopping lapses. It is made again when the job returns.
+            if request.ended or not draft.running.keys().isdisjoint(state.conflicts):
+                continue
+            state.job = request.job = Job(request, claim.subgraph, draft.now, state.mhz)
+            request.queue.waiting.remove(request)
+            request.queue.previous = name
+            if not request.run_late:
+                self.wake = min(self.wake, request.deadline)
+
+    def _plan_wake(self, queues: list[Queue], draft: Draft) -> None:
+        for queue in queues:
+            queue.served = draft.serving(queue) is not None
+            queue.starved = bool(queue.waiting) and not queue.served
+            self.wake = min(self.wake, draft.now + queue.next_change(self._min_share))
+        if any(queue.waiting for queue in queues) and not all(map(draft.in_the_way, draft.working)):
+            # Something waits for a busy processor while another is idle: think again if that job overruns.
+            for job in (state.job for state in self.processors.values() if state.job):
+                due = job.given + job.subgraph.seconds
+                overrun = max(2 * (draft.now - due), 0.25 * job.subgraph.seconds, _LEAST_OVERRUN)
+                self.wake = min(self.wake, due + overrun)
+
+    def _expire_running(self, now: float) -> None:
+        for state in self.processors.values():
+            if state.job and not state.job.request.ended and not state.job.request.run_late:
+                request = state.job.request
+                if now >= request.deadline:
+                    self._drop(request, now, 0.0)
+                else:
+                    self.wake = min(self.wake, request.deadline)
+
+    def _expire_waiting(self, queue: Queue, draft: Draft) -> None:
+        now, wake = draft.now, self.wake
+        needs: dict[Place, float] = {}
+        for request in queue.waiting.copy():
+            need = needs.get(request.place)
+            if need is None:
+                need = min(subgraph.seconds + subgraph.rest for subgraph in draft.subgraphs(request.place))
+                needs[request.place] = need
+            if request.spent:
+                need = max(need - request.spent, 0.0)
+            request.slack = request.deadline - now - need
+            if not request.run_late:
+                last_chance = request.deadline - OPTIMISM * need
+                if now >= last_chance:
+                    self._drop(request, now, need)
+                elif last_chance < wake:
+                    wake = last_chance
+        self.wake = wake
+
+    def _drop(self, request: Request, now: float, need: float) -> None:
+        allowed, left = (request.deadline - request.arrival) * 1e3, (request.deadline - now) * 1e3
+        cause = "it was not finished by then"
+        if left > 0:
+            cause = f"it needed an estimated {need * 1e3:.3g} ms more, with {left:.3g} ms left"
+        message = (
+            f"A request for {request.model!r} missed its deadline of {allowed:.4g} ms: {cause}. "
+            "Pass run_late=True to get the result anyway."
+        )
+        self._fail(request, DeadlineMissed(message))
+
+    def _fail(self, request: Request, error: BaseException) -> None:
+        self.end(request)
+        self._failures.append((request, error))
+
+    def _reroute(self) -> None:
+        for queue in self.queues.values():
+            for request in queue.waiting.copy():
+                place = request.place
+                lost = place.holder and self.processors[place.holder].failure
+                if lost or not place.model.subgraphs(place):
+                    self._start_again(request)
+        self._routes_changed = False
+
+    def _start_again(self, request: Request) -> None:
+        """From its inputs, because what a failed processor has computed or holds cannot be trusted."""
+        request.place = request.place._replace(unit=0, holder=None, midway=False)
+        request.spent = 0.0
+        self._fail_if_stranded(request)
+
+    def _fail_if_stranded(self, request: Request) -> None:
+        model = request.place.model
+        if model.subgraphs(request.place):
+            return
+        taken_out = [(name, state.failure) for name, state in model.processors.items() if state.failure]
+        name, cause = (*taken_out, *request.faults)[-1]
+        error = ProcessorFailed(f"{name} failed, and no other processor can run {request.model!r}: {cause}")
+        error.__cause__ = cause
+        self._fail(request, error)
+
+    def _vacate(self, job: Job, began: float, now: float) -> tuple[ProcessorState, Request]:
+        state = self.processors[job.subgraph.processor]
+        state.job = job.request.job = None
+        state.busy_seconds += now - began
+        return state, job.request
+
+    def _learn(
+        self, state: ProcessorState, job: Job, reached: int, seconds: np.ndarray, began: float, now: float
+    ) -> None:
+        place = job.request.place
+        first = place.unit + 1 if job.request.spent else place.unit  # only whole units tell their time
+        if first < reached:
+            place.model.times[state.name].learn(job.mhz, first, seconds[first:reached], state.pace)
+        state.pace.observe_lag(began - job.given)
+        for other in self.processors.values():
+            if other is not state and other.job is None:
+                other.pace.fade(now - self._reported)
+        self._reported = now

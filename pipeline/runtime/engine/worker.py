@@ -1,0 +1,103 @@
+"""A processor's long-lived, pinned thread. It sleeps until it is given a job."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+import numpy as np
+
+from slicewright.pipeline.runtime.engine.future import RequestFuture
+from slicewright.pipeline.runtime.engine.resident import Resident
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState
+from slicewright.pipeline.runtime.inputs import InputError, Tensors
+from slicewright.pipeline.runtime.workspace import Workspace
+from slicewright.targets.processor import Processor
+
+_REQUEST_AT_FAULT = (InputError, IndexError, MemoryError)
+
+
+@dataclass(eq=False, slots=True)
+class Payload:
+    """What the engine keeps with a request. The inputs stay to the end, in case it must start again."""
+
+    resident: Resident
+    inputs: Tensors
+    future: RequestFuture
+    workspace: Workspace | None = None
+    device: str | None = None  # the last processor with a memory of its own that holds some of its tensors
+    is_probe: bool = False
+
+
+@dataclass(slots=True)
+class Outcome:
+    began: float
+    reached: int
+    seconds: np.ndarray  # by unit
+    outputs: Tensors | None = None
+    error: BaseException | None = None
+    suspect: str | None = None  # the processor behind the error; None if the request is at fault
+
+
+class Worker:
+    def __init__(
+        self, processor: Processor, state: ProcessorState, report: Callable[[Job, Outcome], None]
+    ) -> None:
+        self.processor = processor
+        self._state = state
+        self._report = report
+        self._calls: SimpleQueue[bool] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name=f"slicewright {processor.name}", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        """To run its processor's job. A call too many does no harm."""
+        self._calls.put(True)
+
+    def close(self) -> None:
+        self._calls.put(False)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        if self.processor.cores:
+            with contextlib.suppress(OSError):  # a core that has gone is reported by the first run on it
+                os.sched_setaffinity(0, self.processor.cores)
+        while self._calls.get():
+            if job := self._state.job:
+                self._report(job, self._run(job))
+                del job  # or its model would stay in memory while this thread sleeps
+
+    def _run(self, job: Job) -> Outcome:
+        payload: Payload = job.request.payload
+        resident, processor = payload.resident, self.processor
+        start, end = job.subgraph.start, job.subgraph.end
+        outcome = Outcome(time.perf_counter(), start, np.zeros(resident.costs.units))
+        try:
+            outcome.suspect = processor.name
+            if payload.workspace is None:
+                payload.workspace = resident.take_workspace()
+            workspace = payload.workspace
+            if job.request.place.holder is None:
+                workspace.begin(payload.inputs)
+                payload.device = None
+            if processor.kind not in ("cpu", "ort"):
+                payload.device = processor.name
+            if payload.device:
+                # Copies within the host do not fail, so one that does is the device's doing.
+                outcome.suspect = payload.device
+                workspace.hand_over(processor, start, end)
+                outcome.suspect = processor.name
+            executor = resident.executors[processor.name]
+            outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
+            if outcome.reached == resident.costs.units:
+                outcome.suspect = payload.device or processor.name
+                outcome.outputs = workspace.outputs()
+        except BaseException as error:
+            outcome.error = error
+            payload.workspace = None  # what it holds cannot be trusted
+            if isinstance(error, _REQUEST_AT_FAULT):
+                outcome.suspect = None
+        return outcome

@@ -1,0 +1,1 @@
+"""Private: workload files, played on the engine or on a virtual clock."""
