@@ -58,7 +58,7 @@ class DeviceExport:
     def compile(
         self, sources: Mapping[str, str], processors: Sequence[Processor]
     ) -> tuple[list[str], dict[str, bytes]]:
-        """The architectures for which machine code could be made ahead, and that code by its name in the library."""
+        """The architectures that could be compiled for, and their code by its name in the library."""
         return [], {}
 
     def files(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""What a bundle stores of its CUDA or OpenCL code. Every field is a stored format: add only ones with defaults."""
+"""What a bundle stores of its CUDA or OpenCL code. A stored format: add fields only with defaults."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ class PlacedTensor(BaseModel):
 
 
 class LaunchTable(BaseModel):
-    """Unit `i` is the launches from `starts[i]` to just before `starts[i + 1]`, so any range of units is a slice."""
+    """Unit `i` is `launches[starts[i] : starts[i + 1]]`, so any range of units is a slice."""
 
     launches: list[Launch]
     starts: list[int]

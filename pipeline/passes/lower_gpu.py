@@ -16,6 +16,7 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 _ONLY_RESHAPE = ("Reshape", "Identity")
 _MOST_BYTES = (1 << 32) - 1  # in one buffer, which leaves 32-bit element indices room for padding
 _MOST_ELEMENTS = 1 << 30
+_MOST_PARAMETERS = 128  # pointers; the least that OpenCL promises
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Lowered:
 
 
 def choose_layouts(graph: Graph, units: Sequence[Unit]) -> dict[str, View]:
-    """Images lie channels last, so that a warp's threads, which take neighbouring channels, read whole lines."""
+    """Images lie channels last, so that threads with neighbouring channels read whole lines."""
     layers = [layer for unit in units for layer in unit.layers if layer.workload is not None]
     names = dict.fromkeys(name for layer in layers for name in (*layer.inputs, *layer.outputs))
     images = set()
@@ -85,6 +86,8 @@ class Lowering:
             sources = tuple(generate(stage, self._language) for stage in chosen.kernel.stages())
             if not self._spec.doubles and any("double" in source.text for source in sources):
                 raise UnsupportedError("the device has no float64")
+            if any(len(source.buffers) > _MOST_PARAMETERS for source in sources):
+                raise UnsupportedError("too many operands for one launch")
             choice = KernelChoice(chosen.algorithm, chosen.t, chosen.q)
             self._known[key] = Lowered(choice, chosen.kernel, sources)
         return self._known[key]

@@ -22,7 +22,7 @@ from slicewright.schedules.workloads import View
 
 
 class LaunchPlanner:
-    """`lowered` has the layers of the supported units. Write `weights()` out before asking for the `table()`."""
+    """`lowered` has the layers of the supported units. Write `weights()` out before taking `table()`."""
 
     def __init__(
         self, graph: Graph, units: Sequence[Unit], views: Mapping[str, View], lowered: Mapping[Layer, Lowered]
@@ -85,7 +85,7 @@ class LaunchPlanner:
         return self._owners.get(name, name)
 
     def _blocks(self) -> dict[Hashable, Block]:
-        """Steps are layers. Lives count every unit, since a tensor waits here for readers on other processors."""
+        """Steps are layers. All units count, since a tensor waits here for readers on other processors."""
         first = dict.fromkeys(map(self._owner, self._graph.inputs), 0)
         last: dict[str, int] = {}
         blocks: dict[Hashable, Block] = {}

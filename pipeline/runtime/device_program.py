@@ -34,7 +34,7 @@ class Arena(Protocol):
 
 class Queue(Protocol):
     def submit(self, arena: Any, first: int, end: int, timed: bool) -> Callable[[], float]:
-        """Queue launches. If `timed`, the function gives their seconds on the device, just after the next `wait`."""
+        """Queue launches. If `timed`, the function gives their seconds, just after the next `wait`."""
 
     def wait(self) -> None: ...
 

@@ -1,6 +1,7 @@
 """Runs a bundle's CUDA kernels. Each range of launches becomes a CUDA graph, which later runs replay."""
 
 import ctypes
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from slicewright.pipeline.runtime.device_program import DeviceProgram
 from slicewright.targets.processor import Processor
 
 _SPARE_GRAPHS = 64  # that an arena keeps for slices, beside one for each unit
+_LONGEST_SPIN = 1e-3  # seconds
 
 
 def load_program(folder: Path, record: GpuRecord) -> DeviceProgram:
@@ -28,9 +30,12 @@ class Stream:
         self.device = device
         with device:
             self.handle = device.get("cuStreamCreate", driver.STREAM_NON_BLOCKING)
+            self._alarm = device.get("cuEventCreate", driver.EVENT_BLOCKING_SYNC)
+        device.release_with(self, "cuEventDestroy_v2", self._alarm)
         self._destroy = device.release_with(self, "cuStreamDestroy_v2", self.handle)
         self._events: list[int] = []
         self._recorded = 0
+        self._last_wait = 0.0
 
     def copy(self, function: str, target: int, source: int, size: int) -> None:
         with self.device:
@@ -56,9 +61,15 @@ class Stream:
         return seconds
 
     def wait(self) -> None:
-        self._recorded = 0
+        """Spinning wakes soonest but holds a core that others could use, so long work is slept through."""
+        self._recorded, began = 0, time.perf_counter()
         with self.device:
-            self.device.call("cuStreamSynchronize", self.handle)
+            if self._last_wait > _LONGEST_SPIN:
+                self.device.call("cuEventRecord", self._alarm, self.handle)
+                self.device.call("cuEventSynchronize", self._alarm)
+            else:
+                self.device.call("cuStreamSynchronize", self.handle)
+        self._last_wait = time.perf_counter() - began
 
     def close(self) -> None:
         self._destroy()

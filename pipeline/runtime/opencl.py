@@ -103,7 +103,7 @@ class _Resident:
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
             if threads > most:
                 raise DeviceError(
-                    f"{self.name} runs work-groups of at most {most} threads, and the bundle needs {threads}. "
+                    f"{self.name} allows {most} threads in a work-group, and the bundle needs {threads}. "
                     "Compile the model on the machine that has this device."
                 )
 

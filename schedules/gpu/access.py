@@ -57,11 +57,21 @@ class Line:
         return quad(values)
 
 
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """Values for neighbouring columns of one row. If it is not `valid`, the place may not exist."""
+
+    row: Index
+    column: Index
+    values: Sequence[Value]
+    valid: Condition = True
+
+
 @dataclass(frozen=True)
 class Result:
     """A kernel's output, with the epilogue that is applied on the way there.
 
-    It is addressed by channel and by *row*, the number of a position among all the other axes.
+    Its columns are the channels, and a row is the number of a position among all the other axes.
     """
 
     view: View
@@ -90,58 +100,62 @@ class Result:
             return laid_out(constant, self.operands[position])
         return constant.ravel()
 
-    def store(self, block: Block, row: Index, channel: Index, values: Sequence[Value]) -> None:
-        """Store one value or, if the result is `in_quads`, four from a channel that is a multiple of four."""
+    def store(self, block: Block, cells: Sequence[Cell]) -> None:
+        """Each cell has one value or, if the result is `in_quads`, four from a multiple of four.
 
-        def read(position: int, offset: Index) -> list[Value]:
-            buffer = block.buffer(position)
-            return (
-                [block.read(buffer, offset)]
-                if len(values) == 1
-                else block.lanes(block.read_quad(buffer, offset))
-            )
+        All the epilogue's loads come before the first store, so that their latencies overlap.
+        """
+        per_channel: dict[tuple[int, int], list[Value]] = {}
+        fetched = [self._operands(block, cell, per_channel) for cell in cells]
+        for cell, operands in zip(cells, fetched, strict=True):
+            with block.when(cell.valid):
+                lanes = zip(map(block.let, cell.values), *operands, strict=True)
+                results = [self._finish(block, list(values)) for values in lanes]
+                block.write_lanes(block.buffer(self.buffer), self._offset(block, self.view, cell), results)
 
-        operands = []
-        for position, (kind, view) in enumerate(zip(self.epilogue.operands, self.operands, strict=True)):
-            if isinstance(kind, str):
-                offset = channel if kind == "channel" else self._offset(block, view, row, channel)
-                operands.append(read(self.first + position, offset))
-            else:
-                operands.append([number(kind)] * len(values))
-        results = [
-            self._finish(block, [block.let(value), *(operand[lane] for operand in operands)])
-            for lane, value in enumerate(values)
-        ]
-        offset = self._offset(block, self.view, row, channel)
-        if len(values) == 1:
-            block.write(block.buffer(self.buffer), offset, results[0])
-        else:
-            block.write_quad(block.buffer(self.buffer), offset, quad(results))
-
-    def store_quad(
-        self,
-        block: Block,
-        row: Index,
-        column: Index,
-        values: Sequence[Value],
-        group: Index = 0,
-        groups: int = 1,
-    ) -> None:
-        """Store four channels of a group from `column`, which exists, leaving out those past the group's end."""
+    def store_quads(self, block: Block, cells: Sequence[Cell], group: Index = 0, groups: int = 1) -> None:
+        """Store cells of four channels of a group, leaving out those past the group's end."""
         width = self.channels // groups
-        if self.in_quads and width % 4 == 0:
-            self.store(block, row, group * width + column, values)
-            return
-        for lane, value in enumerate(values[:width]):
-            with block.when(lane < (width % 4 or 4) or column + lane < width):
-                self.store(block, row, group * width + column + lane, [value])
+        lanes = 4 if self.in_quads and width % 4 == 0 else 1
+        channels: dict[tuple[int, int], Index] = {}
+        parts = []
+        for cell in cells:
+            for lane in range(0, min(4, width), lanes):
+                key = id(cell.column), lane
+                if key not in channels:
+                    channels[key] = block.let(group * width + cell.column + lane)
+                valid = both(cell.valid, lane < (width % 4 or 4) or cell.column + lane < width)
+                parts.append(Cell(cell.row, channels[key], cell.values[lane : lane + lanes], valid))
+        self.store(block, parts)
+
+    def _operands(
+        self, block: Block, cell: Cell, per_channel: dict[tuple[int, int], list[Value]]
+    ) -> list[list[Value]]:
+        lanes, operands = len(cell.values), []
+        for position, (kind, view) in enumerate(zip(self.epilogue.operands, self.operands, strict=True)):
+            if kind == "full":
+                offset = self._offset(block, view, cell)
+                operands.append(
+                    block.read_lanes(block.buffer(self.first + position), offset, lanes, cell.valid)
+                )
+            elif kind == "channel":
+                key = position, id(cell.column)
+                if key not in per_channel:
+                    buffer = block.buffer(self.first + position)
+                    per_channel[key] = block.read_lanes(
+                        buffer, cell.column, lanes, cell.column < self.channels
+                    )
+                operands.append(per_channel[key])
+            else:
+                operands.append([number(kind)] * lanes)
+        return operands
 
     def _finish(self, block: Block, values: list[Value]) -> Value:
         for operation in self.epilogue.operations:
             values.append(block.let(apply(operation, [values[number] for number in operation.inputs])))
         return values[-1] if self.epilogue.operations else values[0]
 
-    def _offset(self, block: Block, view: View, row: Index, channel: Index) -> Index:
+    def _offset(self, block: Block, view: View, cell: Cell) -> Index:
         others = [i for i in range(len(view.shape)) if i != self.axis % len(view.shape)]
-        start = block.offset(row, [view.shape[i] for i in others], [view.strides[i] for i in others])
-        return start + channel * view.strides[self.axis]
+        start = block.offset(cell.row, [view.shape[i] for i in others], [view.strides[i] for i in others])
+        return start + cell.column * view.strides[self.axis]

@@ -144,6 +144,22 @@ class Block(Nest):
             tirx.Evaluate(tirx.call_extern("void", "store_quad", tirx.buffer_data(buffer), offset, value))
         )
 
+    def read_lanes(
+        self, buffer: tirx.Buffer, offset: Index, lanes: int, valid: Condition = True
+    ) -> list[Value]:
+        """One element, or the four of a quad."""
+        return (
+            [self.read(buffer, offset, valid)]
+            if lanes == 1
+            else self.lanes(self.read_quad(buffer, offset, valid))
+        )
+
+    def write_lanes(self, buffer: tirx.Buffer, offset: Index, values: Sequence[Value]) -> None:
+        if len(values) == 1:
+            self.write(buffer, offset, values[0])
+        else:
+            self.write_quad(buffer, offset, quad(values))
+
     def lanes(self, value: Value) -> list[Value]:
         """The four floats of a quad."""
         value = self.let(value)

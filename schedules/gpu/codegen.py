@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import tvm
 import tvm_ffi
@@ -56,6 +57,7 @@ PREAMBLES: dict[Language, str] = {
 
 _TARGETS = {"cuda": {"kind": "cuda", "arch": "sm_75"}, "opencl": {"kind": "opencl"}}
 _SYMBOL = "slicewright_kernel"
+_SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 
 
 @dataclass(frozen=True)
@@ -79,19 +81,35 @@ def generate(stage: Stage, language: Language) -> Source:
         "tirx.noalias": True,
         "tirx.kernel_launch_params": ["blockIdx.x", "threadIdx.x"],
     }
-    module = tirx.transform.LowerIntrin()(tvm.IRModule({_SYMBOL: function.with_attr(attributes)}))
+    # Mending first hides the conditions on data from the pass's analysis; mending again covers what it adds.
+    module = tirx.transform.LowerIntrin()(
+        tvm.IRModule({_SYMBOL: _mend(function, language).with_attr(attributes)})
+    )
     module = tvm.IRModule({_SYMBOL: _mend(module[_SYMBOL], language)})
-    # Where there is a driver, TVM would otherwise compile the source itself, with fast math.
-    with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):
+    with _source_only():
         generated = tvm.get_global_func(f"target.build.{language}")(module, target).inspect_source()
     text = _declaration(language, stage.threads) + re.split(rf"\b(?={_SYMBOL}\()", generated)[-1]
     symbol = f"{stage.name}_{hashlib.sha256((PREAMBLES[language] + text).encode()).hexdigest()[:16]}"
     return Source(symbol, text.replace(_SYMBOL, symbol), buffers, stage.blocks, stage.threads)
 
 
+@contextmanager
+def _source_only() -> Iterator[None]:
+    """Where there is a driver, TVM would otherwise compile the source itself, and with fast math."""
+    previous = os.environ.get(_SOURCE_ONLY)
+    os.environ[_SOURCE_ONLY] = "1"
+    try:
+        yield
+    finally:
+        if previous is None:
+            os.environ.pop(_SOURCE_ONLY, None)
+        else:
+            os.environ[_SOURCE_ONLY] = previous
+
+
 def _declaration(language: Language, threads: int) -> str:
     if language == "cuda":
-        # With one block asked for, ptxas may give each thread the whole capacity, and need never spill below it.
+        # Asking for one resident block lets ptxas use a thread's whole capacity before it spills.
         return f'extern "C" __global__ void __launch_bounds__({threads}, 1) '
     return f"__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void "
 

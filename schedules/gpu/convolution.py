@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Result, in_quads, laid_out, within
+from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out, within
 from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, quad
 from slicewright.schedules.gpu.kernel import ceil_div, padded_columns
 from slicewright.schedules.gpu.matmul import packed_right
@@ -103,8 +103,8 @@ class ConvProduct:
     def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
         return packed_right(block, 1, self.size, batch, column, reach)
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
-        self.result.store_quad(block, row, column, values, batch, self.groups)
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        self.result.store_quads(block, cells, batch, self.groups)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand == 0:
@@ -117,8 +117,8 @@ class ConvProduct:
 class ConvTransposeProduct:
     """One product for each *phase*, the remainder of an output position by the stride.
 
-    Output `j * stride + phase - pad` is the sum over `a` of input `j - a` times tap `a * stride + phase`, so each
-    phase is a small ordinary convolution, and the zeros between inputs are never multiplied.
+    Output `j * stride + phase - pad` is the sum over `a` of input `j - a` times tap `a * stride + phase`,
+    so each phase is a small ordinary convolution, and the zeros between inputs are never multiplied.
     """
 
     input: View
@@ -155,18 +155,20 @@ class ConvTransposeProduct:
     def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
         return packed_right(block, 1, self.size, batch, column, reach)
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        self.result.store_quads(block, [self._in_image(block, batch, cell) for cell in cells])
+
+    def _in_image(self, block: Block, batch: Index, cell: Cell) -> Cell:
         images, _, *extents = self.result.view.shape
-        image, *cells = block.unravel(row, (images, *self.patches.grid))
+        image, *steps = block.unravel(cell.row, (images, *self.patches.grid))
         phases = block.unravel(batch, self.window.strides)
-        position, exists = image, True
+        position, exists = image, cell.valid
         for axis, stride in enumerate(self.window.strides):
             pad = self.window.pads[axis] % stride
-            at = block.let(cells[axis] * stride + phases[axis] - pad)
+            at = block.let(steps[axis] * stride + phases[axis] - pad)
             exists = both(exists, within(at, extents[axis], -pad, self.patches.grid[axis] * stride - 1 - pad))
             position = position * extents[axis] + at
-        with block.when(exists):
-            self.result.store_quad(block, block.let(position), column, values)
+        return Cell(block.let(position), cell.column, cell.values, exists)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand == 0:

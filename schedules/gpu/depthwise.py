@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Result, in_quads, laid_out
-from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, fma, number
+from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out
+from slicewright.schedules.gpu.block import Block, Value, both, fma, number
 from slicewright.schedules.gpu.convolution import inside
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.spec import GpuSpec
@@ -17,7 +17,7 @@ WIDEST_FILTER = 31  # a filter's row is unrolled
 
 @dataclass(frozen=True)
 class DepthwiseKernel:
-    """A thread computes `run` outputs of one row, which share their inputs, for one channel or a quad of them."""
+    """A thread computes `run` outputs of one row, which share their inputs, for a channel or a quad."""
 
     input: View
     window: Window
@@ -52,11 +52,6 @@ class DepthwiseKernel:
             return constant.reshape(self.result.channels, -1).T
         return self.result.pack(operand, constant) if operand else laid_out(constant, self.input)
 
-    def _read(self, block: Block, buffer: int, offset: Index, valid: Condition = True) -> list[Value]:
-        if self.lanes == 1:
-            return [block.read(block.buffer(buffer), offset, valid)]
-        return block.lanes(block.read_quad(block.buffer(buffer), offset, valid))
-
     def _write(self, block: Block) -> None:
         window, strides = self.window, self.input.strides
         _, channels, height, width = self.result.view.shape
@@ -75,15 +70,21 @@ class DepthwiseKernel:
                 row_inside = inside(self.input, window, covered, 0, row)
                 inputs: dict[int, list[Value]] = {}
                 for s in range(window.size[1]):
-                    weights = self._read(block, 1, (r * window.size[1] + s) * channels + channel)
+                    weights = block.read_lanes(
+                        block.buffer(1), (r * window.size[1] + s) * channels + channel, self.lanes
+                    )
                     for output, totals in enumerate(sums):
                         shift = output * window.strides[1] + s * window.dilations[1]
                         if shift not in inputs:
                             valid = both(row_inside, inside(self.input, window, covered, 1, left + shift))
-                            inputs[shift] = self._read(block, 0, start + shift * strides[3], valid)
+                            inputs[shift] = block.read_lanes(
+                                block.buffer(0), start + shift * strides[3], self.lanes, valid
+                            )
                         for total, value, weight in zip(totals, inputs[shift], weights, strict=True):
                             total.set(fma(value, weight, total.get()))
+            cells = []
             for output, totals in enumerate(sums):
-                with block.when(output < (width % self.run or self.run) or x + output < width):
-                    position = (image * height + y) * width + x + output
-                    self.result.store(block, position, channel, [total.get() for total in totals])
+                exists = output < (width % self.run or self.run) or x + output < width
+                position = (image * height + y) * width + x + output
+                cells.append(Cell(position, channel, [total.get() for total in totals], exists))
+            self.result.store(block, cells)

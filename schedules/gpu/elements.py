@@ -9,7 +9,7 @@ from tvm import tirx
 from slicewright.schedules.gpu.block import STATUS, Block, Index, Value
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.operators import tensors
-from slicewright.schedules.operators.functions import LibraryFunctions, convert
+from slicewright.schedules.operators.functions import LibraryFunctions, convert, dtype_of
 from slicewright.schedules.operators.tensors import Tensor
 from slicewright.schedules.workloads import Shape, View
 
@@ -21,7 +21,8 @@ class _Functions(LibraryFunctions):
         self._block = block
 
     def let(self, x: Value) -> Value:
-        return self._block.let(x)
+        # TVM reasons about named integers as if they were indices, and can abort on a user's.
+        return self._block.let(x) if "float" in dtype_of(x) else self._block.register(x).get()
 
 
 def _storage(dtype: str) -> str:
@@ -33,22 +34,23 @@ def _expression(index: Index) -> Value:
 
 
 class Elements:
-    """Inputs and the tensors in `kept` are read from memory. The rest is computed in line, each element once."""
+    """Inputs and what is `kept` are read from memory. The rest is computed in line, each element once."""
 
     def __init__(self, block: Block, inputs: Sequence[View], kept: Mapping[Tensor, Place]) -> None:
         self._block, self._inputs, self._kept = block, inputs, kept
+        self._functions = _Functions(block)
         self._known: dict[tuple[object, ...], tuple[Value, list[Index]]] = {}
 
     def at(self, tensor: Tensor, index: Sequence[Index]) -> Value:
         """An axis of extent one ignores its index, which is broadcasting."""
         key, index = self._key(tensor, index)
         if key not in self._known:
-            self._known[key] = self._block.let(self._compute(tensor, index)), index
+            self._known[key] = self._functions.let(self._compute(tensor, index)), index
         return self._known[key][0]
 
     def remember(self, tensor: Tensor, index: Sequence[Index], value: Value) -> None:
         key, index = self._key(tensor, index)
-        self._known[key] = self._block.let(value), index
+        self._known[key] = self._functions.let(value), index
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -103,7 +105,7 @@ class Elements:
             case tensors.Stored():
                 return self.at(tensor.source, index)
             case tensors.Map():
-                return tensor.function(_Functions(self._block), *(self.at(x, index) for x in tensor.sources))
+                return tensor.function(self._functions, *(self.at(x, index) for x in tensor.sources))
             case tensors.Reshaped():
                 return self.at(tensor.source, self.reshaped(index, tensor.shape, tensor.source.shape))
             case tensors.Strided():
@@ -132,9 +134,9 @@ class Elements:
         return result.get()
 
     def _checked(self, tensor: tensors.Checked, index: list[Index]) -> Value:
-        """An index that is out of range sets the status, and reads element 0 so that the kernel can finish."""
+        """An index out of range sets the status, and reads element 0 so that the kernel can finish."""
         block, given = self._block, self.at(tensor.source, index)
-        outside = block.let(tirx.any(given < -tensor.extent, given >= tensor.extent))
+        outside = self._functions.let(tirx.any(given < -tensor.extent, given >= tensor.extent))
         with block.when(outside):
             block.write(block.buffer(STATUS, "int32"), 0, tirx.const(1, "int32"))
         counted = tirx.Select(given < 0, given + tensor.extent, given)

@@ -151,14 +151,16 @@ class GenericKernel:
         row = _placed(
             block, team.item, shape, [axis for axis in order if axis not in along], [0] * len(shape)
         )
+
+        def read(reduction: Reduced, term: Index) -> list[Value]:
+            with elements.scope():
+                return [elements.at(reduction.source, _placed(block, term, shape, along, row))]
+
         for reduction in launch.reductions:
-            total = block.register(tirx.const(neutral(reduction.combiner, reduction.dtype), reduction.dtype))
-            with team.terms() as term, elements.scope():
-                value = elements.at(reduction.source, _placed(block, term, shape, along, row))
-                total.set(COMBINERS[reduction.combiner](total.get(), value))
+            start = tirx.const(neutral(reduction.combiner, reduction.dtype), reduction.dtype)
             to_all = core.shape == shape or reduction is not launch.reductions[-1]
-            team.gather([total], partial(_combine, reduction), to_all)
-            elements.remember(reduction, row, total.get())
+            (total,) = team.reduce([start], partial(read, reduction), partial(_combine, reduction), to_all)
+            elements.remember(reduction, row, total)
 
         def store(index: list[Index]) -> None:
             target = elements.reshaped(index, core.shape, launch.place[1].shape)

@@ -15,7 +15,7 @@ class UnsupportedError(Exception):
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch of `blocks` blocks of `threads` threads, each of which runs what `write` puts in a `Block`."""
+    """One launch of `blocks` blocks of `threads` threads, which run what `write` puts in a `Block`."""
 
     name: str
     blocks: int

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Line, Result, in_quads, laid_out, within
+from slicewright.schedules.gpu.access import Cell, Line, Result, in_quads, laid_out, within
 from slicewright.schedules.gpu.block import Block, Index, Value
 from slicewright.schedules.gpu.kernel import Stage, ceil_div, padded_columns
 from slicewright.schedules.gpu.product import Product, partial_bytes, product_stages
@@ -73,8 +73,8 @@ class DenseProduct:
     def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
         return packed_right(block, 1, self.size, 0, column, reach)
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
-        self.result.store_quad(block, row, column, values)
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        self.result.store_quads(block, cells)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         return padded_columns(constant) if operand else laid_out(constant, self.input)
@@ -111,8 +111,10 @@ class MatMulProduct:
             block, matrix + k * view.strides[-2], column, within(k, depth, 0, reach - 1)
         )
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
-        self.result.store_quad(block, batch * self.size.rows + row, column, values)
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        self.result.store_quads(
+            block, [replace(cell, row=batch * self.size.rows + cell.row) for cell in cells]
+        )
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         return laid_out(constant, self.second if operand else self.first)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from slicewright.schedules.gpu.access import Result, in_quads, laid_out
+from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out
 from slicewright.schedules.gpu.block import Block, Index, Value, both, number, pick
 from slicewright.schedules.gpu.convolution import inside
 from slicewright.schedules.gpu.kernel import Stage
@@ -52,29 +52,24 @@ class PoolKernel:
         image, *cell = block.unravel(position, (images, *grid))
         corner = [block.let(cell[axis] * window.strides[axis] - window.pads[axis]) for axis in (0, 1)]
         channel = block.let(channel * self.lanes)
-        totals = [
-            block.register(number(-math.inf if self.pool.mode == "max" else 0)) for _ in range(self.lanes)
-        ]
-        with team.terms() as term:
+        neutral = number(-math.inf if self.pool.mode == "max" else 0)
+
+        def read(term: Index) -> list[Value]:
             tap = block.unravel(term, window.size)
             y, x = (block.let(corner[axis] + tap[axis] * window.dilations[axis]) for axis in (0, 1))
             valid = both(inside(self.input, window, grid, 0, y), inside(self.input, window, grid, 1, x))
             offset = image * strides[0] + channel * strides[1] + y * strides[2] + x * strides[3]
             # The loads are predicated, not branched around, so that those of a window are in flight together.
-            if self.lanes == 1:
-                values = [block.read(buffer, offset, valid)]
-            else:
-                values = block.lanes(block.read_quad(buffer, offset, valid))
-            for total, value in zip(totals, self._combine([t.get() for t in totals], values), strict=True):
-                total.set(pick(valid, value, total.get()))
-        team.gather(totals, self._combine)
+            values = block.read_lanes(buffer, offset, self.lanes, valid)
+            return [block.let(pick(valid, value, neutral)) for value in values]
+
+        results = team.reduce([neutral] * self.lanes, read, self._combine)
         with block.when(team.leads):
-            results = [total.get() for total in totals]
             if self.pool.mode != "max":
                 count = self._counted(block, 0, corner[0]) * self._counted(block, 1, corner[1])
                 divisor = block.let(tirx.Cast("float32", tirx.max(count, 1)))
                 results = [value / divisor for value in results]
-            self.result.store(block, position, channel, results)
+            self.result.store(block, [Cell(position, channel, results)])
 
     def _counted(self, block: Block, axis: int, corner: Index) -> Index:
         """The taps along `axis` that a mean divides by."""

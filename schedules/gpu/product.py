@@ -11,7 +11,8 @@ from typing import Protocol
 
 from tvm import tirx
 
-from slicewright.schedules.gpu.block import Block, Index, Value, fma, number, quad
+from slicewright.schedules.gpu.access import Cell
+from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number, quad
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.tiling import Size, Tiling
 
@@ -36,8 +37,8 @@ class Product(Protocol):
     def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
         """Prepare to read four columns. The function gives their quad at one depth."""
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
-        """Take four sums, of which the later ones may be past the last column."""
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        """Take cells of four sums, of which the later ones may be past the last column."""
 
 
 def partial_bytes(size: Size, tiling: Tiling) -> int:
@@ -46,7 +47,7 @@ def partial_bytes(size: Size, tiling: Tiling) -> int:
 
 
 def product_stages(name: str, product: Product, tiling: Tiling, partials: int) -> list[Stage]:
-    """`partials` is the number of a buffer of `partial_bytes`. Splits are added in order, so runs repeat exactly."""
+    """`partials` numbers a buffer of `partial_bytes`. Splits are added in order, so runs repeat exactly."""
     write = partial(_multiply, product, tiling, partials)
     stages = [Stage(name, math.prod(tiling.grid(product.size)), tiling.q, write)]
     if tiling.splits > 1:
@@ -92,20 +93,28 @@ def _multiply(product: Product, tiling: Tiling, partials: int, block: Block) -> 
             staging.stash(block.let(step & 1))
         block.barrier()
 
+    rows = [block.let(top + i * tiling.down + y) for i in range(tiling.rows)]
     for j in range(0, tiling.columns, 4):
         column = block.let(first_column + j * tiling.across + 4 * x)
-        with block.when(size.columns % tiling.width == 0 or column < size.columns):
-            for i in range(tiling.rows):
-                row = block.let(top + i * tiling.down + y)
-                with block.when(size.rows % tiling.height == 0 or row < size.rows):
-                    values = [total.get() for total in sums[i][j : j + 4]]
-                    if tiling.splits == 1:
-                        product.store(block, batch, row, column, values)
-                    else:
-                        start = (
-                            ((split * size.batch + batch) * size.rows + row) * 4 * ceil_div(size.columns, 4)
-                        )
-                        block.write_quad(block.buffer(partials), start + column, quad(values))
+        cells = []
+        for row, row_sums in zip(rows, sums, strict=True):
+            valid = both(
+                size.rows % tiling.height == 0 or row < size.rows,
+                size.columns % tiling.width == 0 or column < size.columns,
+            )
+            cells.append(Cell(row, column, [total.get() for total in row_sums[j : j + 4]], valid))
+        if tiling.splits == 1:
+            product.store(block, batch, cells)
+        else:
+            store_packed(block, partials, size, split * size.batch + batch, cells)
+
+
+def store_packed(block: Block, buffer: int, size: Size, matrix: Index, cells: Sequence[Cell]) -> None:
+    """Store into matrices that follow one another, with rows padded to whole quads."""
+    for cell in cells:
+        with block.when(cell.valid):
+            start = (matrix * size.rows + cell.row) * (4 * ceil_div(size.columns, 4))
+            block.write_quad(block.buffer(buffer), start + cell.column, quad(cell.values))
 
 
 class _Staging:
@@ -166,4 +175,4 @@ def _add_splits(product: Product, splits: int, partials: int, block: Block) -> N
             for total, value in zip(totals, values, strict=True):
                 total.set(total.get() + value)
         batch, row, column = block.unravel(item, (size.batch, size.rows, ceil_div(size.columns, 4)))
-        product.store(block, batch, row, 4 * column, [total.get() for total in totals])
+        product.store(block, batch, [Cell(row, block.let(4 * column), [total.get() for total in totals])])

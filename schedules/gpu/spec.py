@@ -37,7 +37,7 @@ class GpuSpec:
         return [q for q in (32, 64, 128, 256, 512, 1024) if q <= self.block_threads] or [self.block_threads]
 
 
-# A typical device of each architecture: T4, A100, A10, Jetson AGX Orin, L4, H100, B200, Jetson Thor, RTX 5080.
+# A typical device of each: T4, A100, A10, Jetson AGX Orin, L4, H100, B200, Jetson Thor, RTX 5080.
 _ARCHITECTURES = {
     75: GpuSpec(40, 64, 1.59e9, 320e9, 4 << 20, 1024, 64 << 10),
     80: GpuSpec(108, 64, 1.41e9, 1555e9, 40 << 20, 2048, 164 << 10),

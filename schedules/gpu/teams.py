@@ -1,5 +1,6 @@
 """Shares each of many reductions between a team of threads, so that a few long ones still fill the device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from slicewright.schedules.gpu.kernel import ceil_div
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
 
 Combine = Callable[[list[Value], list[Value]], Sequence[Value]]
+
+_LONGEST_RUN = 128
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,7 @@ class Teams:
         size = 1
         while 2 * size <= largest and extent >= 12 * size:
             idle = count * size < 512 * spec.multiprocessors
-            # A long sum in one thread would also lose accuracy.
-            if not (idle or (adjacent and size < WARP) or extent > 4096 * size):
+            if not (idle or (adjacent and size < WARP)):
                 break
             size *= 2
         return Teams(count, extent, size, threads if size > 1 else min(threads, 128), adjacent)
@@ -61,17 +63,50 @@ class Team:
         self.leads = both(self.exists, teams.size == 1 or tirx.EQ(self._rank, 0))
 
     @contextmanager
-    def terms(self) -> Iterator[Index]:
-        """Loop over this thread's terms."""
+    def terms(self, first: Index = 0, rounds: int | None = None) -> Iterator[Index]:
+        """Loop over this thread's terms, or over `rounds` of them from its `first`."""
         teams = self._teams
-        rounds = ceil_div(teams.extent, teams.size)
+        rounds = rounds or ceil_div(teams.extent, teams.size)
         with self._block.loop(rounds, unroll=rounds <= 12) as step:
-            term = self._block.let(step * teams.size + self._rank)
-            with self._block.when(teams.extent % teams.size == 0 or term < teams.extent):
+            term = self._block.let((first + step) * teams.size + self._rank)
+            with self._block.when(teams.extent % (rounds * teams.size) == 0 or term < teams.extent):
                 yield term
 
-    def gather(self, totals: Sequence[Register], combine: Combine, to_all: bool = False) -> None:
-        """Combine the team's totals, as a tree through shared memory, for the thread that `leads` or `to_all`."""
+    def reduce(
+        self,
+        neutral: Sequence[Value],
+        read: Callable[[Index], list[Value]],
+        combine: Combine,
+        to_all: bool = False,
+    ) -> list[Value]:
+        """The team's totals of `read(term)`, for the thread that `leads`, or else `to_all`."""
+        block = self._block
+
+        def accumulate(totals: Sequence[Register], values: list[Value]) -> None:
+            merged = [block.let(value) for value in combine([total.get() for total in totals], values)]
+            for total, value in zip(totals, merged, strict=True):
+                total.set(value)
+
+        # A long sum goes in runs, since adding small terms to one large total loses them.
+        rounds = ceil_div(self._teams.extent, self._teams.size)
+        run = rounds if rounds <= _LONGEST_RUN else math.isqrt(rounds)
+        totals = [block.register(value) for value in neutral]
+        with block.loop(ceil_div(rounds, run)) as number:
+            partial = totals if run == rounds else [block.register(value) for value in neutral]
+            with self.terms(number * run, run) as term:
+                accumulate(partial, read(term))
+            if partial is not totals:
+                accumulate(totals, [total.get() for total in partial])
+        self._gather(totals, accumulate, to_all)
+        return [total.get() for total in totals]
+
+    def _gather(
+        self,
+        totals: Sequence[Register],
+        accumulate: Callable[[Sequence[Register], list[Value]], None],
+        to_all: bool,
+    ) -> None:
+        """As a tree, through shared memory."""
         block, teams = self._block, self._teams
         if teams.size == 1:
             return
@@ -83,11 +118,10 @@ class Team:
             block.barrier()
             distance = block.let(tirx.const(teams.size // 2, "int32") >> level)
             with block.when(self._rank < distance):
-                theirs = [block.read(buffer, block.thread + distance * self._spacing) for buffer in shared]
-                merged = [block.let(value) for value in combine([total.get() for total in totals], theirs)]
-                for buffer, total, value in zip(shared, totals, merged, strict=True):
-                    total.set(value)
-                    block.write(buffer, block.thread, value)
+                theirs = block.thread + distance * self._spacing
+                accumulate(totals, [block.read(buffer, theirs) for buffer in shared])
+                for buffer, total in zip(shared, totals, strict=True):
+                    block.write(buffer, block.thread, total.get())
         if to_all:
             block.barrier()
             for buffer, total in zip(shared, totals, strict=True):

@@ -88,7 +88,7 @@ class Tiling:
         """Sums, a quad of each row, this and the next right values, the fetched quads, and addresses."""
         values = self.rows * self.columns + 4 * self.rows + 2 * self.columns
         per_left_quad = 4 + (4 if size.gathered else 2) + 2 * size.scalar
-        return values + per_left_quad * self.left_quads + 5 * self.right_quads + 20
+        return values + per_left_quad * self.left_quads + 5 * self.right_quads + 28
 
     def seconds(self, size: Size, spec: GpuSpec) -> float:
         blocks, steps = math.prod(self.grid(size)), self.steps(size)
@@ -97,7 +97,7 @@ class Tiling:
         per_left_quad = (10 if size.gathered else 4) * (4 if size.scalar else 1)
         fetches = per_left_quad * self.left_quads + 4 * self.right_quads + 16
         instructions = multiplies + shared_reads + fetches
-        # A quad read by a warp, in which lanes pair up, takes two cycles of the shared memory; one written, four.
+        # Shared memory takes two cycles for a warp's quads when lanes pair up, and four to write them.
         shared_cycles = 2 * shared_reads + 4 * (self.left_quads + self.right_quads)
         warp_cycles = max(multiplies * WARP / spec.lanes, instructions / 4, shared_cycles)
         ending = 40 + 6 * self.rows * self.columns

@@ -1,8 +1,8 @@
 """Winograd convolution in three launches of `q` threads a block.
 
-In the two transforms a thread owns one tile of one channel and holds it in its own registers; a block's threads
-take neighbouring channels. Between them, the t * t products are one batch, which fills the device even for a
-single small image. The transformed tensors lie as [position in the tile][tile][channel].
+In the two transforms a thread owns one tile of one channel and holds it in its own registers; a block's
+threads take neighbouring channels. Between them, the t * t products are one batch, which fills the device
+even for one small image. The transformed tensors lie as [position in the tile][tile][channel].
 """
 
 import math
@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Line, Result, laid_out, within
-from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number, quad
+from slicewright.schedules.gpu.access import Cell, Line, Result, laid_out, within
+from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number
 from slicewright.schedules.gpu.kernel import Stage, ceil_div, padded_columns
 from slicewright.schedules.gpu.matmul import packed_right
-from slicewright.schedules.gpu.product import product_stages
+from slicewright.schedules.gpu.product import product_stages, store_packed
 from slicewright.schedules.gpu.tiling import Size, Tiling
 from slicewright.schedules.gpu.winograd_search import Tiles
 from slicewright.schedules.winograd.sums import shared_sums
@@ -58,9 +58,8 @@ class PackedProduct:
     def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
         return packed_right(block, self.buffers[1], self.size, batch, column, reach)
 
-    def store(self, block: Block, batch: Index, row: Index, column: Index, values: Sequence[Value]) -> None:
-        start = (batch * self.size.rows + row) * 4 * ceil_div(self.size.columns, 4)
-        block.write_quad(block.buffer(self.buffers[2]), start + column, quad(values))
+    def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
+        store_packed(block, self.buffers[2], self.size, batch, cells)
 
 
 @dataclass(frozen=True)
@@ -136,9 +135,13 @@ class WinogradKernel:
             tall, wide = tiles.outputs
             top, left = block.let(down * tall), block.let(across * wide)
             corner = block.let((image * height + top) * width + left)
+            cells = []
             for i in range(min(tall, height)):
                 row = transformed(block, tiles.transforms[1].output, [column[i] for column in columns])
-                with block.when(i < (height % tall or tall) or top + i < height):
-                    for j, value in enumerate(row[:width]):
-                        with block.when(j < (width % wide or wide) or left + j < width):
-                            self.result.store(block, corner + (i * width + j), channel, [value])
+                for j, value in enumerate(row[:width]):
+                    valid = both(
+                        i < (height % tall or tall) or top + i < height,
+                        j < (width % wide or wide) or left + j < width,
+                    )
+                    cells.append(Cell(corner + (i * width + j), channel, [value], valid))
+            self.result.store(block, cells)

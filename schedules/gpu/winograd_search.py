@@ -46,8 +46,9 @@ class Tiles:
 
     @property
     def registers(self) -> int:
-        """Of a transform: the whole tile, whose loads are in flight together, and one line of new values."""
-        return self.t**2 + self.t + _ADDRESSES
+        """Of a transform: the tile and any residual, all in flight together, and a line of sums."""
+        residuals = self.conv.epilogue.operands.count("full") * self.outputs[0] * self.outputs[1]
+        return self.t**2 + residuals + self.t + _ADDRESSES
 
     def transform_seconds(self, q: int, spec: GpuSpec) -> float:
         t, size, (vertical, horizontal), (tall, wide) = self.t, self.size, self.transforms, self.outputs

@@ -1,4 +1,4 @@
-"""Compiles CUDA source with nvcc or else NVRTC, never with fast math, and keeps each kernel in the cache."""
+"""Compiles CUDA source with nvcc or else NVRTC, without fast math, and keeps each kernel in the cache."""
 
 import ctypes
 import hashlib
@@ -40,9 +40,9 @@ def capability(architecture: str) -> int:
 def compile_kernels(preamble: str, sources: Mapping[str, str], architecture: str) -> dict[str, Compiled]:
     """Each source by its symbol. A compiler is only looked for if the cache lacks one."""
     texts = {symbol: preamble + text for symbol, text in sources.items()}
+    settings = [architecture, os.environ.get("NVCC_PREPEND_FLAGS"), os.environ.get("NVCC_APPEND_FLAGS")]
     keys = {
-        symbol: hashlib.sha256(f"{architecture} {text}".encode()).hexdigest()
-        for symbol, text in texts.items()
+        symbol: hashlib.sha256(f"{settings}{text}".encode()).hexdigest() for symbol, text in texts.items()
     }
     compiled = {symbol: found for symbol, key in keys.items() if (found := _recall(key))}
     missing = [symbol for symbol in texts if symbol not in compiled]

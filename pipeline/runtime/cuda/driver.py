@@ -13,6 +13,7 @@ from slicewright.pipeline.runtime.device_program import DeviceError
 LIBRARY = "libcuda.so.1"
 
 STREAM_NON_BLOCKING = 1
+EVENT_BLOCKING_SYNC = 1
 
 
 class Attribute(IntEnum):
@@ -67,6 +68,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuStreamDestroy_v2": (_Handle,),
     "cuEventCreate": (POINTER(_Handle), c_uint),
     "cuEventRecord": (_Handle, _Handle),
+    "cuEventSynchronize": (_Handle,),
     "cuEventElapsedTime": (POINTER(c_float), _Handle, _Handle),
     "cuEventDestroy_v2": (_Handle,),
     "cuGraphCreate": (POINTER(_Handle), c_uint),

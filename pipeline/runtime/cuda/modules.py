@@ -9,7 +9,7 @@ from slicewright.pipeline.runtime.device_program import DeviceError
 
 
 class Modules:
-    """Tries machine code, then PTX, which the driver compiles and caches, then source, which we compile and cache.
+    """Tries machine code, then PTX, then source. The driver caches what it makes of PTX, and we of source.
 
     The device's context must be current.
     """
@@ -65,5 +65,5 @@ class Modules:
             cause = "The bundle holds its CUDA kernels as source"
         return (
             f"{cause}, and the source cannot be compiled here: {error}. Install NVRTC (pip install "
-            f'nvidia-cuda-nvrtc), or compile the model where nvcc is, with arch = "{own}" in a --platform file.'
+            f'nvidia-cuda-nvrtc), or compile where nvcc is, with arch = "{own}" in a --platform file.'
         )

@@ -1,0 +1,107 @@
+"""Holds g(t, q) against ptxas."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from support.cuda import needs_toolkit
+from support.gpu_layers import residual_epilogue, view_of
+
+from slicewright.pipeline.runtime.cuda.compiler import compile_kernels
+from slicewright.schedules.gpu.choose import choose_kernel
+from slicewright.schedules.gpu.codegen import PREAMBLES, generate
+from slicewright.schedules.gpu.spec import cuda_spec
+from slicewright.schedules.gpu.winograd import WinogradKernel
+from slicewright.schedules.gpu.winograd_search import Tiles, candidates
+from slicewright.schedules.workloads import Conv, Dense, Window
+
+pytestmark = needs_toolkit
+
+CAPABILITIES = (75, 87, 90)
+
+# Channels in and out, the input's side, the filter's, and the stride.
+RESNET = [
+    (3, 64, 224, 7, 2),
+    *((64 << i, 64 << i, 56 >> i, 3, 1) for i in range(4)),
+    *((64 << i, 128 << i, 56 >> i, 3, 2) for i in range(3)),
+    (64, 256, 56, 1, 1),
+    (512, 1024, 28, 1, 2),
+    (2048, 512, 7, 1, 1),
+]
+VGG = [
+    (3, 64, 224, 3, 1),
+    *((64 << i, 64 << i, 224 >> i, 3, 1) for i in range(4)),
+    *((64 << i, 128 << i, 112 >> i, 3, 1) for i in range(3)),
+    (512, 512, 14, 3, 1),
+]
+
+
+def convolution(channels, filters, side, size, stride):
+    output = (1, filters, side // stride, side // stride)
+    window = Window((size, size), (stride, stride), pads=(size // 2,) * 4)
+    return Conv((1, channels, side, side), output, window, 1, residual_epilogue(output))
+
+
+def choose(workload, spec):
+    output = view_of(workload.output)
+    inputs = [view_of(workload.input, last=workload.input[1] > 3), *[output] * 4]
+    return choose_kernel(workload, inputs, [output], spec).kernel
+
+
+def sources_of(kernel):
+    return [generate(stage, "cuda") for stage in kernel.stages()]
+
+
+def ptxas_report(sources, capability):
+    """Registers, and bytes of spills and stack, by symbol. One run of nvcc takes them all."""
+    text = "".join({source.symbol: source.text for source in sources}.values())
+    report = compile_kernels(PREAMBLES["cuda"], {"all": text}, f"sm_{capability}")["all"].report.decode()
+    pattern = (
+        r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    )
+    return {
+        name: (int(used), int(stack) + int(spilt)) for name, stack, spilt, used in re.findall(pattern, report)
+    }
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    """For each capability, each layer's kernel with ptxas's figures for its launches."""
+    workloads = [convolution(*layer) for layer in (*RESNET, *VGG)]
+    workloads += [Dense((1, c), (1, k), residual_epilogue((1, k))) for c, k in ((2048, 1000), (25088, 4096))]
+    jobs = {}
+    with ThreadPoolExecutor(len(CAPABILITIES)) as pool:
+        for capability in CAPABILITIES:
+            kernels = [choose(workload, cuda_spec(capability)) for workload in workloads]
+            layers = [(kernel, sources_of(kernel)) for kernel in kernels]
+            jobs[capability] = (
+                layers,
+                pool.submit(ptxas_report, [s for _, own in layers for s in own], capability),
+            )
+    return {
+        capability: [(kernel, [report.result()[source.symbol] for source in own]) for kernel, own in layers]
+        for capability, (layers, report) in jobs.items()
+    }
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_the_chosen_kernels_spill_nothing(compiled, capability):
+    assert [kernel for kernel, figures in compiled[capability] if any(spilt for _, spilt in figures)] == []
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_g_is_within_a_quarter_of_what_ptxas_uses(compiled, capability):
+    winograd = [entry for entry in compiled[capability] if isinstance(entry[0], WinogradKernel)]
+    assert len(winograd) >= 8
+    for kernel, figures in winograd:
+        g = max(kernel.tiles.registers, kernel.tiling.registers(kernel.tiles.size))
+        assert max(used for used, _ in figures) == pytest.approx(g, rel=0.25)
+
+
+def test_a_candidate_well_over_capacity_spills():
+    conv, spec = convolution(256, 256, 56, 3, 1), cuda_spec(90)
+    worst = max(candidates(conv, spec), key=lambda candidate: candidate.g / candidate.capacity)
+    assert worst.g > 1.5 * worst.capacity
+    kernel = replace(choose(conv, spec), tiles=Tiles(conv, worst.t), tiling=worst.tiling)
+    assert any(spilt for _, spilt in ptxas_report(sources_of(kernel), 90).values())

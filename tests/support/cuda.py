@@ -1,0 +1,115 @@
+"""Runs CUDA code without a GPU: host builds of its kernels, behind a stand-in for the driver."""
+
+import ctypes
+import gc
+import hashlib
+import shutil
+import subprocess
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from slicewright.pipeline.runtime.cuda import driver, modules
+from slicewright.targets import devices
+from slicewright.targets.cache import cache_folder
+
+_HERE = Path(__file__).parent
+_CHECKED_QUADS = """
+#undef load_quad
+#undef store_quad
+#define load_quad(target, buffer, offset) (target = *checked_quad((buffer) + (offset)))
+#define store_quad(buffer, offset, value) (*checked_quad((buffer) + (offset)) = (value))
+"""
+
+needs_toolkit = pytest.mark.skipif(
+    not (shutil.which("nvcc") and shutil.which("c++")), reason="needs nvcc and a C++ compiler"
+)
+
+
+@cache
+def toolkit_headers():
+    steps = subprocess.run(["nvcc", "--dryrun", "-E", "x.cu"], capture_output=True, text=True).stderr
+    return next(line for line in steps.splitlines() if "INCLUDES=" in line).split('"')[1]
+
+
+def compile_cpp(source, output, *flags):
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", "-x", "c++", "-", "-o", output, *flags]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:3000]
+
+
+def build_for_host(preamble, sources):
+    """Returns a folder in which each symbol names a library with its `run_SYMBOL`."""
+    folder = cache_folder("host-kernels")
+    missing = {symbol: text for symbol, text in sources.items() if not (folder / symbol).exists()}
+    if missing:
+        exports = [f"EXPORT({symbol}, {int('__syncthreads' in text)})\n" for symbol, text in missing.items()]
+        text = "".join(['#include "cuda_host.h"\n', preamble, _CHECKED_QUADS, *missing.values(), *exports])
+        library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+        compile_cpp(text, library, "-w", "-Og", "-fno-strict-aliasing", f"-I{_HERE}")
+        for symbol in missing:
+            (folder / symbol).symlink_to(library)
+    return folder
+
+
+class StandIn:
+    def __init__(self, patch):
+        self.path = cache_folder("stand-in") / driver.LIBRARY
+        if not self.path.exists():
+            compile_cpp((_HERE / "cuda_driver.cpp").read_text(), self.path, toolkit_headers(), "-ldl")
+        self._patch, self._library = patch, ctypes.CDLL(self.path)
+        self._library.stand_in_count.restype = ctypes.c_long
+
+    def count(self, name):
+        """Calls of a driver function so far, or one of the stand-in's own counters."""
+        gc.collect()
+        return self._library.stand_in_count(name.encode())
+
+    def set(self, **settings):
+        """Change the device. Programs that are loaded afterwards see the change."""
+        for name, value in settings.items():
+            self._patch.setenv(f"STAND_IN_{name.upper()}", str(value))
+        forget_driver()
+
+
+def forget_driver():
+    for cached in (driver.driver, driver.device, devices.cuda_devices):
+        cached.cache_clear()
+
+
+@contextmanager
+def _driver_at(path):
+    load = ctypes.CDLL.__init__
+
+    def redirected(self, name, *arguments, **options):
+        load(self, str(path) if name == driver.LIBRARY else name, *arguments, **options)
+
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ctypes.CDLL, "__init__", redirected)
+            forget_driver()
+            yield patch
+    finally:
+        forget_driver()
+
+
+def no_driver():
+    """A machine without NVIDIA's driver, even if this one has it."""
+    return _driver_at(_HERE / "absent" / driver.LIBRARY)
+
+
+@contextmanager
+def stand_in_driver():
+    """A machine with one sm_80 GPU."""
+    load_modules = modules.Modules.__init__
+
+    def with_host_builds(self, device, library):
+        build_for_host(library.preamble, {symbol: library.source(symbol) for symbol in library.symbols})
+        load_modules(self, device, library)
+
+    with _driver_at(cache_folder("stand-in") / driver.LIBRARY) as patch:
+        patch.setenv("STAND_IN_KERNELS", str(cache_folder("host-kernels")))
+        patch.setattr(modules.Modules, "__init__", with_host_builds)
+        yield StandIn(patch)

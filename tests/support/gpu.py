@@ -1,0 +1,79 @@
+"""Runs any GPU `Kernel` on NumPy arrays, between margins of NaN that show stray reads and writes."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from support.cuda import build_for_host
+
+from slicewright.schedules.gpu.codegen import PREAMBLES, generate
+from slicewright.schedules.workloads import TensorType, View
+from slicewright.targets.devices import opencl_devices
+
+needs_opencl = pytest.mark.skipif(not opencl_devices(), reason="needs pyopencl and an OpenCL device")
+
+_MARGIN = 4096
+
+
+class _Buffer:
+    def __init__(self, view):
+        self.view, self.size = view, max(view.span * np.dtype(view.dtype).itemsize, 1)
+        memory = np.full(self.size + 2 * _MARGIN + 16, 0xFF, np.uint8)
+        self.bytes = memory[-memory.ctypes.data % 16 :]
+
+    def array(self):
+        strides = [stride * np.dtype(self.view.dtype).itemsize for stride in self.view.strides]
+        return np.ndarray(self.view.shape, self.view.dtype, self.bytes, _MARGIN, strides)
+
+
+def run_kernel(kernel, inputs, outputs, language="opencl"):
+    """Run on `inputs`, each an (array, view) pair or a constant array, and return the `outputs`.
+
+    OpenCL runs on the first device, and CUDA source on the host. A bad index raises IndexError.
+    """
+    buffers = []
+    for number, given in enumerate(inputs):
+        array = given[0] if isinstance(given, tuple) else kernel.pack(number, given)
+        view = given[1] if isinstance(given, tuple) else View.dense(TensorType(array.shape, array.dtype.name))
+        buffers.append(_Buffer(view))
+        buffers[-1].array()[...] = array
+    results = [_Buffer(view) for view in outputs]
+    status = _Buffer(View((1,), (1,), "int32"))
+    status.array()[0] = 0
+    buffers += [*results, *(_Buffer(View((size,), (1,), "uint8")) for size in kernel.temporaries), status]
+    sources = [generate(stage, language) for stage in kernel.stages()]
+    (_run_opencl if language == "opencl" else _run_on_host)(sources, buffers)
+    for buffer in buffers:
+        margins = buffer.bytes[:_MARGIN], buffer.bytes[_MARGIN + buffer.size :]
+        assert all((margin == 0xFF).all() for margin in margins), "the kernel wrote outside its memory"
+    if status.array()[0]:
+        raise IndexError("the kernel reported an index out of range")
+    return [result.array().copy() for result in results]
+
+
+def _run_opencl(sources, buffers):
+    import pyopencl as cl
+
+    from slicewright.pipeline.runtime import opencl
+
+    program = opencl.build(0, PREAMBLES["opencl"] + "".join({s.symbol: s.text for s in sources}.values()))
+    queue = cl.CommandQueue(opencl.context(0))
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    whole = [cl.Buffer(queue.context, flags, hostbuf=buffer.bytes) for buffer in buffers]
+    parts = [memory.get_sub_region(_MARGIN, b.size) for memory, b in zip(whole, buffers, strict=True)]
+    for source in sources:
+        function = cl.Kernel(program, source.symbol)
+        for position, number in enumerate(source.buffers):
+            function.set_arg(position, parts[number])
+        cl.enqueue_nd_range_kernel(queue, function, (source.blocks * source.threads,), (source.threads,))
+    for memory, buffer in zip(whole, buffers, strict=True):
+        cl.enqueue_copy(queue, buffer.bytes, memory)
+
+
+def _run_on_host(sources, buffers):
+    folder = build_for_host(PREAMBLES["cuda"], {source.symbol: source.text for source in sources})
+    for source in sources:
+        addresses = [buffers[number].bytes.ctypes.data + _MARGIN for number in source.buffers]
+        run = ctypes.CDLL(folder / source.symbol)[f"run_{source.symbol}"]
+        fault = run(source.blocks, source.threads, (ctypes.c_void_p * len(addresses))(*addresses))
+        assert not fault, "a misaligned quad" if fault == 1 else "a barrier that only some threads reach"
