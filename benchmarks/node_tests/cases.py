@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from onnx.backend.test.runner import Runner
 
 from slicewright import backend
 from slicewright.pipeline.bundle.manifest import read_manifest
 from slicewright.pipeline.frontend.errors import brief
 from slicewright.pipeline.frontend.evaluate import open_session
+from slicewright.pipeline.verification.compare import compare
 from slicewright.targets.errors import SlicewrightError
 
 CONSTANT = "+constants"  # ends the name of a test whose operands after the first are made weights
@@ -70,8 +70,8 @@ def _with_constants(case: Case) -> Case:
     return replace(case, name=case.name + CONSTANT, model=model, inputs=case.inputs[:1])
 
 
-def judge(case: Case) -> dict[str, Any]:
-    """The outcome is native, mixed or ort for a pass; otherwise as_ort, refused, wrong or error."""
+def judge(case: Case, targets: str) -> dict[str, Any]:
+    """The outcomes are the rows of `table.py`."""
     result = {"name": case.name, "operator": case.operator, "tensor_typed": case.tensor_typed}
     try:
         feeds = {value.name: item for value, item in zip(case.model.graph.input, case.inputs, strict=True)}
@@ -80,7 +80,7 @@ def judge(case: Case) -> dict[str, Any]:
         peer = None
     result["ort_passes"] = peer is not None and _agree(case, case.outputs, peer)
     try:
-        prepared = backend.prepare(case.model)
+        prepared = backend.prepare(case.model, targets=targets)
         outputs = list(prepared.run(case.inputs))
     except SlicewrightError as error:
         return result | {"outcome": "refused", "detail": brief(error)}
@@ -92,14 +92,23 @@ def judge(case: Case) -> dict[str, Any]:
     result |= {"repairs": variant.verification.repairs, "detail": variant.verification.note}
     if _agree(case, case.outputs, outputs):
         return result | {"outcome": where}
+    if "random outputs" in variant.verification.note:
+        return result | {"outcome": "random"}
+    if compare({"": outputs}, {"": list(case.outputs)}).passed:
+        return result | {"outcome": "close"}
     # ONNX Runtime is the reference: where it departs from the test's data, so does Slicewright.
-    same = peer is not None and (_agree(case, peer, outputs) or "random" in variant.verification.note)
-    return result | {"outcome": "as_ort" if same and not result["ort_passes"] else "wrong"}
+    follows = peer is not None and not result["ort_passes"] and _agree(case, peer, outputs)
+    return result | {"outcome": "as_ort" if follows else "wrong"}
 
 
-def _agree(case: Case, expected: Sequence[Any], found: Sequence[Any]) -> bool:
-    try:
-        Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
-    except (AssertionError, TypeError, ValueError):
+def _agree(case: Case, expected: Any, found: Any) -> bool:
+    """By the test's own tolerances, as ONNX's runner checks."""
+    if isinstance(expected, list | tuple):
+        alike = isinstance(found, list | tuple) and len(found) == len(expected)
+        return alike and all(_agree(case, *pair) for pair in zip(expected, found, strict=True))
+    expected, found = np.asarray(expected), np.asarray(found)
+    if expected.shape != found.shape or expected.dtype != found.dtype:
         return False
-    return True
+    if expected.dtype.kind in "fc":
+        return np.allclose(found, expected, case.rtol, case.atol, equal_nan=True)
+    return np.array_equal(found, expected)

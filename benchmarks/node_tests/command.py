@@ -1,6 +1,7 @@
 """Runs the tests in a child process, which is started again after a crash. Results are kept as they come."""
 
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -21,14 +22,15 @@ def main(
         "build/node_tests.jsonl"
     ),
     only: Annotated[str, typer.Option(help="A regular expression for test names.")] = "",
+    targets: Annotated[str, typer.Option(help="As for `slicewright compile`.")] = "cpu",
     child: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run ONNX's node tests through slicewright.backend. Fails on a wrong result, a crash, or under 98%."""
     results.parent.mkdir(parents=True, exist_ok=True)
     results.touch()
     if child:
-        return _run_missing(results, only)
-    command = [sys.executable, sys.argv[0], "--child", f"--results={results}", f"--only={only}"]
+        return _run_missing(results, only, targets)
+    command = [sys.executable, *sys.argv, "--child"]
     while code := subprocess.run(command, check=False).returncode:
         last = [*_read(results).values()][-1:]
         if not last or last[0]["outcome"] != "started":
@@ -42,13 +44,14 @@ def main(
     raise typer.Exit(0 if meets_requirement(found) else 1)
 
 
-def _run_missing(results: Path, only: str) -> None:
+def _run_missing(results: Path, only: str, targets: str) -> None:
+    logging.getLogger("slicewright").setLevel(logging.ERROR)
     done = {name for name, result in _read(results).items() if result["outcome"] != "started"}
     cases = [case for case in load_cases() if case.name not in done and re.search(only, case.name)]
     for number, case in enumerate(cases, 1):
         started = {"name": case.name, "operator": case.operator, "tensor_typed": case.tensor_typed}
         _append(results, started | {"ort_passes": True, "outcome": "started"})
-        result = judge(case)
+        result = judge(case, targets)
         _append(results, result)
         print(f"{number}/{len(cases)} {case.name}: {result['outcome']}", file=sys.stderr)
 

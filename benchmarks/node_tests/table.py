@@ -14,6 +14,8 @@ _ROWS = {
     "native": "Pass, on our kernels alone",
     "mixed": "Pass, partly through `ort`",
     "ort": "Pass, through `ort`",
+    "close": "Within 1e-4 of the peak, but not the test's own tolerance",
+    "random": "Random, so not the test's data",
     "as_ort": "Same result as ONNX Runtime, which fails the test",
     "refused": "Refused with a message",
     "wrong": "Silently wrong",

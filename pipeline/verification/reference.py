@@ -1,7 +1,9 @@
 """Running the original model, and parts of the normalised one, on ONNX Runtime."""
 
+import math
 import threading
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,45 @@ import onnxruntime
 from slicewright.pipeline.frontend.evaluate import is_plain, open_session
 from slicewright.pipeline.frontend.extract import extract_model
 from slicewright.pipeline.frontend.graph import Graph, Node
-from slicewright.pipeline.frontend.read import read_model
+from slicewright.pipeline.frontend.read import TensorReader, read_model
+from slicewright.pipeline.frontend.upgrade import NEWEST_OPSET, supported_opset
 from slicewright.pipeline.verification.compare import Difference, compare
 from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
 
 Source = Path | onnx.ModelProto
 Tensors = dict[str, Any]
 
+_LARGEST_OPERAND = 4096  # elements; a larger constant is a weight, on which no shape depends
+
 
 def open_original(model: Source) -> Any:
-    return open_session(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
+    try:
+        return open_session(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
+    except Exception:  # ONNX Runtime's errors have no common base
+        return _open_copy(_tidy_copy(model), model)
+
+
+def _open_copy(copy: onnx.ModelProto, model: Source) -> Any:
+    return open_session(copy.SerializeToString(), model.parent if isinstance(model, Path) else None)
+
+
+def _tidy_copy(model: Source) -> onnx.ModelProto:
+    """The same nodes and weights, without the formalities over which ONNX Runtime refuses a file."""
+    if isinstance(model, Path):
+        copy, reader = read_model(model), TensorReader(model)
+        for tensor in copy.graph.initializer:
+            if math.prod(tensor.dims) <= _LARGEST_OPERAND:  # shape inference cannot read external data
+                reader.embed(tensor)
+    else:
+        copy = deepcopy(model)
+    for index, node in enumerate(copy.graph.node):
+        node.name = f"{node.name}#{index}"
+    for entry in copy.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = supported_opset(copy.graph.node, entry.version)
+    newest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", NEWEST_OPSET)])
+    copy.ir_version = min(max(copy.ir_version, 4), newest)
+    return copy
 
 
 def run_session(
@@ -54,7 +85,7 @@ def run_nodes(
     for name in (name for node in nodes for name in node.inputs):
         if (
             name in graph.constants
-            and graph.constants[name].size > 4096
+            and graph.constants[name].size > _LARGEST_OPERAND
             and is_plain(graph.types[name].dtype)
         ):
             feeds[name] = graph.constants[name]
@@ -68,8 +99,7 @@ def compare_normalised(model: Source, graph: Graph, inputs: Tensors, tolerance: 
     The original is given the graph's own result of each jump, and their operands are compared, so a value
     that rounds to the other side of a boundary does not count as a difference.
     """
-    original = onnx.ModelProto()
-    original.CopyFrom(model if isinstance(model, onnx.ModelProto) else read_model(model))
+    original = _tidy_copy(model)
     made = {name for node in original.graph.node for name in node.output if name}
     cut = [node for node in graph.nodes if jumps(graph, node) and made.issuperset(filter(None, node.outputs))]
     forced = {name for node in cut for name in node.outputs if name}
@@ -85,6 +115,6 @@ def compare_normalised(model: Source, graph: Graph, inputs: Tensors, tolerance: 
     original.graph.output.extend(onnx.ValueInfoProto(name=name) for name in compared)
     if not compared:
         return Difference()
-    session = open_session(original.SerializeToString(), model.parent if isinstance(model, Path) else None)
+    session = _open_copy(original, model)
     expected = run_session(session, inputs | {name: normalised[name] for name in forced}, compared)
     return compare(normalised, expected, tolerance)

@@ -1,5 +1,6 @@
 """Convolutions and pools get explicit sizes, strides, dilations and pads, by ONNX Runtime's rules."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,6 +52,12 @@ def spell_out_windows(builder: Builder, node: Node) -> bool:
     if node.op == "ConvTranspose":
         wanted["output_padding"] = _pad_transposed(node, axes)
     elif given["auto_pad"].startswith("SAME"):
+        if not filters and any(axis.reach > axis.size for axis in axes):
+            logging.getLogger("slicewright").warning(
+                "Pool %r is padded as ONNX Runtime pads it, which is less than the ONNX standard asks with "
+                "dilations. Give it explicit pads for the standard's result.",
+                node.name,
+            )
         for axis in axes:
             steps = -(-axis.extent // axis.stride) - 1
             # For a pool, ONNX Runtime leaves the dilation out, and crops where the pad is below -1.
