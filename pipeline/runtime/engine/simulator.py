@@ -35,7 +35,7 @@ class Simulator:
         self.on_end: Callable[[Request, BaseException | None], None] | None = None
         self._profiles = profiles
         self._targets = [self._add_processor(name) for name in targets]
-        self._truth: dict[ModelCosts, ModelCosts] = {}  # what happens, which learning must not change
+        self._truth: dict[ModelCosts, ModelCosts] = {}  # which learning must not change
         self._part_done: dict[Request, float] = {}  # of the unit that a request is midway through
         self._runs: dict[str, _Run] = {}
 
