@@ -27,6 +27,7 @@ class Decision:
         self._waits: dict[str, float] = {}
         self._free: set[str] = set()
         self._disturbs: set[str] = set()
+        self._rivals: dict[str, list[Request]] = {}
         self._survey(draft.working)
 
     def subgraphs(self, request: Request) -> Sequence[Subgraph]:
@@ -70,13 +71,9 @@ class Decision:
             else:
                 blocked.add(request.place)
 
-    def rivals(self, processor: str) -> list[Request]:
+    def rivals(self, processor: str) -> Sequence[Request]:
         """The requests of this same queue that hold the processor, if they alone keep it from being free."""
-        holders = [claim for claim in self._draft.in_the_way(processor) if not self._yields(claim)]
-        for claim in holders:
-            if claim.request.queue is not self._queue or TURN_RANK in (claim.rank, self._rank):
-                return []
-        return [claim.request for claim in holders]
+        return self._rivals.get(processor, ())
 
     def place(self, request: Request, subgraph: Subgraph, *, preempt: bool = False) -> None:
         """Start the subgraph if its processor is free; otherwise count the request as waiting for it.
@@ -107,9 +104,13 @@ class Decision:
         for name in processors:
             self._free.discard(name)
             self._disturbs.discard(name)
+            self._rivals.pop(name, None)
             claims = draft.in_the_way(name)
-            if busy := [claim.left for claim in claims if not self._yields(claim)]:
-                self._waits[name] = max(busy) + draft.backlog[name]
+            if busy := [claim for claim in claims if not self._yields(claim)]:
+                self._waits[name] = max([claim.left for claim in busy]) + draft.backlog[name]
+                rivals = [claim.request for claim in busy if self._is_rival(claim)]
+                if len(rivals) == len(busy):
+                    self._rivals[name] = rivals
                 continue
             self._free.add(name)
             self._waits[name] = draft.stop_delays[name] + draft.states[name].pace.lag
@@ -120,3 +121,6 @@ class Decision:
         if self._rank == TURN_RANK and claim.rank != STOPPING_RANK and claim.request.slack < 3 * TURN_SECONDS:
             return False  # a turn waits for a request that it might make late
         return claim.rank < self._rank
+
+    def _is_rival(self, claim: Claim) -> bool:
+        return claim.request.queue is self._queue and TURN_RANK not in (claim.rank, self._rank)

@@ -51,7 +51,7 @@ class Simulator:
             raise SettingError(f"{profile.model.name!r} has no units, so there is nothing to simulate.")
         for unit in analysis.unsupported():
             raise SettingError(
-                f"The profile of {profile.model.name!r} has no time for {profile.model.units[unit].name!r} on "
+                f"The profile {profile.model.name!r} has no time for {profile.model.units[unit].name!r} on "
                 f"{', '.join(able)}. Profile the bundle on a machine that has them, or write the times in."
             )
         states = list(self.scheduler.processors.values())

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.runtime.workload.file import Stream
-from slicewright.pipeline.runtime.workload.script import Record, Script
+from slicewright.pipeline.runtime.workload.script import Fate, Record, Script
 
 VERSION = 1
-FATES = ("completed", "dropped", "refused", "failed", "skipped")
+FATES: tuple[Fate, ...] = ("completed", "dropped", "refused", "failed", "skipped")
 
 
 def summarise(script: Script, processors: Sequence[str], simulated: bool) -> dict[str, Any]:

@@ -15,11 +15,8 @@ class Deadline:
         ordered = sorted(pending, key=_slack)
         urgent = len(decision.processors) + _LOOKAHEAD
         for request in ordered[:urgent]:
-            options = decision.subgraphs(request)
-            best = decision.fastest(options)
-            starts = decision.is_free(best.processor)
-            in_time = starts and _MARGIN * decision.finish(best) <= request.deadline - decision.now
-            shortcut = None if in_time else _shortcut(request, options, best, decision)
+            best = decision.fastest(decision.subgraphs(request))
+            shortcut = _shortcut(request, best, decision)
             decision.place(request, shortcut or best, preempt=shortcut is not None)
         for request in decision.startable(ordered[urgent:]):
             decision.place(request, decision.fastest(decision.subgraphs(request)))
@@ -27,28 +24,35 @@ class Deadline:
 
 def _slack(request: Request) -> float:
     """One that is late already lets those pass that can still be saved, but less and less so."""
-    return (
-        request.slack
-        if request.slack >= 0 or not request.run_late
-        else max(_LATE_PATIENCE + request.slack, 0)
-    )
+    if request.run_late and request.slack < 0:
+        return max(_LATE_PATIENCE + request.slack, 0)
+    return request.slack
 
 
-def _shortcut(
-    request: Request, options: Sequence[Subgraph], best: Subgraph, decision: Decision
-) -> Subgraph | None:
+def _shortcut(request: Request, best: Subgraph, decision: Decision) -> Subgraph | None:
     """The quickest subgraph for which other deadline requests should be stopped, if there is one."""
     if request.run_late and request.slack < 0:
         return None
-    finish = decision.finish(best)
-    can_wait = _MARGIN * decision.wait(best.processor) < request.slack and not decision.is_free(
-        best.processor
-    )
-    for option in sorted(options, key=lambda option: option.seconds + option.rest):
-        rivals = decision.rivals(option.processor) if option.seconds + option.rest < finish else []
-        # Slack alone would have two requests stop each other in turn, since only the waiting one loses any.
-        behind = all(request.slack < _slack(rival) and request.deadline < rival.deadline for rival in rivals)
-        affordable = all(_slack(rival) > _MARGIN * option.seconds for rival in rivals)
-        if rivals and affordable and (behind or not can_wait):
-            return option
-    return None
+    chosen, least = None, decision.finish(best)
+    if decision.is_free(best.processor):
+        if _MARGIN * least <= request.deadline - decision.now:
+            return None
+        can_wait = False
+    else:
+        can_wait = _MARGIN * decision.wait(best.processor) < request.slack
+    for option in decision.subgraphs(request):
+        rivals = decision.rivals(option.processor)
+        if rivals and option.seconds + option.rest < least:
+            for rival in rivals:
+                if not _gives_way(rival, request, option.seconds, can_wait):
+                    break
+            else:
+                chosen, least = option, option.seconds + option.rest
+    return chosen
+
+
+def _gives_way(rival: Request, request: Request, seconds: float, can_wait: bool) -> bool:
+    # By slack alone two requests would stop each other in turn, since only the waiting one loses any.
+    if can_wait and (rival.deadline <= request.deadline or _slack(rival) <= request.slack):
+        return False
+    return _slack(rival) > _MARGIN * seconds

@@ -8,7 +8,7 @@ from slicewright.pipeline.runtime.engine.work import Request
 
 class RoundRobin:
     def schedule(self, pending: Sequence[Request], decision: Decision) -> None:
-        names = decision.processors
+        names = list(decision.processors)
         for request in decision.startable(pending):
             after = names.index(decision.previous) + 1 if decision.previous in names else 0
             turn = {name: number for number, name in enumerate(names[after:] + names[:after])}
