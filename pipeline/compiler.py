@@ -12,7 +12,7 @@ from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.job import Case, Job, log
 from slicewright.pipeline.passes.import_units import import_units
 from slicewright.pipeline.passes.layers import KernelOptions, Unit
-from slicewright.pipeline.passes.partition_main import PartitionMain, read_slices
+from slicewright.pipeline.passes.partition_main import partition_main, read_slices
 from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
 from slicewright.pipeline.profiling.save import save
@@ -63,12 +63,12 @@ def _build(
 ) -> LoadedVariant:
     module = import_units(graph, units)
     exports = Exports(job, graph, units, options, folder, index)
-    draft = exports.load()
+    draft = exports.variant
     profile = profile_variant(draft, draft.processors, inputs, log.info, job.set_clocks, job.name)
     plan = choose_plan(draft, draft.processors, profile, job.request, inputs, log.info, job.set_clocks)
-    module = PartitionMain(plan.slices)(module)
+    module = partition_main(plan.slices)(module)
     exports.add_slices(read_slices(module))
-    variant = exports.load()
+    variant = exports.variant
     save(variant, profile, plan)
     variant.path(MODULE).write_text(module.script(), encoding="utf-8")
     return variant

@@ -37,15 +37,10 @@ class Exports:
                 self._exports[kind] = kinds.export_class(kind)(
                     graph, units, processors, options, folder, log.info
                 )
-        draft = self.load()
-        self._processors = [started(draft, processor) for processor in self._processors]
+        self.variant = self._load()  # what has been exported so far, ready to run
+        self._processors[:] = [started(self.variant, processor) for processor in self._processors]
         if left := self._left_over():
             self._fall_back(left)
-
-    def load(self) -> LoadedVariant:
-        """What has been exported so far, ready to run."""
-        variant = describe_variant(self._graph, self._units, self._exports, self._slices, self._folder)
-        return LoadedVariant(self._folder, variant, self._processors, self._index)
 
     def add_slices(self, slices: Sequence[SliceRecord]) -> None:
         """Write the final libraries, with a function for each slice."""
@@ -57,6 +52,11 @@ class Exports:
             export.export(
                 {other.name: ranges[other.name] for other in self._processors if other.kind == kind}
             )
+        self.variant = self._load()
+
+    def _load(self) -> LoadedVariant:
+        variant = describe_variant(self._graph, self._units, self._exports, self._slices, self._folder)
+        return LoadedVariant(self._folder, variant, self._processors, self._index)
 
     def _left_over(self) -> list[int]:
         """The units that no target runs. Absent targets count only if none is present."""
@@ -65,10 +65,7 @@ class Exports:
         usable = [other for other in native if other.present] or ([] if providers else native)
         supported = [self._exports[processor.kind].record.supported for processor in usable]
         left = [unit for unit in range(len(self._units)) if not any(flags[unit] for flags in supported)]
-        if left and providers:
-            variant = self.load()
-            left = [unit for unit in left if not any(variant.supports(other, unit) for other in providers)]
-        return left
+        return [unit for unit in left if not any(self.variant.supports(other, unit) for other in providers)]
 
     def _fall_back(self, left: list[int]) -> None:
         units = [self._units[number] for number in left]
@@ -79,11 +76,12 @@ class Exports:
             self._processors.append(fallback)
         if "ort" not in self._exports:
             self._exports["ort"] = OrtExport(self._graph, self._units, set(left), self._folder)
+            self.variant = self._load()
         self._check_runs(fallback, left)
         log.warning("Running on ONNX Runtime (ort), as no target can: %s.", _spell(units))
 
     def _check_runs(self, fallback: Processor, units: Sequence[int]) -> None:
-        program: Any = self.load().program("ort")
+        program: Any = self.variant.program("ort")
         for unit in units:
             if refusal := program.refusal(fallback, unit):
                 raise SlicewrightError(

@@ -14,13 +14,12 @@ from slicewright.pipeline.passes.relax_functions import Body, Step, add_function
 from slicewright.pipeline.planning.plan import Slice
 
 
-@tvm.transform.module_pass(opt_level=0, name="PartitionMain")
-class PartitionMain:
-    def __init__(self, slices: Sequence[Slice]) -> None:
-        self.slices = slices
+def partition_main(slices: Sequence[Slice]) -> tvm.transform.ModulePass:
+    @tvm.transform.module_pass(opt_level=0, name="PartitionMain")
+    def partition(module: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
+        return _Partitioner(module).partition(slices)
 
-    def transform_module(self, module: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
-        return _Partitioner(module).partition(self.slices)
+    return partition
 
 
 class _Partitioner:

@@ -48,7 +48,7 @@ class LoadedVariant:
         self.folder = folder
         self.variant = variant
         self.index = index
-        self.processors = list(processors)  # as compiled for; see `runtime.local` for this machine's
+        self.processors = processors  # as compiled for; see `runtime.local` for this machine's
         self.inputs = variant.inputs
         self.outputs = variant.outputs
         self.types = variant.types

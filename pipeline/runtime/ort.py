@@ -35,7 +35,7 @@ class OrtMemory:
         self.values: dict[str, Any] = {}
 
     def write(self, name: str, array: np.ndarray) -> None:
-        self.values[name] = np.require(array, requirements="CA") if isinstance(array, np.ndarray) else array
+        self.values[name] = np.require(array, None, ("C", "A")) if isinstance(array, np.ndarray) else array
 
     def read(self, name: str) -> np.ndarray:
         value = self.values[name]

@@ -9,7 +9,7 @@ from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.passes.cut_units import cut_units
 from slicewright.pipeline.passes.import_units import import_units
 from slicewright.pipeline.passes.layers import Layer
-from slicewright.pipeline.passes.partition_main import PartitionMain, read_slices
+from slicewright.pipeline.passes.partition_main import partition_main, read_slices
 from slicewright.pipeline.passes.relax_functions import read_steps, returned
 from slicewright.pipeline.planning.plan import Slice
 from slicewright.schedules.workloads import Dense, TensorType
@@ -44,7 +44,7 @@ def test_each_slice_passes_exactly_the_tensors_that_cross_its_ends(case):
     graph, cuts = case
     plan = [Slice(processor=f"p{i % 2}", start=a, end=b) for i, (a, b) in enumerate(pairwise(cuts))]
     before = module_of(graph)
-    module = PartitionMain(plan)(before)
+    module = partition_main(plan)(before)
     assert relax.analysis.check_well_formed(before) and relax.analysis.check_well_formed(module)
     assert [value.name for value in module["main"].params] == list(INPUTS)
     assert [value.name for value in returned(module["main"])] == list(graph.outputs)
@@ -62,4 +62,4 @@ def test_a_plan_that_skips_a_unit_is_refused():
     nodes = [Node("a", "Op", ("x",), ("t",), {}, None), Node("b", "Op", ("t",), ("y",), {}, None)]
     module = module_of(Graph("g", nodes, ("x",), ("y",), {}, {}, {}))
     with pytest.raises(ValueError, match="do not cover"):
-        PartitionMain([Slice(processor="p", start=0, end=1)])(module)
+        partition_main([Slice(processor="p", start=0, end=1)])(module)
