@@ -29,6 +29,9 @@ class ClockControl:
     def set(self, processor: Processor, mhz: float) -> None:
         clock = find_clock(processor)
         if clock is None:
+            declared = processor.declared
+            if mhz == (declared.current_mhz or max(declared.frequencies_mhz, default=None)):
+                return  # where it runs anyway
             raise SlicewrightError(
                 f"The clock of {processor.name} cannot be set: neither cpufreq nor NVML knows it. "
                 "Leave out --set-clocks."

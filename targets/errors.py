@@ -1,4 +1,4 @@
-"""The base of every error that is meant for the user. It lives here because every package imports `targets`."""
+"""The base of every error that is meant for the user. It is here because every package imports `targets`."""
 
 
 class SlicewrightError(Exception):

@@ -1,4 +1,4 @@
-"""The `--platform` TOML file: what cannot be discovered about a machine, or a machine that is not this one."""
+"""The `--platform` TOML file: what cannot be discovered about this machine, or another machine."""
 
 import difflib
 import tomllib

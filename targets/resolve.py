@@ -171,6 +171,8 @@ def _ort(name: str, platform: Platform) -> Processor:
     cores = tuple(core for core in wanted if core in allowed) or allowed
     if entry is None:
         entry = _cpu_entry(name, cores, platform)  # the same cores draw the same power
+        if entry.isa and not runs_here(INSTRUCTION_SETS[entry.isa]):
+            entry = Entry()
     return Processor(
         name,
         "ort",

@@ -13,6 +13,9 @@ from slicewright.targets.errors import SlicewrightError
 COMMANDS: list[str] = [
     "compile",
     "run",
+    "targets",
+    "profile",
+    "plan",
     "workload",
 ]
 

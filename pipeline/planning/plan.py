@@ -53,6 +53,7 @@ class Plan(StoredFile):
     power_source: Source | None = None
     bound: float | None = None  # the objective is at most this many times the best possible; 1 is exact
     measured_seconds: float | None = None
+    measured_period_seconds: float | None = None
     timings: list[Timing] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # sentences for the user
 

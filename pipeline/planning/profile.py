@@ -15,6 +15,7 @@ Source = Literal["measured", "declared", "estimated"]
 class LayerOutline(Record):
     name: str
     op: str = ""
+    nodes: list[str] = Field(default_factory=list)  # the ONNX nodes that it fuses
     input_bytes: Bytes = 0  # weights left out
     output_bytes: Bytes = 0
 

@@ -1,0 +1,48 @@
+"""`slicewright profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slicewright.pipeline.cli.plan_options import (
+    DeadlineOption,
+    ObjectiveOption,
+    PinOption,
+    PlatformOption,
+    SetClocksOption,
+)
+
+
+def command(
+    bundle: Annotated[Path, typer.Argument(help="A folder written by `slicewright compile`.")],
+    objective: ObjectiveOption = None,
+    deadline_ms: DeadlineOption = None,
+    pin: PinOption = None,
+    platform: PlatformOption = None,
+    sample_inputs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.npz", help="Real inputs to measure with, one file a set of shapes."),
+    ] = None,
+    set_clocks: SetClocksOption = False,
+) -> None:
+    """Measure a bundle on this machine and plan again, without compiling.
+
+    It keeps its objective, deadline and pins, unless you give any of those.
+    """
+    from slicewright.pipeline.cli.console import progress
+    from slicewright.pipeline.cli.plan_table import print_plan
+    from slicewright.pipeline.planning.request import make_request
+    from slicewright.pipeline.profiling.again import profile_bundle
+    from slicewright.pipeline.runtime.loaded import LoadedBundle
+    from slicewright.pipeline.runtime.npz import read_npz
+
+    loaded = LoadedBundle(bundle)
+    if objective is not None or deadline_ms is not None or pin:
+        request = make_request(objective, deadline_ms, pin or (), set_clocks)
+    else:
+        request = loaded.variants[0].plan.request.model_copy(update={"any_frequency": set_clocks})
+    samples = [read_npz(path) for path in sample_inputs or []]
+    for profile, plan in profile_bundle(loaded, request, platform, samples, set_clocks, progress):
+        print_plan(profile, plan)
+    progress(f"Updated {bundle}")

@@ -1,0 +1,171 @@
+"""From a profile and a request to a plan."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from slicewright.pipeline.planning.costs import ENERGY, TIME, Costs, list_options
+from slicewright.pipeline.planning.goal import ROUNDING, Effort, Goal, Solution
+from slicewright.pipeline.planning.plan import Plan, Request, Slice
+from slicewright.pipeline.planning.profile import Profile, Source
+from slicewright.pipeline.planning.refusals import (
+    check_placeable,
+    check_power,
+    deadline_refusal,
+    memory_refusal,
+)
+from slicewright.pipeline.planning.request import ImpossibleRequest, needs_power, pinned_units
+from slicewright.pipeline.planning.search import minimise, minimise_product
+
+OBJECTIVE_NOUNS = {
+    "latency": "time",
+    "energy": "energy",
+    "edp": "energy-delay product",
+    "throughput": "time between results",
+}
+
+
+def make_plan(profile: Profile, request: Request) -> Plan:
+    """The best plan, with notes on what was left out. Raises `ImpossibleRequest`."""
+    if not profile.model.units:
+        return Plan(request=request, slices=[], seconds=profile.call_seconds, bound=1.0)
+    plan = Planner(profile, request).best()
+    return plan.model_copy(update={"notes": plan_notes(profile, plan)})
+
+
+def plan_notes(profile: Profile, plan: Plan) -> list[str]:
+    notes = [
+        f"{processor.name} is left out of the plan: it was built but not measured"
+        f"{f', since {processor.note}' if processor.note else ''}. "
+        "`slicewright profile` on a machine that has it brings it in."
+        for processor in profile.processors
+        if not processor.levels
+    ]
+    if not plan.request.any_frequency and any(len(processor.levels) > 1 for processor in profile.processors):
+        with suppress(ImpossibleRequest):
+            free = Planner(profile, plan.request.model_copy(update={"any_frequency": True})).best()
+            saving = 1 - objective_value(free) / (objective_value(plan) or 1.0)
+            if 0.005 <= saving < 1:
+                clocks = dict.fromkeys(f"{s.processor} at {s.mhz:g} MHz" for s in free.slices if s.mhz)
+                notes.append(
+                    f"Other frequencies would save an estimated {saving:.0%} of the "
+                    f"{OBJECTIVE_NOUNS[plan.request.objective]}: {', '.join(clocks)}. "
+                    "See `slicewright plan --any-frequency`."
+                )
+    return notes
+
+
+def objective_value(plan: Plan) -> float:
+    seconds, joules = plan.seconds or 0.0, plan.joules or 0.0
+    values = {
+        "latency": seconds,
+        "energy": joules,
+        "edp": seconds * joules,
+        "throughput": plan.period_seconds,
+    }
+    return values[plan.request.objective] or 0.0
+
+
+class Planner:
+    """One request on a profile with at least one unit."""
+
+    def __init__(self, profile: Profile, request: Request, effort: Effort | None = None) -> None:
+        self.profile, self.request = profile, request
+        options = list_options(profile, request.any_frequency)
+        names = [processor.name for processor in profile.processors]
+        pinned = pinned_units(profile.model, request.pins, names)
+        check_placeable(profile, options, pinned)
+        if needs_power(request):
+            check_power(options)
+        self.effort = effort or Effort.suiting(len(profile.model.units), len(options))
+        self.unlimited = Costs(profile, options)
+        masks = {name: self.unlimited.on(name) for name in names}
+        for unit, name in pinned.items():
+            self.unlimited.allowed[unit] &= masks[name]
+        self.costs = self.unlimited
+        for processor in self.costs.limited.values():
+            if processor.working_bytes > (processor.memory_limit or 0):
+                self.costs = self.costs.only(~masks[processor.name])
+
+    def best(self) -> Plan:
+        found = self.solve(self.costs)
+        if found.placement is not None:
+            return self.describe(found.placement, found.bound)
+        if self.request.deadline_ms is not None:
+            fastest = self._solve(self.costs, Request())
+            if fastest.placement is not None:
+                plan = self.describe(fastest.placement)
+                if (plan.seconds or 0.0) * 1e3 <= self.request.deadline_ms:
+                    value = objective_value(plan)  # the search missed the few placements that are in time
+                    return plan.model_copy(update={"bound": Solution(None, value, found.floor).bound})
+                raise deadline_refusal(self.request, plan, self._fastest_at_any_frequency(), found.floor)
+        raise memory_refusal(self.costs, self.unlimited, self.effort, found.floor)
+
+    def solve(self, costs: Costs) -> Solution:
+        return self._solve(costs, self.request)
+
+    def limits(self, deadline_ms: float | None = None) -> Goal:
+        """The least time, within the memory limits that could be reached and the deadline."""
+        costs = self.costs
+        most_held = costs.start + (costs.held * costs.allowed[..., None]).max(axis=1).sum(axis=0)
+        ceilings = {
+            part: float(max(processor.memory_limit or 0, processor.working_bytes))
+            for part, processor in costs.limited.items()
+        }
+        ceilings = {part: ceiling for part, ceiling in ceilings.items() if most_held[part] > ceiling}
+        rows = [(costs.part(part), ceiling) for part, ceiling in ceilings.items()]
+        if len(rows) > 1:  # implied by the others, but it shows early that too little room is left in all
+            rows.append((np.sum([row for row, _ in rows], axis=0), sum(ceilings.values())))
+        if deadline_ms is not None:
+            rows.append((costs.part(TIME), deadline_ms / 1e3 * (1 + ROUNDING)))
+        limits = np.reshape([row for row, _ in rows], (len(rows), len(costs.start)))
+        return Goal(costs.part(TIME)[None], limits, np.array([ceiling for _, ceiling in rows]))
+
+    def describe(self, placement: np.ndarray, bound: float | None = None) -> Plan:
+        costs = self.costs
+        chosen = np.arange(costs.count), placement
+        seconds, total = costs.seconds(placement), costs.total(placement)
+        joules, transfers = seconds * costs.per_second[..., ENERGY][chosen], seconds - costs.run[chosen]
+        levels = [costs.options[option].level for option in set(placement.tolist())]
+        powered = all(level.watts is not None for level in levels)
+        slices, start = [], 0
+        for option, units in groupby(placement.tolist()):
+            end = start + len(list(units))
+            slices.append(
+                Slice(
+                    processor=costs.options[option].processor.name,
+                    start=start,
+                    end=end,
+                    mhz=costs.options[option].level.mhz,
+                    seconds=seconds[start:end].sum(),
+                    transfer_seconds=transfers[start:end].sum(),
+                    joules=joules[start:end].sum() if powered else None,
+                )
+            )
+            start = end
+        sources: list[Source] = [level.power_source for level in levels]
+        sources += [self.profile.idle_source] if self.profile.idle_watts else []
+        return Plan(
+            request=self.request,
+            slices=slices,
+            seconds=total[TIME],
+            period_seconds=total[costs.loads].max(),
+            joules=total[ENERGY] if powered else None,
+            power_source=max(sources, key=["measured", "declared", "estimated"].index) if powered else None,
+            bound=bound,
+        )
+
+    def _solve(self, costs: Costs, request: Request) -> Solution:
+        if not costs.allowed.any(axis=1).all():
+            return Solution(None, np.inf, np.inf)
+        goal = self.limits(request.deadline_ms)
+        if request.objective == "edp":
+            return minimise_product(costs, goal, self.effort)
+        parts = {"latency": [TIME], "energy": [ENERGY], "throughput": list(costs.loads)}[request.objective]
+        terms = np.array([costs.part(part) for part in parts])
+        return minimise(costs, replace(goal, terms=terms), self.effort)
+
+    def _fastest_at_any_frequency(self) -> Plan:
+        return Planner(self.profile, Request(pins=self.request.pins, any_frequency=True), self.effort).best()

@@ -1,0 +1,1 @@
+"""Private: the self-contained HTML page about a plan."""

@@ -1,0 +1,90 @@
+"""Measures a finished bundle on this machine and plans it again, without the compiler."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from slicewright.pipeline.planning.plan import Plan, Request
+from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.profiling.bench import Bench
+from slicewright.pipeline.profiling.choose import choose_plan
+from slicewright.pipeline.profiling.measure import profile_variant
+from slicewright.pipeline.profiling.outline import supported_units
+from slicewright.pipeline.profiling.power import check_request
+from slicewright.pipeline.profiling.save import update_bundle
+from slicewright.pipeline.runtime.inputs import InputError, Tensors
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.pipeline.runtime.local import local_processor, started
+from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.processor import Processor
+from slicewright.targets.resolve import resolve_targets
+
+
+def profile_bundle(
+    bundle: LoadedBundle,
+    request: Request,
+    platform: Path | None,
+    samples: Sequence[Tensors],
+    set_clocks: bool,
+    progress: Callable[[str], None],
+) -> list[tuple[Profile, Plan]]:
+    """By variant. The bundle changes only once every variant has its new plan."""
+    processors = [local_processor(_redeclared(processor, platform)) for processor in bundle.processors]
+    check_request(request, processors)
+    given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
+    results = []
+    for variant in bundle.variants:
+        local = [started(variant, processor) for processor in processors]
+        _check_runs_here(variant, local)
+        inputs = given[variant.index] if variant.index in given else _made_up_inputs(variant, local)
+        profile = profile_variant(variant, local, inputs, progress, set_clocks, bundle.manifest.name, False)
+        results.append((profile, choose_plan(variant, local, profile, request, inputs, progress, set_clocks)))
+    update_bundle(bundle, results)
+    return results
+
+
+def _redeclared(processor: Processor, platform: Path | None) -> Processor:
+    """A new platform file replaces what was declared. What the code was compiled for cannot change."""
+    if platform is None:
+        return processor
+    (described,) = resolve_targets([processor.name], platform)
+    return replace(processor, declared=described.declared)
+
+
+def _check_runs_here(variant: LoadedVariant, processors: Sequence[Processor]) -> None:
+    """A real profile must not be replaced by an empty one."""
+    able = supported_units(variant, processors)
+    for index, unit in enumerate(variant.units):
+        if not any(processor.present and able[processor.name][index] for processor in processors):
+            reasons = "; ".join(f"{p.name}: {p.description}" for p in processors if not p.present)
+            raise SlicewrightError(
+                f"No processor of this machine can run {unit.name!r} ({reasons}). The bundle is unchanged. "
+                "Profile it on the machine that it is for."
+            )
+
+
+def _made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:
+    """The bundle keeps no samples. Ones suit masks, counts and most indices; zeros suit the other indices."""
+    fix = "Give real ones with --sample-inputs FILE.npz."
+    if untyped := [name for name in variant.inputs if name not in variant.types]:
+        raise SlicewrightError(f"No value can be made up for the input {untyped[0]!r}. {fix}")
+    present = [processor for processor in processors if processor.present]
+    able, rng = supported_units(variant, processors), np.random.default_rng(0)
+    for whole_number in (1, 0):
+        inputs = {}
+        for name in variant.inputs:
+            shape, dtype = variant.types[name].shape, np.dtype(variant.types[name].dtype)
+            filling = "a" if dtype.kind == "O" else whole_number
+            values = rng.random(shape, np.float32) if dtype.kind == "f" else np.full(shape, filling)
+            inputs[name] = np.asarray(values).astype(dtype)
+        try:
+            with closing(Bench(variant, present, able, inputs)) as bench:
+                bench.lap(bench.route(present[0]) if variant.units else [])
+        except (InputError, IndexError) as error:
+            refusal = str(error)
+        else:
+            return inputs
+    raise SlicewrightError(f"The model refuses made-up inputs. {fix} {refusal}")

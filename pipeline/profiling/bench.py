@@ -1,0 +1,113 @@
+"""Runs a whole model with stopwatches on it. Every timing is of units in sequence, as in real use."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slicewright.pipeline.runtime.backend import Executor
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.route import Leg
+from slicewright.targets.processor import Processor
+
+
+class Lap(NamedTuple):
+    """Seconds of one run. Those within units are there only if they were asked for."""
+
+    legs: np.ndarray
+    hand_overs: np.ndarray  # before each leg
+    units: np.ndarray
+    ends: float  # beginning the request, and reading its outputs
+
+
+class Bench:
+    """`able` says which units each of `processors` runs. Together they run every unit."""
+
+    def __init__(
+        self,
+        variant: LoadedVariant,
+        processors: Sequence[Processor],
+        able: Mapping[str, Sequence[bool]],
+        inputs: Mapping[str, Any],
+    ) -> None:
+        self.variant, self.processors, self.able = variant, list(processors), able
+        self.workspace = variant.new_workspace()
+        self.seen_bytes = {name: _size(value) for name, value in inputs.items()}
+        self._inputs = inputs
+        self._executors: dict[str, Executor] = {}
+
+    def route(self, processor: Processor) -> list[Leg]:
+        """On `processor` wherever it can, and on the first other that can elsewhere."""
+        choices = [processor, *self.processors]
+        units = range(len(self.variant.units))
+        legs = []
+        for runner, group in groupby(units, lambda unit: next(p for p in choices if self.able[p.name][unit])):
+            members = list(group)
+            legs.append(Leg(runner, members[0], members[-1] + 1))
+        return legs
+
+    def lap(
+        self, legs: Sequence[Leg], inside: Processor | None = None, between: Callable[[], None] | None = None
+    ) -> Lap:
+        """Times the units of `inside` one by one. Calls `between` before and after every leg."""
+        lap = Lap(np.zeros(len(legs)), np.zeros(len(legs)), np.zeros(len(self.variant.units)), 0.0)
+        executors = [self._executor(leg.processor) for leg in legs]
+        began = time.perf_counter()
+        self.workspace.begin(self._inputs)
+        ends = time.perf_counter() - began
+        for index, (leg, executor) in enumerate(zip(legs, executors, strict=True)):
+            seconds = lap.units if leg.processor is inside else None
+            if between:
+                between()
+            began = time.perf_counter()
+            self.workspace.hand_over(leg.processor, leg.start, leg.end)
+            handed = time.perf_counter()
+            self.workspace.run(leg.processor, executor, leg.start, leg.end, None, seconds)
+            lap.legs[index], lap.hand_overs[index] = time.perf_counter() - handed, handed - began
+        if between:
+            between()
+        began = time.perf_counter()
+        self.workspace.outputs()
+        return lap._replace(ends=ends + time.perf_counter() - began)
+
+    def note_sizes(self, legs: Sequence[Leg]) -> None:
+        """After a lap: the tensors whose size depends on data, which stay in ONNX Runtime's memory."""
+        for leg in legs:
+            if leg.processor.kind == "ort" and leg.end == leg.start + 1:
+                for name in self.variant.units[leg.start].outputs:
+                    if name not in self.variant.types:
+                        self.seen_bytes[name] = _size(self.workspace.read(name))
+
+    def close(self) -> None:
+        for executor in self._executors.values():
+            executor.close()
+        self._executors.clear()
+
+    def _executor(self, processor: Processor) -> Executor:
+        if processor.name not in self._executors:
+            self._executors[processor.name] = self.variant.new_executor(processor)
+        return self._executors[processor.name]
+
+
+def split(legs: Sequence[Leg], processor: Processor, cuts: Sequence[int]) -> list[Leg]:
+    """`legs`, with those of `processor` cut before each of the units `cuts`."""
+    pieces = []
+    for leg in legs:
+        inner = {cut for cut in cuts if leg.start < cut < leg.end and leg.processor is processor}
+        pieces += [Leg(leg.processor, *ends) for ends in pairwise([leg.start, *sorted(inner), leg.end])]
+    return pieces
+
+
+def own_legs(legs: Sequence[Leg], processor: Processor) -> list[int]:
+    return [index for index, leg in enumerate(legs) if leg.processor is processor]
+
+
+def evenly(items: Sequence[Any], count: int) -> list[Any]:
+    positions = np.linspace(0, len(items) - 1, min(count, len(items))).round()
+    return [items[int(position)] for position in positions]
+
+
+def _size(value: Any) -> int:
+    return sum(map(_size, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))

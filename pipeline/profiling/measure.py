@@ -1,0 +1,180 @@
+"""Measures a compiled model on this machine's processors. Needs no compiler."""
+
+import platform
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from slicewright.pipeline.planning.profile import ProcessorProfile, Profile, Transfer
+from slicewright.pipeline.profiling.bench import Bench
+from slicewright.pipeline.profiling.levels import Measurement, build_levels, frequencies_of, nominal_mhz
+from slicewright.pipeline.profiling.outline import outline_of, supported_units
+from slicewright.pipeline.profiling.power import measure_idle, measure_watts
+from slicewright.pipeline.profiling.remembered import recall, remember
+from slicewright.pipeline.profiling.transfers import measure_handover, measure_transfers
+from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.workspace import memory_key
+from slicewright.targets.clock_control import ClockControl
+from slicewright.targets.clocks import current_mhz, find_clock
+from slicewright.targets.devices import cpu_model
+from slicewright.targets.meters import Meter, find_meter
+from slicewright.targets.processor import Processor
+
+_USUAL_SWITCH_SECONDS = 1e-3  # where neither the driver nor the platform file says
+
+
+def profile_variant(
+    variant: LoadedVariant,
+    processors: Sequence[Processor],
+    inputs: Mapping[str, Any] | None,
+    progress: Callable[[str], None],
+    set_clocks: bool = False,
+    name: str = "model",
+    cached: bool = True,
+) -> Profile:
+    """A processor that cannot be measured here is listed with no levels, and with the reason."""
+    able = supported_units(variant, processors)
+    obstacle = _obstacle(variant, processors, able, inputs)
+    usable = [] if obstacle else [p for p in processors if p.present and any(able[p.name])]
+    with closing(Bench(variant, usable, able, inputs or {})) as bench:
+        if usable and cached and not set_clocks and (known := recall(bench, processors)):
+            progress("The cached measurements still hold")
+            return known.model_copy(update={"model": known.model.model_copy(update={"name": name})})
+        began = time.perf_counter()
+        profile = _Profiler(bench, progress, set_clocks).profile(processors, obstacle, name)
+        remember(bench, processors, profile, time.perf_counter() - began)
+    return profile
+
+
+def _obstacle(
+    variant: LoadedVariant,
+    processors: Sequence[Processor],
+    able: Mapping[str, list[bool]],
+    inputs: Mapping[str, Any] | None,
+) -> str | None:
+    if inputs is None:
+        return "no valid sample input is known (give one with `slicewright profile --sample-inputs`)"
+    for index, unit in enumerate(variant.units):
+        if not any(processor.present and able[processor.name][index] for processor in processors):
+            return f"no processor of this machine can run {unit.name!r}"
+    return None
+
+
+class _Profiler:
+    def __init__(self, bench: Bench, progress: Callable[[str], None], set_clocks: bool) -> None:
+        self._bench, self._progress, self._set_clocks = bench, progress, set_clocks
+        self._idle: dict[Meter, float] = {}
+        self._call_seconds: list[float] = []
+
+    def profile(self, processors: Sequence[Processor], obstacle: str | None, name: str) -> Profile:
+        entries = []
+        for processor in processors:
+            if processor in self._bench.processors:
+                entries.append(self._measure(processor))
+            elif obstacle or not processor.fallback:
+                reason = (obstacle or "it can run no layer") if processor.present else processor.description
+                entries.append(ProcessorProfile(name=processor.name, note=reason))
+        declared_idle = max(processor.declared.machine_idle_watts for processor in processors)
+        metered_idle = sum(self._idle.values())
+        return Profile(
+            model=outline_of(self._bench.variant, self._bench.seen_bytes, name),
+            processors=entries,
+            machine=cpu_model() or platform.machine(),
+            idle_watts=max(declared_idle, metered_idle),  # a meter may see only a part of the machine
+            idle_source="measured" if metered_idle > declared_idle else "declared",
+            call_seconds=min(self._call_seconds, default=0.0),
+        )
+
+    def _measure(self, processor: Processor) -> ProcessorProfile:
+        bench, able = self._bench, self._bench.able[processor.name]
+        self._progress(f"Measuring {sum(able)} units on {processor.name}")
+        upload, download = measure_transfers(bench, processor)
+        times = measure_units(bench, processor, upload, download)
+        self._call_seconds.append(times.call_seconds)
+        mhz = nominal_mhz(processor, self._mhz_under_load(processor))
+        measured = [Measurement(mhz, times.seconds, self._watts(processor, times))]
+
+        clock = find_clock(processor)
+        switch = clock.switch_seconds() if clock else None
+        if self._set_clocks and clock is not None:
+            others, calls = self._sweep(processor, upload, download)
+            measured += others
+            switch = (switch or 0.0) + float(np.median(calls or [0.0]))
+        if processor.declared.switch_seconds is not None:
+            switch = processor.declared.switch_seconds
+        levels, current = build_levels(processor, able, measured)
+        if self._set_clocks and clock is None:
+            self._progress(f"The clock of {processor.name} cannot be set, so it stays as it is")
+            levels, current = [levels[current]], 0
+
+        record = bench.variant.record(processor.kind)
+        return ProcessorProfile(
+            name=processor.name,
+            levels=levels,
+            current=current,
+            resources=sorted(processor.resources),
+            memory=None if processor.kind == "ort" else str(memory_key(processor)),
+            memory_limit=processor.declared.memory_limit,
+            working_bytes=record.memory_bytes,
+            weight_bytes=record.weight_bytes,
+            upload=_dearer(upload, times.boundary_seconds_per_byte),
+            download=_dearer(download, times.boundary_seconds_per_byte),
+            slice_seconds=times.slice_seconds,
+            handover=measure_handover(bench, processor),
+            switch_seconds=_USUAL_SWITCH_SECONDS if switch is None else switch,
+        )
+
+    def _sweep(
+        self, processor: Processor, upload: Transfer, download: Transfer
+    ) -> tuple[list[Measurement], list[float]]:
+        """At every frequency, and how long each setting took but the first, which starts the guard."""
+        measured, calls = [], []
+        with ClockControl() as control:
+            for mhz in frequencies_of(processor):
+                self._progress(f"Measuring {processor.name} at {mhz:g} MHz")
+                began = time.perf_counter()
+                control.set(processor, mhz)
+                calls.append(time.perf_counter() - began)
+                times = measure_units(self._bench, processor, upload, download)
+                measured.append(Measurement(mhz, times.seconds, self._watts(processor, times)))
+        return measured, calls[1:]
+
+    def _watts(self, processor: Processor, times: UnitTimes) -> np.ndarray | None:
+        meter = find_meter(processor)
+        if meter is None:
+            return None
+        if meter not in self._idle:
+            self._idle[meter] = measure_idle(meter)
+        watts = measure_watts(self._bench, processor, meter, times.seconds)
+        # Some virtual machines show counters that never move.
+        return np.maximum(watts - self._idle[meter], 0.0) if watts.any() else None
+
+    def _mhz_under_load(self, processor: Processor) -> float | None:
+        """A governor lowers the clock at rest, so it is read while the model runs."""
+        if find_clock(processor) is None:
+            return current_mhz(processor)
+        readings, done = [], threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.005):
+                readings.append(current_mhz(processor))
+
+        watcher = threading.Thread(target=watch, name="clock reader", daemon=True)
+        watcher.start()
+        try:
+            while len(readings) < 5 and watcher.is_alive():
+                self._bench.lap(self._bench.route(processor))
+        finally:
+            done.set()
+            watcher.join()
+        known = [reading for reading in readings if reading]
+        return float(np.median(known)) if known else None
+
+
+def _dearer(transfer: Transfer, seconds_per_byte: float) -> Transfer:
+    return Transfer(seconds=transfer.seconds, seconds_per_byte=transfer.seconds_per_byte + seconds_per_byte)

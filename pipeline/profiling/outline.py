@@ -1,0 +1,50 @@
+"""A compiled model as the planner sees it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from slicewright.pipeline.planning.profile import LayerOutline, Outline, UnitOutline
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.targets.processor import Processor
+
+
+def outline_of(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str = "model") -> Outline:
+    def size(tensor: str) -> int:
+        return variant.types[tensor].nbytes if tensor in variant.types else seen_bytes.get(tensor, 0)
+
+    def total(tensors: Iterable[str]) -> int:
+        return sum(map(size, set(tensors)))
+
+    units = [
+        UnitOutline(
+            name=unit.name,
+            inputs=unit.inputs,
+            outputs=unit.outputs,
+            layers=[
+                LayerOutline(
+                    name=layer.name,
+                    op="+".join(layer.ops),
+                    nodes=layer.nodes,
+                    input_bytes=total(layer.inputs),
+                    output_bytes=total(layer.outputs),
+                )
+                for layer in unit.layers
+            ],
+        )
+        for unit in variant.units
+    ]
+    tensor_bytes = {tensor: size(tensor) for tensor in (*variant.inputs, *variant.makers)}
+    return Outline(
+        name=name, inputs=variant.inputs, outputs=variant.outputs, tensor_bytes=tensor_bytes, units=units
+    )
+
+
+def supported_units(variant: LoadedVariant, processors: Sequence[Processor]) -> dict[str, list[bool]]:
+    """By processor name. The fallback only gets what no target on this machine supports."""
+    units = range(len(variant.units))
+    able = {p.name: [variant.supports(p, unit) for unit in units] for p in processors if not p.fallback}
+    here = [able[p.name] for p in processors if p.present and not p.fallback]
+    taken = [any(flags[unit] for flags in here) for unit in units]
+    for processor in processors:
+        if processor.fallback:
+            able[processor.name] = [not taken[unit] and variant.supports(processor, unit) for unit in units]
+    return able

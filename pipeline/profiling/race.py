@@ -1,0 +1,78 @@
+"""Times plans end to end with the runtime's own runner, taking turns so that all meet the same noise."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slicewright.pipeline.planning.plan import Plan
+from slicewright.pipeline.profiling.statistics import repeat, typical
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.pipelining import pipelined
+from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.runner import Runner
+from slicewright.targets.clock_control import ClockControl
+from slicewright.targets.processor import Processor
+
+_ROUNDS = 4
+_TURN_SECONDS = 0.08
+_HOPELESS = 2.0  # times the leader's, after two rounds
+
+
+class Result(NamedTuple):
+    seconds: float
+    period_seconds: float  # measured for throughput; otherwise the same as `seconds`
+
+
+def race(
+    variant: LoadedVariant,
+    processors: Sequence[Processor],
+    plans: Mapping[str, Plan],
+    inputs: Mapping[str, Any],
+    set_clocks: bool,
+) -> dict[str, Result]:
+    by_name = {processor.name: processor for processor in processors}
+    latencies: dict[str, list[float]] = {label: [] for label in plans}
+    periods: dict[str, list[float]] = {label: [] for label in plans}
+    with ExitStack() as stack:
+        set_clock = stack.enter_context(ClockControl()).set if set_clocks else None
+        runners = {}
+        for label, plan in plans.items():
+            route = [Leg(by_name[part.processor], part.start, part.end, part.mhz) for part in plan.slices]
+            runners[label] = stack.enter_context(closing(Runner(variant, route, set_clock=set_clock)))
+        for number in range(_ROUNDS):
+            for label, runner in runners.items():
+                run = partial(_latency, runner, inputs)
+                if not number:
+                    run()
+                latencies[label] += repeat(run, _TURN_SECONDS, least=2, most=8)
+                if plans[label].request.objective == "throughput":
+                    periods[label].append(_period(runner, dict(inputs), min(latencies[label])))
+            best = {label: min(periods[label] or latencies[label]) for label in runners}
+            if min(best.values()) > 20 * _TURN_SECONDS:
+                break
+            if number:
+                runners = {
+                    label: runners[label] for label in best if best[label] < _HOPELESS * min(best.values())
+                }
+    return {
+        label: Result(float(typical(latencies[label])), float(typical(periods[label] or latencies[label])))
+        for label in plans
+    }
+
+
+def _latency(runner: Runner, inputs: Mapping[str, Any]) -> float:
+    began = time.perf_counter()
+    runner.run(inputs)
+    return time.perf_counter() - began
+
+
+def _period(runner: Runner, inputs: dict[str, Any], latency: float) -> float:
+    """Between results, once the pipeline is full and before it drains."""
+    depth = len(runner.stages) + 1
+    counted = depth * int(np.clip(_TURN_SECONDS / latency, 1, 8))
+    moments = [time.perf_counter() for _ in pipelined([(runner, inputs)] * (counted + 2 * depth))]
+    return (moments[depth - 1 + counted] - moments[depth - 1]) / counted

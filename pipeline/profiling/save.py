@@ -1,0 +1,73 @@
+"""Writes a variant's profile, plan and report into its bundle."""
+
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from slicewright.pipeline.bundle.manifest import PLAN, PROFILE, REPORT, read_manifest
+from slicewright.pipeline.planning.plan import Plan
+from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.planning.report.page import render_report
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.targets.errors import SlicewrightError
+
+
+def save(variant: LoadedVariant, profile: Profile, plan: Plan) -> None:
+    replace_files(bundle_files(variant, profile, plan))
+    vars(variant).update(plan=plan, profile=profile)  # in place of its cached ones
+
+
+def update_bundle(bundle: LoadedBundle, results: Sequence[tuple[Profile, Plan]]) -> None:
+    """Give a finished bundle new plans, by variant. Its code, weights and manifest stay as they are."""
+    texts = {}
+    for variant, (profile, plan) in zip(bundle.variants, results, strict=True):
+        _check_runnable(variant, plan)
+        texts |= bundle_files(variant, profile, plan)
+    if read_manifest(bundle.folder).files != bundle.manifest.files:
+        raise SlicewrightError(f"{bundle.folder} was compiled again meanwhile, and is left as it is.")
+    try:
+        replace_files(texts)
+    except OSError as error:
+        raise SlicewrightError(
+            f"Cannot update {bundle.folder}: {error.strerror}. It keeps its plan. Free some space, or copy "
+            "it to a folder that you may write to."
+        ) from error
+
+
+def _check_runnable(variant: LoadedVariant, plan: Plan) -> None:
+    """Its profile may have been edited, or copied in from another bundle."""
+    kinds = {p.name: p.kind for p in variant.processors if p.kind in variant.variant.programs}
+    supported = {name: variant.record(kind).supported for name, kind in kinds.items()}
+    whole = sum(part.end - part.start for part in plan.slices) == len(variant.units)
+    if not whole or not all(
+        part.processor in supported and all(supported[part.processor][part.start : part.end])
+        for part in plan.slices
+    ):
+        raise SlicewrightError(
+            f"{variant.path(PROFILE)} does not match the bundle's code. Run `slicewright profile` on it."
+        )
+
+
+def bundle_files(variant: LoadedVariant, profile: Profile, plan: Plan) -> dict[Path, str]:
+    return {
+        variant.path(PROFILE): profile.to_json(),
+        variant.path(PLAN): plan.to_json(),
+        variant.path(REPORT): render_report(profile, plan),
+    }
+
+
+def replace_files(texts: Mapping[Path, str]) -> None:
+    """All are written out before any is replaced, so a full disk changes nothing and no file is partial."""
+    drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(4)}") for path in texts}
+    try:
+        for path, draft in drafts.items():
+            with draft.open("x", encoding="utf-8") as file:
+                file.write(texts[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""Estimates that hold up on a busy machine, where noise only ever adds time."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from slicewright.pipeline.planning.profile import Transfer
+
+
+def typical(samples: Any) -> Any:
+    """The lower quartile along the first axis. It stands while up to three runs in four are disturbed."""
+    ordered = np.sort(samples, axis=0)
+    return ordered[(len(ordered) - 1) // 4]
+
+
+def repeat(run: Callable[[], Any], seconds: float, least: int = 3, most: int = 15) -> list[Any]:
+    """The results of as many runs as fit in `seconds`. Only a run of ten times that escapes `least`."""
+    results, began = [run()], time.perf_counter()
+    while len(results) < most:
+        spent = time.perf_counter() - began
+        if spent > (seconds if len(results) >= least else 10 * seconds):
+            break
+        results.append(run())
+    return results
+
+
+def fit_transfer(sizes: Sequence[float], seconds: Sequence[float]) -> Transfer:
+    """The line through two samples, or through one and flat or through 0, of least relative error.
+
+    Absolute errors are summed rather than squared, so that one bad sample does not tilt the line.
+    """
+    x, y = np.array(sizes, float), np.maximum(seconds, 0.0)
+    if not y.any():
+        return Transfer()
+    lines = [(value, 0.0) for value in y]
+    lines += [(0.0, value / size) for size, value in zip(x, y, strict=True) if size]
+    for i, j in zip(*np.nonzero(x[:, None] < x), strict=True):
+        slope = (y[j] - y[i]) / (x[j] - x[i])
+        if slope >= 0 and y[i] >= slope * x[i]:
+            lines.append((y[i] - slope * x[i], slope))
+    scale = np.maximum(y, np.median(y[y > 0]))
+    fixed, per_byte = min(lines, key=lambda line: (np.abs(line[0] + line[1] * x - y) / scale).sum())
+    return Transfer(seconds=fixed, seconds_per_byte=per_byte)

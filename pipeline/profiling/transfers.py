@@ -1,0 +1,65 @@
+"""What it costs to move tensors to and from a processor, and to take over from one with the same memory."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from slicewright.pipeline.planning.crossings import find_crossings
+from slicewright.pipeline.planning.profile import Transfer
+from slicewright.pipeline.profiling.bench import Bench, evenly, split
+from slicewright.pipeline.profiling.outline import outline_of
+from slicewright.pipeline.profiling.statistics import fit_transfer, repeat, typical
+from slicewright.pipeline.runtime.backend import Memory
+from slicewright.pipeline.runtime.workspace import memory_key
+from slicewright.targets.processor import Processor
+
+_SAMPLES = 6
+
+
+def measure_transfers(bench: Bench, processor: Processor) -> tuple[Transfer, Transfer]:
+    """Upload and download, fitted on the model's own tensors so that its layout conversions count."""
+    variant = bench.variant
+    by_size = {
+        variant.types[name].nbytes: name
+        for unit, able in zip(variant.units, bench.able[processor.name], strict=True)
+        if able
+        for name in (*unit.inputs, *unit.outputs)
+        if name in variant.types and variant.types[name].dtype != "object"
+    }
+    sizes = evenly(sorted(by_size), _SAMPLES)
+    if not sizes:
+        return Transfer(), Transfer()
+    memory, seconds = bench.workspace.memory(processor), []
+    for size in sizes:
+        tensor = variant.types[by_size[size]]
+        copy = partial(_there_and_back, memory, by_size[size], np.ones(tensor.shape, tensor.dtype))
+        seconds.append(typical(repeat(copy, 0.01, most=5)))
+    uploads, downloads = zip(*seconds, strict=True)
+    return fit_transfer(sizes, uploads), fit_transfer(sizes, downloads)
+
+
+def measure_handover(bench: Bench, processor: Processor) -> Transfer:
+    """How much longer a unit takes when the one before it ran on other cores: waking and cache refills."""
+    peers = [p for p in bench.processors if p is not processor and memory_key(p) == memory_key(processor)]
+    if processor.kind != "cpu" or not peers:
+        return Transfer()
+    peer = min(peers, key=lambda other: len(other.resources & processor.resources))
+    both = np.logical_and(bench.able[processor.name], bench.able[peer.name])
+    cuts = evenly([unit for unit in range(1, len(both), 2) if both[unit - 1] and both[unit]], _SAMPLES)
+    if not cuts:
+        return Transfer()
+    alone = split(bench.route(processor), processor, [cut + step for cut in cuts for step in (-1, 0, 1)])
+    shared = [leg._replace(processor=peer) if leg.end in cuts else leg for leg in alone]
+    laps = typical(repeat(lambda: [bench.lap(alone).legs, bench.lap(shared).legs], 0.3, most=9))
+    extra = [laps[1, index] - laps[0, index] for index, leg in enumerate(alone) if leg.start in cuts]
+    model = outline_of(bench.variant, bench.seen_bytes)
+    return fit_transfer(find_crossings(model, True, len(both)).live_bytes[cuts].tolist(), extra)
+
+
+def _there_and_back(memory: Memory, name: str, array: np.ndarray) -> tuple[float, float]:
+    began = time.perf_counter()
+    memory.write(name, array)
+    written = time.perf_counter()
+    memory.read(name)
+    return written - began, time.perf_counter() - written
