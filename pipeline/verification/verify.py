@@ -1,6 +1,6 @@
 """The compiler's last check: the bundle against ONNX Runtime on the original model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import Leg
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.pipeline.verification.compare import HALF_TOLERANCE, TOLERANCE, Difference, compare
-from slicewright.pipeline.verification.locate import Finding, check_units
+from slicewright.pipeline.verification.locate import check_units
 from slicewright.pipeline.verification.reference import (
     Source,
     Tensors,
@@ -34,6 +34,10 @@ from slicewright.targets.errors import SlicewrightError
 __all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
 
 LOOP_SECONDS = 20.0  # made-up inputs may never end a Loop
+_JUMPS_NOTE = (
+    "compared layer by layer, because the model rounds, compares or ranks values, and at the boundaries "
+    "some fall on the other side"
+)
 
 
 class VerificationError(SlicewrightError):
@@ -64,9 +68,10 @@ class Verifier:
         else:
             self._take_inputs(samples)
         random = downstream(graph, filter(is_random, graph.nodes))
-        if skipped := [name for name in self._expected if name in random]:
-            self._notes.append(f"random outputs cannot be compared: {', '.join(map(repr, skipped))}")
-            self._expected = {name: value for name, value in self._expected.items() if name not in random}
+        self._random = [name for name in self._expected if name in random]
+        if self._random:
+            names = ", ".join(map(repr, self._random))
+            self._notes.append(f"random outputs can only be compared layer by layer: {names}")
 
     def verify(
         self, variant: LoadedVariant, route: Sequence[Leg], units: Sequence[Unit], repairs: Repairs
@@ -76,40 +81,35 @@ class Verifier:
             return Verdict(note="; ".join(self._notes))
         with closing(Runner(variant, route)) as runner:
             outputs = runner.run(self.inputs)
-        difference = compare(outputs, self._expected, self._tolerance)
-        if difference.passed:
+        difference = self._compare(outputs, leave_out=self._random)
+        if difference.passed and not self._random:
             return Verdict(difference.error, "; ".join(self._notes))
 
         findings = list(check_units(self._graph, units, variant, route, self.inputs))
         if not any(finding.wrong for finding in findings):
-            self._check_normalisation(self.inputs)
-            if verdict := self._excuse_jumps(outputs, findings):
-                return verdict
+            errors = [finding.difference.error for finding in findings if finding.difference.passed]
+            errors.append(self._check_normalisation(self.inputs))
+            # Every unit is right, so outputs may differ only where a value has rounded across a boundary.
+            jumping = [node for node in self._graph.nodes if jumps(self._graph, node)]
+            steady = self._compare(outputs, leave_out={*self._random, *downstream(self._graph, jumping)})
+            if steady.passed:
+                excuses = [] if difference.passed else [f"{_JUMPS_NOTE}: output {difference}"]
+                return Verdict(max(steady.error, *errors), "; ".join(self._notes + excuses))
         if more := repair(repairs, findings):
             return Verdict(note=str(difference), repairs=more)
         raise _beyond_repair(difference, "no layer is left to repair")
 
-    def _check_normalisation(self, inputs: Tensors) -> None:
-        if self._model is not None:
-            difference = compare_normalised(self._model, self._graph, inputs, self._tolerance)
-            if not difference.passed:
-                raise _beyond_repair(difference, "it already does once the model is normalised")
+    def _compare(self, outputs: Tensors, leave_out: Collection[str]) -> Difference:
+        expected = {name: value for name, value in self._expected.items() if name not in leave_out}
+        return compare(outputs, expected, self._tolerance)
 
-    def _excuse_jumps(self, outputs: Tensors, findings: Sequence[Finding]) -> Verdict | None:
-        """Every unit is right, so outputs may differ only where a value has rounded across a boundary."""
-        graph = self._graph
-        after_jumps = downstream(graph, (node for node in graph.nodes if jumps(graph, node)))
-        steady = {name: value for name, value in self._expected.items() if name not in after_jumps}
-        difference = compare(outputs, steady, self._tolerance)
+    def _check_normalisation(self, inputs: Tensors) -> float:
+        if self._model is None:
+            return 0.0
+        difference = compare_normalised(self._model, self._graph, inputs, self._tolerance)
         if not difference.passed:
-            return None
-        errors = [finding.difference.error for finding in findings if finding.difference.passed]
-        worst = compare(outputs, self._expected, self._tolerance)
-        note = (
-            "compared layer by layer, because the model rounds, compares or ranks values, and at the "
-            f"boundaries some fall on the other side: output {worst}"
-        )
-        return Verdict(max([difference.error, *errors]), "; ".join([*self._notes, note]))
+            raise _beyond_repair(difference, "it already does once the model is normalised")
+        return difference.error
 
     def _reference(self, seconds: float | None = None) -> Callable[[Tensors], Tensors]:
         graph = self._graph
