@@ -39,7 +39,7 @@ def compile(
     """
     platform = None if platform is None else Path(platform)
     processors = resolve_targets(targets, platform)
-    request = make_request(objective, deadline_ms, [pins] if isinstance(pins, str) else pins)
+    request = make_request(objective, deadline_ms, pins, any_frequency=set_clocks)
     check_request(request, processors)
     cases = make_cases(_listed(input_shapes), _listed(sample_inputs))
     name, source = _source(model)

@@ -110,6 +110,8 @@ class Entry(_Table):
             raise ValueError("frequencies_mhz lists a frequency twice")
         if any(mhz > 20_000 for mhz in (*self.frequencies_mhz, self.current_mhz or 0)):
             raise ValueError("frequencies are in MHz. The kernel's files give kHz: divide those by 1000")
+        if any(mhz < 10 for mhz in (*self.frequencies_mhz, self.current_mhz or 10)):
+            raise ValueError("frequencies are in MHz, and these look like GHz: multiply them by 1000")
         if self.watts and len(self.watts) != max(count, 1):
             raise ValueError(
                 f"watts has {len(self.watts)} values for {count} frequencies_mhz. Give one for each"

@@ -31,7 +31,7 @@ class Effort:
     @staticmethod
     def suiting(units: int, options: int) -> "Effort":
         """About a second for each pass, at most."""
-        widest = max(6_000_000 // (units * options), 16)
+        widest = max(1_500_000 // (units * options), 64 if units * options < 200_000 else 16)
         widths = tuple(sorted({min(width, widest) for width in (32, 1024, 32768)}))
         return Effort(ROUNDING, widths, 40) if units <= 12 else Effort(1e-3, widths, 16)
 

@@ -1,0 +1,187 @@
+"""Profiling against made-up processors on a virtual clock, where the true costs are known."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support.machine import limits, tree_fixture, write  # noqa: F401
+
+from slicewright.pipeline.bundle.manifest import ProgramRecord, UnitRecord, Variant
+from slicewright.pipeline.planning.plan import Request
+from slicewright.pipeline.planning.planner import make_plan
+from slicewright.pipeline.profiling.choose import choose_plan
+from slicewright.pipeline.profiling.measure import profile_variant
+from slicewright.pipeline.profiling.statistics import fit_transfer
+from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.schedules.workloads import TensorType
+from slicewright.targets.processor import Declared, Processor
+
+CPU, ORT = Processor("cpu", "cpu", cores=(0,)), Processor("ort", "ort", cores=(0,))
+SECONDS = {"cpu": np.array([2, 9, 1, 4, 8, 6]) / 1e3, "ort": np.array([6, 12, 4, 9, 3, 2]) / 1e3}
+WATTS, IDLE_WATTS = np.array([4, 4, 4, 4, 10, 10]), 1.5
+SIZES = [4000, 64000, 32000, 32000, 16000, 8000, 40]
+COPY, CALL, BOUNDARY, WAKE = 1e-9, 20e-6, 8e-9, 300e-6  # seconds a byte, a call, a byte, a change of cores
+INPUTS = {"t0": np.zeros(SIZES[0], np.uint8)}
+
+
+class Machine(LoadedVariant):
+    """Serves as its own programs and records too."""
+
+    def __init__(self, folder):
+        units = [
+            UnitRecord(name=f"u{i}", layers=[], inputs=[f"t{i}"], outputs=[f"t{i + 1}"]) for i in range(6)
+        ]
+        types = {f"t{i}": TensorType((size,), "uint8") for i, size in enumerate(SIZES)}
+        programs = dict.fromkeys(SECONDS, ProgramRecord(record={}, files=[]))
+        super().__init__(
+            folder, Variant(inputs=["t0"], outputs=["t6"], types=types, units=units, programs=programs), []
+        )
+        self.now, self.joules, self.rng, self.cores = 0.0, 0.0, np.random.default_rng(0), None
+        self.zone = self.policy = None
+        self.noise, self.slowdown, self.hidden_cost = 0.0, 1.0, 0.0
+
+    def spend(self, seconds, watts=0.0):
+        self.now += seconds
+        self.joules += seconds * (watts + IDLE_WATTS)
+        if self.zone and seconds > 1e-4:
+            write(self.zone, energy_uj=round(self.joules * 1e6) % 3_000_000)
+
+    def supports(self, processor, unit):
+        return True
+
+    def record(self, kind):
+        return SimpleNamespace(memory_bytes=0, weight_bytes=[0] * 6)
+
+    def program(self, kind):
+        def copy(name, array=None):
+            self.spend(COPY * self.types[name].nbytes)
+            return np.zeros(self.types[name].shape, np.uint8)
+
+        return SimpleNamespace(
+            new_memory=lambda _: SimpleNamespace(write=copy, read=copy, reset=lambda: None)
+        )
+
+    def new_executor(self, processor):
+        def run(memory, start, end, stop, seconds):
+            self.spend(
+                CALL + self.hidden_cost * (start > 0) + WAKE * (start > 0 and self.cores != processor.cores)
+            )
+            self.spend(BOUNDARY * (SIZES[start] + SIZES[end]) * (processor.kind == "ort"))
+            self.cores = processor.cores
+            clock = limits(self.policy)[1] / 2e6 if self.policy else 1.0
+            for unit in range(start, end):
+                took = SECONDS[processor.kind][unit] * self.slowdown * (0.5 + 0.5 / clock)
+                took += 0.01 * (self.rng.random() < self.noise)
+                self.spend(took, WATTS[unit] * clock**3)
+                if seconds is not None:
+                    seconds[unit] += took
+            return end
+
+        return SimpleNamespace(run=run, close=lambda: None)
+
+    def measure(self, *processors, **options):
+        self.lines = []
+        return profile_variant(self, processors, INPUTS, self.lines.append, **options)
+
+    def choose(self, processors, profile, request):
+        return choose_plan(self, processors, profile, request, INPUTS, self.lines.append)
+
+
+@pytest.fixture
+def machine(tmp_path, tree, monkeypatch):
+    machine = Machine(tmp_path)
+    monkeypatch.setattr(time, "perf_counter", lambda: machine.now)
+    monkeypatch.setattr(time, "sleep", machine.spend)
+    monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path / "cache"))
+    return machine
+
+
+def test_unit_times_and_transfers_survive_noise(machine):
+    machine.noise = 0.1  # half of all runs are disturbed somewhere
+    (cpu,) = machine.measure(CPU).processors
+    assert cpu.levels[0].seconds == pytest.approx(SECONDS["cpu"], rel=0.01)
+    assert (cpu.upload.seconds_per_byte, cpu.slice_seconds) == pytest.approx((COPY, CALL))
+    assert cpu.levels[0].watts is None
+
+
+def test_a_fit_ignores_one_bad_sample():
+    line = fit_transfer([1e3, 1e4, 1e5, 1e6, 2e6], [11e-6, 20e-6, 900e-6, 1010e-6, 2010e-6])
+    assert (line.seconds, line.seconds_per_byte) == pytest.approx((10e-6, 1e-9))
+
+
+def test_what_ort_loses_at_a_cut_is_no_part_of_its_units(machine):
+    profile = machine.measure(CPU, ORT)
+    assert profile.processor("ort").levels[0].seconds == pytest.approx(SECONDS["ort"], rel=0.05)
+    plan = machine.choose([CPU, ORT], profile, Request())
+    assert [(part.processor, part.end) for part in plan.slices] == [("cpu", 4), ("ort", 6)]
+    assert len(plan.timings) == 3
+    for timing in plan.timings:
+        assert timing.predicted_seconds == pytest.approx(timing.measured_seconds, rel=0.01)
+
+
+def test_a_mixed_plan_that_loses_end_to_end_is_dropped(machine):
+    profile = machine.measure(CPU, ORT)
+    machine.hidden_cost = 0.02
+    plan = machine.choose([CPU, ORT], profile, Request())
+    assert [part.processor for part in plan.slices] == ["cpu"]
+    assert "'cpu alone' did better" in plan.notes[0]
+
+
+def test_a_deadline_missed_in_fact_is_reported(machine):
+    profile = machine.measure(CPU)
+    machine.slowdown = 2.0
+    plan = machine.choose([CPU], profile, Request(deadline_ms=40))
+    assert "deadline of 40 ms was missed" in plan.notes[0]
+
+
+def test_a_hand_over_between_cores_copies_nothing(machine):
+    first, second = machine.measure(CPU, Processor("cpu@1", "cpu", cores=(1,))).processors
+    assert first.memory == second.memory is not None
+    assert (second.handover.seconds, second.handover.seconds_per_byte) == pytest.approx((WAKE, 0))
+
+
+def test_power_is_metered_by_unit(machine, tree):
+    machine.zone = tree.zone("intel-rapl/intel-rapl:0", "package-0", max_energy_range_uj=3_000_000)
+    profile = machine.measure(CPU)
+    (level,) = profile.processors[0].levels
+    assert profile.idle_watts == pytest.approx(IDLE_WATTS, rel=0.02)
+    assert (level.watts[0], level.watts[5]) == pytest.approx((4, 10), rel=0.02)
+    plan = make_plan(profile, Request(objective="energy"))
+    assert plan.joules == pytest.approx(SECONDS["cpu"] @ (WATTS + IDLE_WATTS), rel=0.02)
+    assert plan.power_source == "measured"
+
+
+def test_clocks_are_left_alone_without_the_flag(machine, tree):
+    machine.policy = tree.policy([0], [1_000_000, 2_000_000])
+    written = {path: path.stat().st_mtime_ns for path in machine.policy.iterdir()}
+    cpu = Processor("cpu", "cpu", cores=(0,), declared=Declared(frequencies_mhz=(1000, 2000), watts=(1, 8)))
+    profile = machine.measure(cpu)
+    plan = machine.choose([cpu], profile, Request(objective="energy"))
+    slow, fast = profile.processors[0].levels
+    assert (slow.time_source, fast.time_source, plan.power_source) == ("estimated", "measured", "declared")
+    assert [part.mhz for part in plan.slices] == [2000]
+    assert "save an estimated 75% of the energy: cpu at 1000 MHz" in plan.notes[0]
+    assert written == {path: path.stat().st_mtime_ns for path in machine.policy.iterdir()}
+
+
+def test_with_the_flag_every_frequency_is_measured_and_used(machine, tree):
+    machine.policy = tree.policy([0], [1_000_000, 2_000_000])
+    machine.zone = tree.zone("intel-rapl/intel-rapl:0", "package-0", max_energy_range_uj=3_000_000)
+    profile = machine.measure(CPU, set_clocks=True)
+    slow, _ = profile.processors[0].levels
+    assert slow.seconds == pytest.approx(1.5 * SECONDS["cpu"], rel=0.01)
+    assert (slow.time_source, slow.power_source) == ("measured", "measured")
+    request = Request(objective="energy", deadline_ms=38, any_frequency=True)
+    plan = choose_plan(machine, [CPU], profile, request, INPUTS, print, set_clocks=True)
+    assert {part.mhz for part in plan.slices} == {1000, 2000}
+    assert plan.measured_seconds == pytest.approx(plan.seconds, rel=0.02)
+    assert limits(machine.policy) == (1_000_000, 2_000_000)
+
+
+def test_cached_measurements_serve_only_while_they_hold(machine):
+    first = machine.measure(CPU, ORT)
+    assert machine.measure(CPU, ORT) == first
+    assert machine.lines == ["The cached measurements still hold"]
+    machine.slowdown = 1.2
+    assert machine.measure(CPU, ORT).processors[0].levels[0].seconds[1] == pytest.approx(1.2 * 9e-3, rel=0.01)
