@@ -37,6 +37,10 @@ def command(
 
     request = make_request(objective, deadline_ms, pin or (), any_frequency)
     asked = objective is not None or deadline_ms is not None or bool(pin) or any_frequency
+    if html is not None and html.is_file() and html.suffix.lower() not in (".html", ".htm"):
+        raise SlicewrightError(
+            f"{html} exists and is not an .html file, so it is left alone. Choose another."
+        )
     bundle = None if source.is_file() else LoadedBundle(source)
     if bundle is None:
         if save:

@@ -6,16 +6,26 @@ from itertools import pairwise
 import numpy as np
 
 from slicewright.pipeline.planning.costs import ENERGY, TIME
-from slicewright.pipeline.planning.plan import Plan
+from slicewright.pipeline.planning.goal import ROUNDING
+from slicewright.pipeline.planning.plan import Plan, Request
 from slicewright.pipeline.planning.planner import Planner
 from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.planning.search import minimise
 
 
 def rivals(profile: Profile, plan: Plan) -> dict[str, Plan]:
-    """What a user might have done in place of `plan`, by label: free of its pins and its deadline."""
-    planner = Planner(profile, plan.request.model_copy(update={"pins": [], "deadline_ms": None}))
-    return {**single_processor_plans(planner), "greedy, unit by unit": greedy_plan(planner)}
+    """What a user might have done in place of `plan`, by label, free of its pins."""
+    request = plan.request.model_copy(update={"pins": []})
+    planner = Planner(profile, request)
+    plans = single_processor_plans(planner)
+    if request.deadline_ms is not None:  # those that cannot meet it are shown at their fastest
+        fastest = single_processor_plans(Planner(profile, Request(any_frequency=request.any_frequency)))
+        plans = {
+            label: late.model_copy(update={"request": request}) for label, late in fastest.items()
+        } | plans
+    plans["greedy by unit"] = greedy_plan(planner)
+    deadline = (request.deadline_ms or np.inf) / 1e3 * (1 + ROUNDING)
+    return {label + " (late)" * ((one.seconds or 0.0) > deadline): one for label, one in plans.items()}
 
 
 def single_processor_plans(planner: Planner) -> dict[str, Plan]:

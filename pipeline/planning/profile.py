@@ -1,5 +1,6 @@
 """The profile: all that the planner knows of a model on a machine. docs/planning.md describes the file."""
 
+from collections.abc import Sized
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -104,7 +105,7 @@ class Profile(StoredFile):
         if sum(len(processor.levels) for processor in self.processors) > MAX_LEVELS:
             raise ValueError(f"the processors have more than {MAX_LEVELS} levels in all")
         for processor in self.processors:
-            by_unit = [("weight_bytes", processor.weight_bytes or None)]
+            by_unit: list[tuple[str, Sized | None]] = [("weight_bytes", processor.weight_bytes or None)]
             for level in processor.levels:
                 by_unit += [("seconds", level.seconds), ("watts", level.watts)]
             for key, values in by_unit:

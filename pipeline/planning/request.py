@@ -57,13 +57,10 @@ def pinned_target(pin: Pin, names: Sequence[str]) -> str:
 
 def pinned_units(model: Outline, pins: Sequence[Pin], processors: Sequence[str]) -> dict[int, str]:
     """A pin on any layer holds its whole unit. An exact name counts first, as names may hold `[` or `*`."""
-    names = [(index, part.name) for index, unit in enumerate(model.units) for part in (unit, *unit.layers)]
-    names += [
-        (index, node)
-        for index, unit in enumerate(model.units)
-        for layer in unit.layers
-        for node in layer.nodes
-    ]
+    names = []
+    for index, unit in enumerate(model.units):
+        names.append((index, unit.name))
+        names += [(index, name) for layer in unit.layers for name in (layer.name, *layer.nodes)]
     pinned: dict[int, str] = {}
     for pin in pins:
         target = pinned_target(pin, processors)

@@ -12,6 +12,7 @@ from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.profiling.bench import Bench
 from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
+from slicewright.pipeline.profiling.newcomers import check_newcomers
 from slicewright.pipeline.profiling.outline import supported_units
 from slicewright.pipeline.profiling.power import check_request
 from slicewright.pipeline.profiling.save import update_bundle
@@ -39,9 +40,13 @@ def profile_bundle(
     for variant in bundle.variants:
         local = [started(variant, processor) for processor in processors]
         _check_runs_here(variant, local)
-        inputs = given[variant.index] if variant.index in given else _made_up_inputs(variant, local)
-        profile = profile_variant(variant, local, inputs, progress, set_clocks, bundle.manifest.name, False)
-        results.append((profile, choose_plan(variant, local, profile, request, inputs, progress, set_clocks)))
+        inputs = given[variant.index] if variant.index in given else made_up_inputs(variant, local)
+        local, notes = check_newcomers(variant, local, inputs)
+        profile = profile_variant(
+            variant, local, inputs, progress, set_clocks, bundle.manifest.name, cached=False
+        )
+        plan = choose_plan(variant, local, profile, request, inputs, progress, set_clocks)
+        results.append((profile, plan.model_copy(update={"notes": plan.notes + notes})))
     update_bundle(bundle, results)
     return results
 
@@ -66,7 +71,7 @@ def _check_runs_here(variant: LoadedVariant, processors: Sequence[Processor]) ->
             )
 
 
-def _made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:
+def made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:
     """The bundle keeps no samples. Ones suit masks, counts and most indices; zeros suit the other indices."""
     fix = "Give real ones with --sample-inputs FILE.npz."
     if untyped := [name for name in variant.inputs if name not in variant.types]:

@@ -20,7 +20,7 @@ def save(variant: LoadedVariant, profile: Profile, plan: Plan) -> None:
 
 def update_bundle(bundle: LoadedBundle, results: Sequence[tuple[Profile, Plan]]) -> None:
     """Give a finished bundle new plans, by variant. Its code, weights and manifest stay as they are."""
-    texts = {}
+    texts: dict[Path, str] = {}
     for variant, (profile, plan) in zip(bundle.variants, results, strict=True):
         _check_runnable(variant, plan)
         texts |= bundle_files(variant, profile, plan)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from slicewright.pipeline.planning.figures import duration, energy, size
@@ -37,6 +37,7 @@ class Point:
     label: str
     tip: str
     processor: str | None
+    rise: float = 0.0  # of its label, to clear the others
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,12 @@ def unit_rows(model: Outline, placed: Sequence[str], times: dict[str, list[float
         for index, processor in enumerate(placed)
     ]
     rows = [Row("Runs on", "", 30, strip)]
+    tops = {processor: max(filter(None, seconds), default=0.0) for processor, seconds in times.items()}
+    if tops and max(tops.values()) < 12 * min(tops.values()):  # one scale, unless it would flatten a row
+        tops = dict.fromkeys(tops, max(tops.values()))
     for processor, seconds in times.items():
         known = {index: value for index, value in enumerate(seconds) if value is not None}
-        top = max(known.values(), default=0.0)
-        others = max((value or 0.0 for row in times.values() for value in row), default=0.0)
-        top = others if others < 4 * top else top  # one scale, unless it would flatten this row
+        top = tops[processor]
         bars = [
             Bar(
                 LEFT + index * step,
@@ -101,7 +103,7 @@ def unit_rows(model: Outline, placed: Sequence[str], times: dict[str, list[float
         )
         for cut, count in enumerate(crossing)
     ]
-    return [*rows, Row("Bytes at each cut", f"0 to {size(max(crossing))}", 56, cuts)]
+    return [*rows, Row("Bytes at cuts", f"0 to {size(max(crossing))}", 56, cuts)]
 
 
 def unit_ticks(count: int) -> list[tuple[float, str]]:
@@ -141,10 +143,11 @@ def scatter(front: Sequence[Plan], marked: dict[str, Plan], deadline_ms: float |
     points: list[Point] = []
     for label, plan in near.items():
         new = point(label, plan)
-        crowded = any(
-            abs(new.x - other.x) < 110 and abs(new.y - other.y) < 13 for other in points if other.label
+        taken = [other.y - other.rise for other in points if abs(new.x - other.x) < 170]
+        rises = (rise for step in range(len(near) + 1) for rise in (9 + 16 * step, -17 - 16 * step))
+        points.append(
+            replace(new, rise=next(r for r in rises if all(abs(new.y - r - y) >= 14 for y in taken)))
         )
-        points.append(point("", plan) if crowded else new)
     in_view = deadline_ms is not None and times[0] <= deadline_ms <= times[-1]
     return Scatter(
         front=[point("", plan) for plan in front],

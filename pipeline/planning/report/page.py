@@ -39,6 +39,7 @@ def render_report(profile: Profile, plan: Plan) -> str:
         largest=max(values.values(), default=0.0) or 1.0,
         noun=OBJECTIVE_NOUNS[plan.request.objective],
         scatter=_scatter(profile, plan, compared) if compared else None,
+        total=lambda names: figures.size(sum(model.tensor_bytes[name] for name in names)),
         left=charts.LEFT,
         width=charts.WIDTH,
     )
