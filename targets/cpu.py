@@ -77,3 +77,16 @@ def host_spec(cores: Sequence[int], isa: InstructionSet | None = None) -> CpuSpe
             sizes[f"l{(index / 'level').read_text().strip()}"] = kibibytes << 10
     known = {level: size for level, size in sizes.items() if level in ("l1", "l2", "l3")}
     return CpuSpec(isa or host_instruction_set(), len(cores), **known)
+
+
+def common_spec(specs: Sequence[CpuSpec]) -> CpuSpec:
+    """What one program for all of `specs` is tuned to: the most threads, the least of everything else."""
+    if len({spec.isa.machine for spec in specs}) > 1:
+        raise SlicewrightError(
+            "The CPU targets are of different architectures. Compile a bundle for each machine."
+        )
+    return CpuSpec(
+        min((spec.isa for spec in specs), key=lambda isa: isa.lanes),
+        max(spec.threads for spec in specs),
+        *(min(getattr(spec, level) for spec in specs) for level in ("l1", "l2", "l3")),
+    )

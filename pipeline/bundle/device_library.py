@@ -6,9 +6,6 @@ one kind of host also runs on another.
 
 import io
 import mmap
-import os
-import shlex
-import subprocess
 import tempfile
 import zipfile
 from collections.abc import Mapping
@@ -17,7 +14,7 @@ from pathlib import Path
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.bundle.gpu_record import VERSION, GpuRecord, LaunchTable
 from slicewright.pipeline.bundle.manifest import BundleError, damaged
-from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.toolchain import run_c_compiler
 
 TABLE = "launches.json"
 PREAMBLE = "preamble.h"
@@ -46,19 +43,10 @@ def write_library(folder: Path, stem: str, members: Mapping[str, bytes]) -> tupl
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)  # a fixed date, so that equal code has one hash
     payload = stream.getvalue()
-    compiler = shlex.split(os.environ.get("CC") or "cc")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "archive.zip").write_bytes(payload)
         Path(scratch, "library.c").write_text(_EMBED, encoding="utf-8")
-        command = [*compiler, "-shared", "-nostdlib", "-o", "library.so", "library.c"]
-        try:
-            subprocess.run(command, cwd=scratch, check=True, capture_output=True, text=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            cause = getattr(error, "stderr", None) or error
-            raise SlicewrightError(
-                f"The C compiler {compiler[0]} could not link the {stem} library: {str(cause).strip()}. "
-                "Install gcc or clang, or name one in $CC."
-            ) from error
+        run_c_compiler(["-shared", "-nostdlib", "-o", "library.so", "library.c"], Path(scratch))
         library = Path(scratch, "library.so").read_bytes()
     return write_hashed(folder, stem, ".so", [library]), (library.index(payload), len(payload))
 

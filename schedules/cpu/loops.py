@@ -13,6 +13,7 @@ from tvm import te, tirx
 
 Index = Any  # a Python int or an int64 expression
 Value = Any  # a TIR expression
+LINE = 16  # float32 values in a cache line
 _UNBOUNDED = 1 << 30  # the declared extent of a flat buffer; nothing checks it
 
 
@@ -33,6 +34,11 @@ def divide(a: Index, b: int) -> tuple[Index, Index]:
     if isinstance(a, int):
         return divmod(a, b)
     return (a, 0) if b == 1 else (tirx.truncdiv(a, index(b)), tirx.truncmod(a, index(b)))
+
+
+def share(total: int, parts: int, part: Index) -> tuple[Index, Index]:
+    """The start and the end of one of `parts` nearly equal ranges that cover `total`."""
+    return divide(part * total, parts)[0], divide((part + 1) * total, parts)[0]
 
 
 def splat(value: Value | float, lanes: int) -> Value:
@@ -95,6 +101,22 @@ class Nest:
         yield variable
         body = self.finish()
         self.emit(tirx.For(variable, index(0), index(extent), tirx.ForKind.SERIAL, body))
+
+    def blocks(
+        self, total: int, size: int, start: Index, end: Index, body: Callable[[Index, int], None]
+    ) -> None:
+        """Write `body(block, its size)` for blocks `start` to `end - 1` of a range cut into blocks of `size`.
+
+        A short last block gets code of its own, so that no loop tests for it.
+        """
+        whole, rest = divmod(total, size)
+        start, end = self.let(start), self.let(end)
+        if whole:
+            with self.loop(minimum(end, whole) - start) as i:
+                body(self.let(start + i), size)
+        if rest:
+            with self.when(end > whole):
+                body(whole, rest)
 
     @contextmanager
     def when(self, condition: Value | bool) -> Iterator[None]:

@@ -10,6 +10,7 @@ from numpy.polynomial import polynomial
 # The estimated error of one layer, as a share of its output's peak, above which a tile is not used.
 # A deep network adds up such errors and must stay under 1e-4.
 ERROR_LIMIT = 2.5e-5
+LARGEST_TILE = 10
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,7 @@ def compile_kernel(kernel, isa):
 
 
 def run_kernel(kernel, isa, inputs, outputs):
-    """Run on `inputs`, each an (array, view) pair or a constant array, and return the arrays of the `outputs` views.
+    """Run on `inputs`, each an (array, view) pair or a constant array; return an array for each output view.
 
     Tasks run last first. A stage that reports a bad index raises IndexError.
     """

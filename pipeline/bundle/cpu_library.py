@@ -1,0 +1,90 @@
+"""Links kernels, the table of steps and the driver into a CPU library. No text of the model's goes into it."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slicewright.pipeline.bundle.cpu_record import slice_symbol
+from slicewright.schedules.cpu.objects import CompiledStage
+from slicewright.targets.cache import cache_folder
+from slicewright.targets.toolchain import c_compiler, run_c_compiler
+
+_DRIVER = Path(__file__).with_name("driver.c")
+_HEADER = Path(__file__).with_name("driver.h")
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: CompiledStage
+    operands: tuple[
+        tuple[bool, int], ...
+    ]  # whether it is in the weights, and its offset; the temporary is last
+
+
+def link_library(units: Sequence[Sequence[Step]], slices: Sequence[tuple[int, int]], machine: str) -> bytes:
+    objects = dict.fromkeys(step.stage.path for steps in units for step in steps)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model.c").write_text(_source(units, slices), encoding="ascii")
+        for path in (_HEADER, _driver_object(machine), *objects):
+            (folder / path.name).symlink_to(path.absolute())
+        # Kernels are local, so that two libraries in a process never mix theirs up.
+        (folder / "exports").write_text("{ global: slicewright_*; local: *; };", encoding="ascii")
+        (folder / "objects").write_text(
+            " ".join(sorted(path.name for path in folder.glob("*.o"))), encoding="ascii"
+        )
+        flags = [
+            "-O1",
+            "-fPIC",
+            "-shared",
+            "-pthread",
+            "-Wl,--version-script=exports,-Bsymbolic,-z,noexecstack",
+        ]
+        run_c_compiler([*flags, "-o", "model.so", "model.c", "@objects", "-lm"], folder, machine)
+        return (folder / "model.so").read_bytes()
+
+
+def _driver_object(machine: str) -> Path:
+    identity = _DRIVER.read_bytes() + _HEADER.read_bytes() + ascii((c_compiler(machine), machine)).encode()
+    path = cache_folder("kernels") / f"driver_{hashlib.sha256(identity).hexdigest()[:24]}.o"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as name:
+            run_c_compiler(
+                ["-std=c11", "-O2", "-fPIC", "-c", str(_DRIVER), "-o", path.name], Path(name), machine
+            )
+            with Path(name, path.name).open("rb") as file:
+                os.fsync(file.fileno())
+            Path(name, path.name).replace(path)
+    return path
+
+
+def _source(units: Sequence[Sequence[Step]], slices: Sequence[tuple[int, int]]) -> str:
+    steps = [step for unit in units for step in unit]
+    lines = ['#include "driver.h"']
+    for symbol, count in {step.stage.symbol: len(step.operands) for step in steps}.items():
+        arguments = "".join(f"p[{i}], " for i in range(count))
+        lines += [
+            f"int {symbol}({'char *, ' * (count + 1)}int64_t);",
+            f"static int call_{symbol}(char **p, char *s, int64_t t) {{ return {symbol}({arguments}s, t); }}",
+        ]
+    operands: list[str] = []
+    rows, starts = [], [0]
+    for step in steps:
+        rows.append(
+            f"{{call_{step.stage.symbol}, {step.stage.tasks}, {len(operands)}, {len(step.operands)}}},"
+        )
+        operands += [f"{{{int(in_weights)}, {offset}}}," for in_weights, offset in step.operands]
+    for unit in units:
+        starts.append(starts[-1] + len(unit))
+    lines += ["const Operand operands[] = {", *operands, "{0}};", "const Step steps[] = {", *rows, "{0}};"]
+    lines.append(f"const uint32_t unit_starts[] = {{{', '.join(map(str, starts))}}};")
+    entries = {f"slicewright_unit_{unit}": (unit, unit + 1) for unit in range(len(units))}
+    entries |= {slice_symbol(*bounds): bounds for bounds in slices}
+    lines += [
+        f"int64_t {symbol}(Pool *p, Memory *m) {{ return slicewright_run(p, m, {start}, {end}, NULL, NULL); }}"
+        for symbol, (start, end) in entries.items()
+    ]
+    return "\n".join(lines) + "\n"

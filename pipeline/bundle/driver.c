@@ -1,0 +1,232 @@
+/* Runs a CPU library's steps on a pool of pinned threads, of which the caller is one.
+
+   A step's tasks are dealt out as one range, or lane, for each thread, so a core keeps working on the part of
+   the image that is in its cache. A thread that has finished takes tasks from the far end of other lanes.
+   The caller waits for tasks, never for threads, so a thread that is late or descheduled delays nothing. */
+#define _GNU_SOURCE
+#include "driver.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MOST_OPERANDS 4096
+#define LINGER_SECONDS 2e-4 /* threads stay awake this long after a run: waking them costs about as much */
+#define LINE _Alignas(128)
+
+typedef struct {
+    LINE _Atomic uint64_t tasks; /* the next in the low half, the end in the high half */
+} Lane;
+
+typedef struct {
+    LINE _Atomic uint32_t awake;
+    Pool *pool;
+    int32_t core;
+    char *scratch;
+    pthread_t thread;
+} Worker;
+
+struct Pool {
+    Lane lanes[MOST_LANES];
+    Worker workers[MOST_LANES];
+    LINE _Atomic uint32_t done, failed;
+    LINE _Atomic int32_t lanes_in_use, caller, closing; /* the caller is the worker it stands in for, or -1 */
+    /* Only read by a thread that holds a task, which the step cannot end without. */
+    LINE Function function;
+    char *operands[MOST_OPERANDS];
+    int32_t count, threads;
+    cpu_set_t cores;
+    pid_t process;
+};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static void pause_briefly(uint32_t *spins) {
+    if (++*spins % 1024 == 0) sched_yield(); /* the thread that is waited for may need this core */
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static uint32_t length(uint64_t tasks) { return (uint32_t)(tasks >> 32) - (uint32_t)tasks; }
+
+static int64_t take(Lane *lane, int from_front) {
+    uint64_t tasks = atomic_load(&lane->tasks);
+    while (length(tasks)) {
+        uint64_t rest = from_front ? tasks + 1 : tasks - (1ull << 32);
+        if (atomic_compare_exchange_weak(&lane->tasks, &tasks, rest))
+            return from_front ? (uint32_t)tasks : (int64_t)(rest >> 32);
+    }
+    return -1;
+}
+
+/* Returns whether there was a task to run. */
+static int run_task(Pool *pool, int32_t worker) {
+    int32_t lanes = atomic_load(&pool->lanes_in_use);
+    int64_t task = take(&pool->lanes[worker], 1);
+    for (int32_t other = 1; task < 0 && other < lanes; other++)
+        task = take(&pool->lanes[(worker + other) % lanes], 0);
+    if (task < 0) return 0;
+    if (pool->function(pool->operands, pool->workers[worker].scratch, task)) atomic_store(&pool->failed, 1);
+    atomic_fetch_add(&pool->done, 1);
+    return 1;
+}
+
+static void wake(Worker *worker) {
+    if (!atomic_exchange(&worker->awake, 1)) syscall(SYS_futex, &worker->awake, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static int is_needed(Pool *pool, int32_t worker) {
+    int32_t caller = atomic_load(&pool->caller);
+    return caller >= 0 && caller != worker;
+}
+
+static void *work(void *argument) {
+    Worker *self = argument;
+    Pool *pool = self->pool;
+    int32_t number = (int32_t)(self - pool->workers);
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(self->core, &core);
+    sched_setaffinity(0, sizeof core, &core);
+    uint32_t spins = 0;
+    double idle_since = 0;
+    while (!atomic_load(&pool->closing)) {
+        if (is_needed(pool, number)) {
+            while (is_needed(pool, number))
+                if (!run_task(pool, number)) pause_briefly(&spins);
+            idle_since = now();
+        } else if (atomic_load(&pool->caller) < 0 && now() - idle_since < LINGER_SECONDS) {
+            pause_briefly(&spins);
+        } else {
+            atomic_store(&self->awake, 0);
+            if (!is_needed(pool, number) && !atomic_load(&pool->closing))
+                syscall(SYS_futex, &self->awake, FUTEX_WAIT_PRIVATE, 0, NULL);
+            atomic_store(&self->awake, 1);
+        }
+    }
+    return NULL;
+}
+
+Pool *slicewright_open(const int32_t *cores, int32_t count, char *scratch, int64_t scratch_bytes) {
+    Pool *pool = aligned_alloc(_Alignof(Pool), sizeof(Pool));
+    if (!pool) return NULL;
+    memset(pool, 0, sizeof(Pool));
+    pool->count = count < MOST_LANES ? count : MOST_LANES;
+    pool->process = getpid();
+    atomic_store(&pool->caller, -1);
+    for (int32_t i = 0; i < pool->count; i++) {
+        pool->workers[i] = (Worker){.pool = pool, .core = cores[i], .scratch = scratch + i * scratch_bytes};
+        CPU_SET(cores[i], &pool->cores);
+    }
+    if (count == 1) return pool;
+    sigset_t all, before; /* signals belong to the application's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (Worker *worker = pool->workers; pool->threads < pool->count; worker++, pool->threads++)
+        if (pthread_create(&worker->thread, NULL, work, worker)) break;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (pool->threads == pool->count) return pool;
+    slicewright_close(pool);
+    return NULL;
+}
+
+void slicewright_close(Pool *pool) {
+    atomic_store(&pool->closing, 1);
+    /* A forked child has none of the threads: its caller runs every task. */
+    for (int32_t i = 0; i < pool->threads && pool->process == getpid(); i++) {
+        wake(&pool->workers[i]);
+        pthread_join(pool->workers[i].thread, NULL);
+    }
+    free(pool);
+}
+
+static int is_set(const int32_t *stop) { return stop && __atomic_load_n(stop, __ATOMIC_RELAXED); }
+
+/* Runs the tasks in `memory->left`, and leaves there those that a stop kept from running. Returns their number. */
+static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step *step, const int32_t *stop) {
+    for (uint32_t i = 0; i < step->operands; i++) {
+        const Operand *operand = &operands[step->first_operand + i];
+        pool->operands[i] = (operand->in_weights ? memory->weights : memory->arena) + operand->offset;
+    }
+    pool->function = step->function;
+    atomic_store(&pool->done, 0);
+    atomic_store(&pool->lanes_in_use, memory->lanes > pool->count ? (int32_t)memory->lanes : pool->count);
+    uint32_t dealt = 0, left = 0, spins = 0;
+    for (int64_t i = 0; i < memory->lanes; i++) {
+        dealt += length(memory->left[i]);
+        atomic_store(&pool->lanes[i].tasks, memory->left[i]);
+    }
+    while (run_task(pool, caller))
+        if (is_set(stop)) {
+            for (int64_t i = 0; i < memory->lanes; i++)
+                left += length(memory->left[i] = atomic_exchange(&pool->lanes[i].tasks, 0));
+            break;
+        }
+    while (atomic_load(&pool->done) != dealt - left) pause_briefly(&spins);
+    return left;
+}
+
+static void deal(Memory *memory, uint64_t tasks, int32_t lanes, int32_t caller) {
+    memory->lanes = lanes;
+    for (int32_t i = 0; i < lanes; i++)
+        memory->left[i] = tasks == 1 ? (uint64_t)(i == caller) << 32
+                                     : tasks * (i + 1) / lanes << 32 | tasks * i / lanes;
+}
+
+/* Returns 1 if the unit has finished, 0 if it was stopped, and -1 after a bad index. */
+static int run_unit(Pool *pool, int32_t caller, Memory *memory, int64_t unit, const int32_t *stop) {
+    int64_t first = unit_starts[unit], end = unit_starts[unit + 1];
+    int resumes = first < memory->stopped && memory->stopped <= end;
+    int64_t step = resumes ? memory->stopped - 1 : first;
+    for (memory->stopped = 0; step < end; step++, resumes = 0) {
+        if (!resumes) deal(memory, steps[step].tasks, pool->count, caller);
+        if (is_set(stop) && step == first && !resumes) return 0;
+        int stopped = is_set(stop) || run_step(pool, caller, memory, &steps[step], stop);
+        if (atomic_load(&pool->failed)) return -1;
+        if (stopped) {
+            memory->stopped = step + 1;
+            return 0;
+        }
+    }
+    return 1;
+}
+
+int64_t slicewright_run(Pool *pool, Memory *memory, int64_t start, int64_t end, const int32_t *stop,
+                        double *seconds) {
+    cpu_set_t before;
+    int moved = !sched_getaffinity(0, sizeof before, &before) && !CPU_EQUAL(&before, &pool->cores) &&
+                !sched_setaffinity(0, sizeof pool->cores, &pool->cores);
+    int32_t core = sched_getcpu(), caller = pool->count - 1;
+    while (caller > 0 && pool->workers[caller].core != core) caller--;
+    atomic_store(&pool->failed, 0);
+    atomic_store(&pool->caller, caller);
+    for (int32_t i = 0; i < pool->threads; i++)
+        if (i != caller) wake(&pool->workers[i]);
+    int64_t unit = start;
+    int outcome = 1;
+    for (double time = seconds ? now() : 0; unit < end && outcome == 1; unit += outcome == 1) {
+        outcome = run_unit(pool, caller, memory, unit, stop);
+        if (seconds) {
+            double began = time;
+            time = now();
+            seconds[unit] += time - began;
+        }
+    }
+    atomic_store(&pool->caller, -1);
+    if (moved) sched_setaffinity(0, sizeof before, &before);
+    return outcome < 0 ? -1 - unit : unit;
+}

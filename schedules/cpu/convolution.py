@@ -1,0 +1,52 @@
+"""A convolution as CPU kernels see it: a workload whose tensors have their places in memory."""
+
+from dataclasses import dataclass
+
+from slicewright.schedules.cpu.output import tensor_operands
+from slicewright.schedules.workloads import Epilogue, Shape, View, Window
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Operands: the image, the filters (K, C/groups, R, S), the epilogue's tensors, the output.
+
+    The output's shape, not the bottom and right pads, says how far the window goes.
+    """
+
+    source: View
+    output: View  # channels lie next to each other here and in `residuals`
+    lanes: int
+    window: Window = Window()
+    groups: int = 1
+    epilogue: Epilogue = Epilogue()
+    residuals: tuple[View, ...] = ()  # the epilogue's "full" operands
+
+    @property
+    def operands(self) -> int:
+        return 3 + tensor_operands(self.epilogue)
+
+    @property
+    def results(self) -> tuple[View, ...]:
+        return (*self.residuals, self.output)
+
+    @property
+    def group_channels(self) -> int:
+        return self.source.shape[1] // self.groups
+
+    @property
+    def group_filters(self) -> int:
+        return self.output.shape[1] // self.groups
+
+    @property
+    def padded_filters(self) -> int:
+        """A group's filters, rounded up to whole vectors."""
+        return -(-self.group_filters // self.lanes) * self.lanes
+
+    @property
+    def reach(self) -> Shape:
+        """The height and width that the windows cover, padding included."""
+        window = self.window
+        axes = zip(self.output.shape[2:], window.strides, window.size, window.dilations, strict=True)
+        return tuple(
+            (count - 1) * stride + (size - 1) * dilation + 1 for count, stride, size, dilation in axes
+        )

@@ -1,0 +1,182 @@
+"""Direct convolution as a product of pixels and panels of filters. Pointwise and dense layers are cases of it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.axes import Axes
+from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share
+from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.cpu.padding import Padding
+from slicewright.schedules.cpu.product import Accumulators, Stream, pack_panels
+
+
+@dataclass(frozen=True)
+class DirectConfig:
+    rows: int  # pixels in a register tile
+    q: int  # output channels in a register tile, and in a panel of filters
+    pixel_parts: int = 1  # a task takes one part of the pixels and one of the panels
+    panel_parts: int = 1
+    panels_outer: bool = True  # whether a task keeps a panel and sweeps its pixels, or the reverse
+    unroll: int = 2
+    prefetch: int = 3  # bits: 1 filters or pixels, whichever is outer; 2 the output
+
+
+@dataclass(frozen=True)
+class DirectConv:
+    conv: Convolution
+    config: DirectConfig
+
+    @cached_property
+    def padding(self) -> Padding | None:
+        conv, (top, left, _, _) = self.conv, self.conv.window.pads
+        inside = top == left == 0 and all(
+            a <= b for a, b in zip(conv.reach, conv.source.shape[2:], strict=True)
+        )
+        return None if inside else Padding(conv.source, conv.reach, top, left, conv.lanes)
+
+    @property
+    def temporary(self) -> int:
+        return 4 * self.padding.view.span if self.padding else 0
+
+    @cached_property
+    def pixels(self) -> Axes:
+        """Output pixels, in the image that is read, each full operand and the output."""
+        (batch, _, height, width), steps = self.conv.output.shape, self.conv.window.strides
+        image, _, row, column = self._strides
+        results = [(view.strides[0], *view.strides[2:]) for view in self.conv.results]
+        return Axes.merged((batch, height, width), [(image, row * steps[0], column * steps[1]), *results])
+
+    @cached_property
+    def taps(self) -> Axes:
+        """The reduction over a group's channels and the window, in the order of the image's memory."""
+        extents = (self.conv.group_channels, *self.conv.window.size)
+        strides = self._tap_strides
+        order = self._tap_order
+        return Axes.merged(tuple(extents[i] for i in order), [tuple(strides[i] for i in order)])
+
+    @property
+    def _strides(self) -> tuple[int, ...]:
+        return (self.padding.view if self.padding else self.conv.source).strides
+
+    @property
+    def _tap_strides(self) -> tuple[int, int, int]:
+        (_, channel, row, column), dilations = self._strides, self.conv.window.dilations
+        return channel, row * dilations[0], column * dilations[1]
+
+    @property
+    def _tap_order(self) -> list[int]:
+        return sorted(range(3), key=lambda axis: -self._tap_strides[axis])
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        if operand != 1:
+            return constant
+        filters = constant.transpose(*(axis + 1 for axis in self._tap_order), 0).reshape(-1, len(constant))
+        packed = np.empty(self.conv.groups * len(filters) * self.conv.padded_filters, np.float32)
+        start = 0
+        for group in np.split(filters, self.conv.groups, axis=1):
+            for panel in pack_panels(group, self.config.q, self.conv.lanes):
+                packed[start : start + panel.size].reshape(panel.shape)[...] = panel
+                start += panel.size
+        return packed
+
+    def stages(self) -> list[Stage]:
+        tasks = self.config.pixel_parts * self.conv.groups * self.config.panel_parts
+        product = Stage(lambda: define(["float32"] * self.conv.operands, self._task), tasks)
+        return [self.padding.stage(self.conv.operands), product] if self.padding else [product]
+
+    def _task(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        conv, config = self.conv, self.config
+        pixel_part, rest = divide(task, conv.groups * config.panel_parts)
+        group, panel_part = divide(rest, config.panel_parts) if conv.groups > 1 else (0, rest)
+        blocks = share(-(-self.pixels.size // config.rows), config.pixel_parts, pixel_part)
+        panels = share(-(-conv.group_filters // config.q), config.panel_parts, panel_part)
+        writer = _TileWriter(
+            self, nest, temporary if self.padding else operands[0], operands, group, blocks[0], panels[0]
+        )
+
+        def sweep_pixels(panel: Index, width: int) -> None:
+            nest.blocks(
+                self.pixels.size, config.rows, *blocks, lambda *rows: writer.tile(*rows, panel, width)
+            )
+
+        def sweep_panels(block: Index, rows: int) -> None:
+            nest.blocks(
+                conv.group_filters, config.q, *panels, lambda *panel: writer.tile(block, rows, *panel)
+            )
+
+        if config.panels_outer:
+            nest.blocks(conv.group_filters, config.q, *panels, sweep_pixels)
+        else:
+            nest.blocks(self.pixels.size, config.rows, *blocks, sweep_panels)
+
+
+@dataclass
+class _TileWriter:
+    kernel: DirectConv
+    nest: Nest
+    image: tirx.Buffer
+    operands: Sequence[tirx.Buffer]
+    group: Index
+    first_block: Index
+    first_panel: Index
+
+    def tile(self, block: Index, rows: int, panel: Index, width: int) -> None:
+        kernel, nest, conv, config = self.kernel, self.nest, self.kernel.conv, self.kernel.config
+        lanes, taps = conv.lanes, kernel.taps
+        vectors = -(-width // lanes)
+        offsets = kernel.pixels.block_offsets(nest, block, config.rows, rows)
+        channel = nest.let(self.group * conv.group_filters + panel * config.q)
+        filters = nest.let((self.group * conv.padded_filters + panel * config.q) * taps.size)
+        output = Output(nest, conv.epilogue, self.operands[2:], lanes)
+        if config.prefetch & 2:
+            for _, *positions in offsets:
+                output.prefetch(positions, channel, width)
+        streams = self._streams(block, panel, filters, offsets[0][0]) if config.prefetch & 1 else []
+        tile = Accumulators(nest, rows, vectors, lanes)
+        with ExitStack() as loops:
+            tap, step = self.group * (conv.group_channels * kernel._strides[1]), 0
+            for extent, (stride,) in zip(taps.extents[:-1], taps.strides, strict=False):
+                i = loops.enter_context(nest.loop(extent))
+                tap, step = tap + i * stride, step * extent + i
+            depth, (stride,) = taps.extents[-1], taps.strides[-1]
+            step = nest.let(step * depth)
+            starts = [nest.let(offset[0] + tap) for offset in offsets]
+            weights = nest.let(filters + step * (vectors * lanes))
+            tile.add_products(
+                depth,
+                lambda row, k: nest.load(self.image, starts[row] + k * stride),
+                lambda k, column: nest.load(
+                    self.operands[1], weights + (k * vectors + column) * lanes, lanes
+                ),
+                depth if depth < 8 else config.unroll,
+                [stream.after(step) for stream in streams],
+            )
+        for row, (_, *positions) in enumerate(offsets):
+            for column in range(vectors):
+                output.store(tile[row, column], positions, channel + column * lanes, width - column * lanes)
+
+    def _streams(self, block: Index, panel: Index, filters: Index, pixel: Index) -> list[Stream]:
+        """While the inner loop runs, fetch what the outer one takes next."""
+        kernel, config, depth = self.kernel, self.kernel.config, self.kernel.taps.size
+        if config.panels_outer:
+            blocks = -(-kernel.pixels.size // config.rows) // config.pixel_parts
+            if blocks == 1:
+                return []  # one plain sequential read, which the hardware prefetches best
+            rate = -(-config.q // blocks)
+            start = filters + (config.q + (block - self.first_block) * rate) * depth
+            return [Stream(self.operands[1], self.nest.let(start), rate)]
+        if len(kernel.pixels.extents) > 1 or len(kernel.taps.extents) > 1:
+            return []
+        span = config.rows * kernel.pixels.strides[0][0]
+        rate = -(-span // (depth * (-(-kernel.conv.group_filters // config.q) // config.panel_parts)))
+        start = pixel + span + (panel - self.first_panel) * (rate * depth)
+        return [Stream(self.image, self.nest.let(start), rate)] if rate <= 2 * config.rows else []

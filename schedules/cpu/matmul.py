@@ -1,0 +1,141 @@
+"""The batched product of two run-time tensors: pack the right one into panels, then multiply in registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.axes import Axes
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share, splat
+from slicewright.schedules.cpu.output import Output, tensor_operands
+from slicewright.schedules.cpu.product import Accumulators
+from slicewright.schedules.workloads import Epilogue, Shape, TensorType, View
+from slicewright.targets.cpu import CpuSpec
+
+_PRODUCTS_A_TASK = 1 << 22
+
+
+@dataclass(frozen=True)
+class BatchedMatMul:
+    """The factors may have any strides, so transposes cost nothing. `results` end in a unit stride."""
+
+    left: View
+    right: View
+    results: tuple[View, ...]  # the epilogue's "full" operands, then the output
+    epilogue: Epilogue
+    spec: CpuSpec
+
+    @property
+    def q(self) -> int:
+        return min(self.spec.isa.registers // 8 * self.spec.isa.lanes, self._columns)
+
+    @property
+    def _rows(self) -> int:
+        vectors = self.q // self.spec.isa.lanes
+        return min(8, (self.spec.isa.registers - vectors - 1) // vectors)
+
+    @property
+    def _columns(self) -> int:
+        return -(-self.right.shape[-1] // self.spec.isa.lanes) * self.spec.isa.lanes
+
+    @cached_property
+    def _packed(self) -> View:
+        return View.dense(TensorType((*self.right.shape[:-1], self._columns)))
+
+    @property
+    def temporary(self) -> int:
+        return 4 * self._packed.span
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        return constant
+
+    def _batches(self, shape: Shape, views: Sequence[View]) -> Axes:
+        def broadcast(view: View) -> Shape:
+            strides = [stride * (extent > 1) for extent, stride in zip(view.shape, view.strides, strict=True)]
+            return (0,) * (len(shape) - len(strides)) + tuple(strides[:-2])
+
+        return Axes.merged(shape[:-2], [broadcast(view) for view in views])
+
+    @property
+    def _row_parts(self) -> int:
+        height, batches = self.left.shape[-2], self._batches(self.results[-1].shape, self.results).size
+        parts = max(
+            height * self._columns * self.left.shape[-1] // _PRODUCTS_A_TASK,
+            -(-2 * self.spec.threads // batches),
+        )
+        return min(parts, -(-height // self._rows))
+
+    def stages(self) -> list[Stage]:
+        operands = ["float32"] * (3 + tensor_operands(self.epilogue))
+        panels = self._batches(self.right.shape, [self.right]).size * -(-self._columns // self.q)
+        products = self._batches(self.results[-1].shape, self.results).size * self._row_parts
+        return [
+            Stage(lambda: define(operands, self._pack), panels),
+            Stage(lambda: define(operands, self._multiply), products),
+        ]
+
+    def _pack(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], packed: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        (depth, columns), (row_stride, column_stride) = self.right.shape[-2:], self.right.strides[-2:]
+        lanes = self.spec.isa.lanes
+        batch, part = divide(task, -(-columns // self.q))
+        source, target = self._batches(self.right.shape, [self.right, self._packed]).offsets(nest, batch)
+
+        def pack_panel(panel: Index, width: int) -> None:
+            pitch = -(-width // lanes) * lanes
+            with nest.loop(depth) as k:
+                row = nest.let(source + k * row_stride + panel * (self.q * column_stride))
+                at = nest.let(target + panel * (self.q * depth) + k * pitch)
+                for start in range(0, width, lanes):
+                    if column_stride == 1:
+                        value = nest.load(operands[1], row + start, lanes)
+                    else:
+                        cells = [
+                            nest.load(operands[1], row + j * column_stride)
+                            for j in range(start, min(start + lanes, width))
+                        ]
+                        value = tirx.Shuffle(
+                            cells + [splat(0.0, 1)] * (lanes - len(cells)), list(range(lanes))
+                        )
+                    nest.store(packed, at + start, value)
+
+        nest.blocks(columns, self.q, part, part + 1, pack_panel)
+
+    def _multiply(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], packed: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        (height, depth), (row_stride, step) = self.left.shape[-2:], self.left.strides[-2:]
+        lanes, output = self.spec.isa.lanes, Output(nest, self.epilogue, operands[2:], self.spec.isa.lanes)
+        batch, part = divide(task, self._row_parts)
+        batches = self._batches(self.results[-1].shape, [self.left, self._packed, *self.results])
+        left, right, *results = batches.offsets(nest, batch)
+
+        def multiply(block: Index, rows: int, panel: Index, width: int) -> None:
+            vectors, first = -(-width // lanes), nest.let(block * self._rows)
+            scalars, columns = nest.let(left + first * row_stride), nest.let(right + panel * (self.q * depth))
+            tile = Accumulators(nest, rows, vectors, lanes)
+            tile.add_products(
+                depth,
+                lambda row, k: nest.load(operands[0], scalars + k * step + row * row_stride),
+                lambda k, column: nest.load(packed, columns + (k * vectors + column) * lanes, lanes),
+                unroll=2,
+            )
+            for row, column in np.ndindex(rows, vectors):
+                offsets = [
+                    at + (first + row) * view.strides[-2]
+                    for at, view in zip(results, self.results, strict=True)
+                ]
+                output.store(
+                    tile[row, column], offsets, panel * self.q + column * lanes, width - column * lanes
+                )
+
+        blocks = share(-(-height // self._rows), self._row_parts, part)
+
+        def sweep(panel: Index, width: int) -> None:
+            nest.blocks(height, self._rows, *blocks, lambda *rows: multiply(*rows, panel, width))
+
+        nest.blocks(self.right.shape[-1], self.q, 0, -(-self._columns // self.q), sweep)

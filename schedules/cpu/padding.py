@@ -1,0 +1,81 @@
+"""A stage that copies an image into the temporary with a border of zeros, so that the next tests no bounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share, splat
+from slicewright.schedules.workloads import Shape, TensorType, View
+
+CHANNELS_LAST = (0, 2, 3, 1)
+_FLOATS_A_TASK = 1 << 15
+
+
+@dataclass(frozen=True)
+class Padding:
+    """The image is channels-last or has unit stride along its rows, and the copy keeps that order."""
+
+    source: View
+    size: Shape  # the height and width of the copy
+    top: int  # negative to crop
+    left: int
+    lanes: int
+
+    @property
+    def planar(self) -> bool:
+        return self.source.strides[1] != 1 and self.source.shape[1] > 1
+
+    @property
+    def view(self) -> View:
+        padded = TensorType((*self.source.shape[:2], *self.size))
+        return View.dense(padded, None if self.planar else CHANNELS_LAST)
+
+    def stage(self, operands: int) -> Stage:
+        return Stage(lambda: define(["float32"] * operands, self._copy), self._tasks)
+
+    @property
+    def _rows(self) -> int:
+        return self.source.shape[0] * (self.source.shape[1] if self.planar else 1) * self.size[0]
+
+    @property
+    def _tasks(self) -> int:
+        return min(self._rows, -(-self.view.span // _FLOATS_A_TASK))
+
+    def _copy(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], copy: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        (_, channels, height, width), strides = self.source.shape, self.source.strides
+        pixel = 1 if self.planar else channels
+        begin = min(max(self.left, 0), self.size[1])
+        end = max(min(self.left + width, self.size[1]), begin)
+
+        def fill(target: Index, count: int, origin: Index | None = None) -> None:
+            def move(block: Index, lanes: int) -> None:
+                at = block * self.lanes
+                value = splat(0.0, lanes) if origin is None else nest.load(operands[0], origin + at, lanes)
+                nest.store(copy, target + at, value)
+
+            nest.blocks(count, self.lanes, 0, -(-count // self.lanes), move)
+
+        first, last = share(self._rows, self._tasks, task)
+        with nest.loop(last - first) as i:
+            row = nest.let(first + i)
+            plane, y = divide(row, self.size[0])
+            image, channel = divide(plane, channels if self.planar else 1)
+            y = nest.let(y - self.top)
+            target = nest.let(row * (self.size[1] * pixel))
+            origin = nest.let(
+                image * strides[0] + channel * strides[1] + y * strides[2] + (begin - self.left) * strides[3]
+            )
+            with nest.when(tirx.all(y >= 0, y < height)):
+                fill(target, begin * pixel)
+                if strides[3] == pixel:
+                    fill(target + begin * pixel, (end - begin) * pixel, origin)
+                else:
+                    with nest.loop(end - begin) as x:
+                        fill(target + (begin + x) * pixel, pixel, origin + x * strides[3])
+                fill(target + end * pixel, (self.size[1] - end) * pixel)
+            with nest.otherwise():
+                fill(target, self.size[1] * pixel)

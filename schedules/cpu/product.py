@@ -1,0 +1,75 @@
+"""The register-tiled product at the heart of every convolution and matrix kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, fma, splat
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Memory to prefetch while multiplying: `rate` floats for each step of the reduction, from `start` on."""
+
+    buffer: tirx.Buffer
+    start: Index
+    rate: int
+    level: int = 2
+
+    def after(self, steps: Index) -> "Stream":
+        return Stream(self.buffer, self.start + steps * self.rate, self.rate, self.level)
+
+
+class Accumulators:
+    """`rows` x `vectors` registers. A step broadcasts a scalar for each row over a vector of each column."""
+
+    def __init__(self, nest: Nest, rows: int, vectors: int, lanes: int) -> None:
+        self._nest, self._lanes = nest, lanes
+        self._registers = [[nest.register(splat(0.0, lanes)) for _ in range(vectors)] for _ in range(rows)]
+
+    def __getitem__(self, position: tuple[int, int]) -> Value:
+        return self._registers[position[0]][position[1]].get()
+
+    def add_products(
+        self,
+        depth: int,
+        scalar: Callable[[int, Index], Value],
+        vector: Callable[[Index, int], Value],
+        unroll: int,
+        streams: Sequence[Stream] = (),
+    ) -> None:
+        """Add `scalar(row, k) * vector(k, column)` for each k below `depth`."""
+        rounds, rest = divmod(depth, unroll)
+        if rounds:
+            with self._nest.loop(rounds) as i:
+                self._steps(self._nest.let(i * unroll), unroll, scalar, vector, streams)
+        self._steps(rounds * unroll, rest, scalar, vector, streams)
+
+    def _steps(
+        self,
+        first: Index,
+        count: int,
+        scalar: Callable[[int, Index], Value],
+        vector: Callable[[Index, int], Value],
+        streams: Sequence[Stream],
+    ) -> None:
+        nest = self._nest
+        for stream in streams:
+            for offset in range(0, count * stream.rate, LINE):
+                nest.prefetch(stream.buffer, stream.after(first).start + offset, stream.level)
+        for step in range(count):
+            k = first + step
+            columns = [nest.let(vector(k, column)) for column in range(len(self._registers[0]))]
+            for row, registers in enumerate(self._registers):
+                broadcast = nest.let(splat(scalar(row, k), self._lanes))
+                for register, column in zip(registers, columns, strict=True):
+                    register.set(fma(broadcast, column, register.get()))
+
+
+def pack_panels(matrix: np.ndarray, q: int, lanes: int) -> list[np.ndarray]:
+    """Cut the last axis into panels of `q` columns. The last is filled with zeros to whole vectors only."""
+    panels = [matrix[..., start : start + q] for start in range(0, matrix.shape[-1], q)]
+    panels[-1] = np.pad(panels[-1], [(0, 0)] * (matrix.ndim - 1) + [(0, -matrix.shape[-1] % lanes)])
+    return panels

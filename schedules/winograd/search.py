@@ -1,0 +1,172 @@
+"""The (t, q) search for the forward pass on a CPU: the least f among the candidates whose g fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu.costs import RATES
+from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
+from slicewright.schedules.winograd.sums import shared_sums
+from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error, transform
+
+
+def applies(problem: Problem) -> bool:
+    conv, window = problem.conv, problem.conv.window
+    plain = conv.groups == 1 and window.strides == window.dilations == (1, 1) and conv.source.strides[1] == 1
+    return plain and 1 < max(window.size) < LARGEST_TILE
+
+
+def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
+    plain = WinogradConv(problem.conv, config)
+    if problem.pooled is None or any(step % 2 for step in plain.steps):
+        return plain
+    output = replace(problem.conv.output, strides=problem.pooled)
+    return WinogradConv(replace(problem.conv, output=output), config, pooled=True)
+
+
+@cache
+def _sums(t: int, r: int) -> tuple[int, int, int]:
+    """Operations of the 1-D input and output transforms, and the most values that either has alive."""
+    matrices = transform(t, r)
+    first, last = shared_sums(matrices.input), shared_sums(matrices.output)
+    return first.operations, last.operations, max(first.live, last.live)
+
+
+class TileModel:
+    """f and g for tiles of one height and width."""
+
+    def __init__(self, problem: Problem, height: int, t: int) -> None:
+        self.problem, self.conv, self.spec, self.height, self.t = (
+            problem,
+            problem.conv,
+            problem.spec,
+            height,
+            t,
+        )
+        conv, self.shape = self.conv, kernel(problem, WinogradConfig(t, problem.conv.lanes, 1, height))
+        self.tiles, self.points = self.shape.tiles, self.shape.points
+        self.columns = conv.padded_filters // conv.lanes
+        down, across = self.shape.steps
+        (in_down, out_down, live_down), (in_across, out_across, live_across) = map(
+            _sums, (height, t), conv.window.size
+        )
+        self.live = max(live_down, live_across)
+        self.transformed = self.tiles * self.points * self.shape.channel_vectors  # vectors
+        self.input = self.transformed * (RATES.patch + RATES.store)
+        self.input += (
+            self.tiles * self.shape.channel_vectors * RATES.operation * (height * in_across + t * in_down)
+        )
+        pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
+        self.image = pixels * self.shape.channel_vectors
+        self.results = pixels * self.columns * len(conv.results) / (4 if self.shape.pooled else 1)
+        self.output = (
+            self.tiles
+            * self.columns
+            * (RATES.patch * self.points + RATES.operation * (t * out_down + down * out_across))
+        )
+        self.output += (
+            pixels * self.columns * costs.epilogue_slots(conv.epilogue) + self.results * RATES.store
+        )
+        if problem.pooled and not self.shape.pooled:
+            self.output += pixels * self.columns * RATES.l3
+
+    @property
+    def eligible(self) -> bool:
+        exact = estimated_error(*self.shape.transforms) <= ERROR_LIMIT
+        return exact and max(self.t, self.height) <= self.problem.largest_tile
+
+    def register_tiles(self) -> Iterator[tuple[int, int]]:
+        """(q, rows) that fit the registers, and for each q one that does not."""
+        for vectors in range(1, min(self.columns, 4) + 1):
+            most = min((self.spec.isa.registers - vectors - 1) // vectors, self.tiles)
+            for rows in {*costs.row_counts(self.tiles, min(most, 16)), min(2 * most + 1, self.tiles)}:
+                yield vectors * self.conv.lanes, rows
+
+    def splits(self, q: int, rows: int) -> Iterator[WinogradConfig]:
+        """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
+        blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
+        filters = self.points * self.conv.group_channels * self.columns
+        tasks = min(filters * max(self.tiles, RATES.memory) / costs.LONGEST_TASK, blocks * panels)
+        for tile_parts in costs.part_counts(blocks, self.spec.threads):
+            for panel_parts in {1, panels}:
+                if tile_parts * panel_parts >= tasks:
+                    yield WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
+
+    def g(self, q: int, rows: int) -> int:
+        return max(costs.product_registers(rows, q // self.conv.lanes), self.live)
+
+    def f(self, config: WinogradConfig) -> float:
+        conv, spec, vector = self.conv, self.spec, 4 * self.conv.lanes
+        vectors, channels, l2 = config.q // conv.lanes, conv.group_channels, spec.l2 * RATES.l2_share
+        blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
+        computing = self.points * costs.product_slots(
+            self.tiles, config.rows, vectors, self.columns, channels
+        )
+
+        # All in vectors. A task holds its tiles and one panel's products, and streams the filters past them.
+        filters, products = self.points * channels * self.columns, self.tiles * self.points * self.columns
+        held = (self.transformed + products / panels) / config.tile_parts
+        in_l1 = channels * (vectors + config.rows / conv.lanes) * vector
+        from_l2 = filters * (config.tile_parts + (blocks - config.tile_parts) * costs.missed(in_l1, spec.l1))
+        computing += RATES.l2 * (from_l2 + self.transformed * panels + products)
+        spilled = costs.missed((held + filters / panels) * vector, l2)
+        evicted = costs.missed(
+            (held + filters + (self.image + self.results) / config.tile_parts) * vector, l2
+        )
+        sharers = min(spec.threads, config.tile_parts)
+        reads = sharers - 1 + (config.tile_parts - sharers) * evicted
+        first = RATES.l3 if self.problem.cached else costs.memory_rate(spec)
+        beyond = costs.missed(filters * vector, spec.l3 / 2)
+        again = RATES.l3 + beyond * (costs.memory_rate(spec) - RATES.l3)
+        near = RATES.l3 * spilled * (self.transformed * panels + products)
+        # A task that meets the filters first waits for memory, and no other task's work hides that.
+        cold = sharers / config.tile_parts
+        slots = costs.overlapped(cold * computing, filters * (first + (sharers - 1) * RATES.l3) + cold * near)
+        slots += costs.overlapped(
+            (1 - cold) * computing, filters * (reads - sharers + 1) * again + (1 - cold) * near
+        )
+
+        far = costs.missed((self.image + self.results + filters) * vector / spec.threads, l2)
+        pushed_out = costs.missed((held + filters / panels) * vector, 2 * l2)
+        slots += self.output + RATES.l3 * (self.results * far + products * pushed_out) * RATES.exposed
+        transforming = self.input + RATES.l3 * (self.image * far + self.transformed * spilled) * RATES.exposed
+        splits = (blocks, config.tile_parts), (panels, config.panel_parts)
+        if config.panel_parts == 1:
+            return costs.in_parallel(slots + transforming, spec, *splits)
+        transforming += (
+            RATES.l3 * self.transformed * costs.missed(self.transformed * vector / spec.threads, l2)
+        )
+        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + RATES.task
+
+
+def tile_models(problem: Problem) -> list[TileModel]:
+    """Tiles that are square or nearly so, and no larger than the image needs."""
+    conv = problem.conv
+    sizes = [
+        range(size + 1, min(max(extent + size - 1, size + 1), LARGEST_TILE) + 1) if size > 1 else range(1, 2)
+        for size, extent in zip(conv.window.size, conv.output.shape[2:], strict=True)
+    ]
+    alike = conv.window.size[0] == conv.window.size[1] and len(sizes[0]) == len(sizes[1])
+    return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 2]
+
+
+def candidates(problem: Problem) -> list[Candidate[WinogradConfig]]:
+    """Each tile and register tile, with the split into tasks that suits it best."""
+    found = []
+    for model in tile_models(problem) if applies(problem) else ():
+        for q, rows in model.register_tiles():
+            config = min(model.splits(q, rows), key=model.f)
+            found.append(
+                Candidate(
+                    config, model.f(config), model.g(q, rows), problem.spec.isa.registers, model.eligible
+                )
+            )
+    return found
+
+
+def search(problem: Problem) -> Candidate[WinogradConfig] | None:
+    usable = [candidate for candidate in candidates(problem) if candidate.usable]
+    return min(usable, key=lambda candidate: candidate.f, default=None)
