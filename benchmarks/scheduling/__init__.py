@@ -1,0 +1,1 @@
+"""Benchmarks of the engine. scripts/benchmark_engine.py runs them."""
