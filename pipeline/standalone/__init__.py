@@ -1,0 +1,1 @@
+"""Private: stand-alone Winograd kernels. Their search, their libraries, and calling them."""
