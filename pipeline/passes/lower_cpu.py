@@ -70,13 +70,16 @@ class LoweredCpu:
     problems: dict[str, list[Problem]] = field(default_factory=dict)  # by layer: what tuning can work on
 
 
-def lower_cpu(graph: Graph, units: Sequence[Unit], spec: CpuSpec, options: KernelOptions) -> LoweredCpu:
+def lower_cpu(
+    graph: Graph, units: Sequence[Unit], spec: CpuSpec, options: KernelOptions, only: Unit | None = None
+) -> LoweredCpu:
+    """With `only`, just that unit gets its calls, as they would be in the whole model."""
     layers = [layer for unit in units for layer in unit.layers]
     lowered = LoweredCpu(place_tensors(graph, layers))
     readers = Counter([*(name for layer in layers for name in layer.inputs), *graph.outputs])
     # Weights that fit the last cache beside the images are still there at the next run.
     cached = sum(graph.constants[name].nbytes for name in readers if name in graph.constants) < spec.l3 // 4
-    for unit in units:
+    for unit in [only] if only else units:
         for layer, following in zip(unit.layers, (*unit.layers[1:], None), strict=True):
             if layer not in lowered.calls:
                 lowering = _Lowering(graph, lowered, spec, options, layer, cached)

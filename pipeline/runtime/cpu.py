@@ -45,6 +45,9 @@ class CpuMemory:
     def reset(self) -> None:
         self._request.stopped = 0
 
+    def use_weights(self, weights: np.ndarray) -> None:
+        self._weights, self._request.weights = weights, weights.ctypes.data
+
     def _array(self, name: str) -> np.ndarray:
         if name not in self._arrays:
             tensor = self._record.tensors[name]

@@ -23,12 +23,12 @@ class DirectModel:
         self.columns = self.conv.padded_filters // self.conv.lanes
         self.copied = kernel.temporary / (4 * self.conv.lanes)
 
-    def configs(self) -> Iterator[DirectConfig]:
+    def configs(self, widest: int = 6) -> Iterator[DirectConfig]:
         """Those within the registers, and with tasks short enough wherever the layer can be cut so finely."""
         lanes, registers, threads = self.conv.lanes, self.spec.isa.registers, self.spec.threads
         tasks = self.pixels.size * self.depth * self.columns / costs.LONGEST_TASK
         tasks = max(tasks, self.depth * self.columns * RATES.memory / costs.LONGEST_TASK)
-        for vectors in range(1, min(self.columns, 6) + 1):
+        for vectors in range(1, min(self.columns, widest) + 1):
             most = min((registers - vectors - 1) // vectors, 16)
             even = [rows for rows in range(most // 2, most + 1) if rows and self.pixels.evenly_spaced(rows)][
                 -2:

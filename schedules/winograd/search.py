@@ -78,9 +78,9 @@ class TileModel:
         exact = estimated_error(*self.shape.transforms) <= ERROR_LIMIT
         return exact and max(self.t, self.height) <= self.problem.largest_tile
 
-    def register_tiles(self) -> Iterator[tuple[int, int]]:
+    def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:
         """(q, rows) that fit the registers, and for each q one that does not."""
-        for vectors in range(1, min(self.columns, 4) + 1):
+        for vectors in range(1, min(self.columns, widest) + 1):
             most = min((self.spec.isa.registers - vectors - 1) // vectors, self.tiles)
             for rows in {*costs.row_counts(self.tiles, min(most, 16)), min(2 * most + 1, self.tiles)}:
                 yield vectors * self.conv.lanes, rows
