@@ -31,7 +31,7 @@ def test_several_shapes_share_a_bundle_and_its_weights(tmp_path):
     shapes = [{"x": (rows, 64)} for rows in (40, 48, 40)]
     bundle = slicewright.compile(network, "cpu,ort", tmp_path / "out", input_shapes=shapes)
     assert len(read_manifest(bundle).variants) == 2
-    assert len(list(bundle.glob("ort-weights*"))) == len(list(bundle.glob("*.safetensors"))) == 1
+    assert len(list(bundle.glob("ort-weights*"))) == len(list(bundle.glob("cpu-weights*"))) == 1
     model = slicewright.load(bundle)
     for rows in (48, 40, 48):
         assert_matches(model.run({"x": normal(rows, 64)}), network, {"x": normal(rows, 64)})

@@ -30,7 +30,7 @@ def edit_manifest(bundle, change):
     (bundle / "manifest.json").write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("pattern", ["*.so", "*.safetensors", "manifest.json", "plan.json"])
+@pytest.mark.parametrize("pattern", ["*.so", "cpu-weights*", "manifest.json", "plan.json"])
 @pytest.mark.parametrize("kept", [0, 0.5, None])
 def test_a_truncated_or_missing_file(bundle, pattern, kept):
     path = min(bundle.glob(pattern))
@@ -42,7 +42,7 @@ def test_a_truncated_or_missing_file(bundle, pattern, kept):
         slicewright.load(bundle)
 
 
-@pytest.mark.parametrize("pattern", ["*.so", "*.safetensors"])
+@pytest.mark.parametrize("pattern", ["*.so", "cpu-weights*"])
 def test_one_flipped_bit(bundle, pattern):
     path = min(bundle.glob(pattern))
     content = bytearray(path.read_bytes())
