@@ -116,7 +116,7 @@ class Option:
 
 
 def gradient_transform(t: int, r: int) -> Transform:
-    """For backward-weights: `t` inputs correlated with `t - r + 1` output gradients give `r` filter gradients.
+    """For backward-weights: `t` inputs and `t - r + 1` output gradients give `r` filter gradients.
 
     The forward pass is linear in the filter, so this is its transpose, with the same tiles.
     """
