@@ -100,7 +100,14 @@ class DirectConv:
         blocks = share(-(-self.pixels.size // config.rows), config.pixel_parts, pixel_part)
         panels = share(-(-conv.group_filters // config.q), config.panel_parts, panel_part)
         writer = _TileWriter(
-            self, nest, temporary if self.padding else operands[0], operands, group, blocks[0], panels[0]
+            self,
+            nest,
+            temporary if self.padding else operands[0],
+            operands,
+            group,
+            blocks[0],
+            panels[0],
+            task >> 62,
         )
 
         def sweep_pixels(panel: Index, width: int) -> None:
@@ -128,6 +135,7 @@ class _TileWriter:
     group: Index
     first_block: Index
     first_panel: Index
+    zero: Value  # known only at run time
 
     def tile(self, block: Index, rows: int, panel: Index, width: int) -> None:
         kernel, nest, conv, config = self.kernel, self.nest, self.kernel.conv, self.kernel.config
@@ -149,6 +157,9 @@ class _TileWriter:
                 tap, step = tap + i * stride, step * extent + i
             depth, (stride,) = taps.extents[-1], taps.strides[-1]
             step = nest.let(step * depth)
+            if depth < 8 and conv.window.size != (1, 1):
+                # Windows overlap. If LLVM could see that, it would keep pixels in registers that are not spare.
+                stride = nest.let(stride + self.zero)
             starts = [nest.let(offset[0] + tap) for offset in offsets]
             weights = nest.let(filters + step * (vectors * lanes))
             tile.add_products(

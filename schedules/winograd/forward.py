@@ -26,6 +26,7 @@ from slicewright.schedules.cpu.loops import (
 )
 from slicewright.schedules.cpu.output import Output
 from slicewright.schedules.cpu.product import Accumulators, Stream, pack_panels
+from slicewright.schedules.winograd.phases import Phases
 from slicewright.schedules.winograd.tiles import Patch, multiply, transform_columns
 from slicewright.schedules.winograd.transforms import Transform, transform
 
@@ -53,6 +54,7 @@ class WinogradConv:
     conv: Convolution
     config: WinogradConfig
     pooled: bool = False
+    phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
 
     @property
     def transforms(self) -> tuple[Transform, Transform]:
@@ -111,13 +113,22 @@ class WinogradConv:
         return _odd_lines(self.part_blocks * self.config.rows * self.config.q)
 
     @property
+    def _staged_floats(self) -> int:
+        return self.points * self.tile_pitch if self.staged else 0
+
+    @property
+    def _origin(self) -> int:
+        return self._staged_floats if self.phases else 0
+
+    @property
     def temporary(self) -> int:
-        return 4 * self.points * self.tile_pitch if self.staged else 0
+        return 4 * (self._staged_floats + (self.conv.source.span if self.phases else 0))
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         """Filters become [panel][point][channel][q]."""
         if operand != 1:
             return constant
+        constant = self.phases.filters(constant) if self.phases else constant
         vertical, horizontal = self.transforms
         matrix = np.kron(vertical.filter, horizontal.filter)
         panels = pack_panels(constant.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
@@ -130,15 +141,14 @@ class WinogradConv:
         operands, config = ["float32"] * self.conv.operands, self.config
         scratch = 4 * self.points * (self.product_pitch + (0 if self.staged else self.tile_pitch))
         main = Stage(lambda: define(operands, self._task), config.tile_parts * config.panel_parts, scratch)
-        return (
-            [Stage(lambda: define(operands, self._input_task), self._input_tasks), main]
-            if self.staged
-            else [main]
-        )
+        stages = [self.phases.stage(self._origin)] if self.phases else []
+        if self.staged:
+            stages.append(Stage(lambda: define(operands, self._input_task), self._input_tasks))
+        return [*stages, main]
 
     @property
     def _input_tasks(self) -> int:
-        return min(self.tiles, max(8, self.temporary >> 18))
+        return min(self.tiles, max(8, self._staged_floats >> 16))
 
     def _input_task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -146,7 +156,9 @@ class WinogradConv:
         first, last = share(self.tiles, self._input_tasks, task)
         with nest.loop(last - first) as i:
             tile = nest.let(first + i)
-            self._transform_input(nest, operands[0], tile, temporary, self._slot(tile))
+            self._transform_input(
+                nest, temporary if self.phases else operands[0], tile, temporary, self._slot(tile)
+            )
 
     def _task(
         self,
@@ -166,37 +178,25 @@ class WinogradConv:
         else:
             transformed, start = scratch, self.points * self.product_pitch
             with nest.loop(tiles) as i:
-                self._transform_input(nest, operands[0], first_tile + i, scratch, start + self._slot(i))
-        output = Output(nest, conv.epilogue, operands[2:], conv.lanes)
+                self._transform_input(
+                    nest,
+                    temporary if self.phases else operands[0],
+                    first_tile + i,
+                    scratch,
+                    start + self._slot(i),
+                )
+        output = self._output(nest, operands, temporary)
         first_panel, last_panel = share(-(-conv.group_filters // config.q), config.panel_parts, panel_part)
         with nest.loop(last_panel - first_panel) as i:
             panel = nest.let(first_panel + i)
-
-            def multiply_panel(width: int) -> None:
-                with nest.loop(self.points) as point:
-                    filters = nest.let(
-                        (panel * (config.q * self.points) + point * width) * conv.group_channels
-                    )
-
-                    def multiply_block(block: Index, rows: int) -> None:
-                        local = nest.let(block - first)
-                        tiles_at = nest.let(start + point * self.tile_pitch + local * self.block_floats)
-                        product = self._product(
-                            nest, transformed, tiles_at, operands[1], filters, local, rows, width
-                        )
-                        at = nest.let(point * self.product_pitch + local * (config.rows * config.q))
-                        for row, column in np.ndindex(rows, width // conv.lanes):
-                            nest.store(
-                                scratch, at + (row * config.q + column * conv.lanes), product[row, column]
-                            )
-
-                    nest.blocks(self.tiles, config.rows, first, last, multiply_block)
 
             whole, rest = divmod(conv.padded_filters, config.q)
             for width, condition in ((config.q if whole else 0, panel < whole), (rest, panel >= whole)):
                 if width:
                     with nest.when(condition):
-                        multiply_panel(width)
+                        self._multiply_panel(
+                            nest, (transformed, operands[1], scratch), start, (first, last), panel, width
+                        )
             vectors = nest.let(
                 divide(minimum(conv.padded_filters - panel * config.q, config.q), conv.lanes)[0]
             )
@@ -206,6 +206,37 @@ class WinogradConv:
                     channel = nest.let(panel * config.q + vector * conv.lanes)
                     at = nest.let(i * config.q + vector * conv.lanes)
                     self._transform_output(nest, scratch, at, output, (image, y, x), channel)
+
+    def _output(self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer) -> Output:
+        return Output(nest, self.conv.epilogue, operands[2:], self.conv.lanes)
+
+    def _pixel(self, nest: Nest, source: tirx.Buffer, at: Index, vector: Index) -> Value:
+        """A `vector` of channels that lies `at` an offset of the image."""
+        return nest.load(source, at + self._origin, self.conv.lanes)
+
+    def _multiply_panel(
+        self,
+        nest: Nest,
+        buffers: Sequence[tirx.Buffer],
+        start: Index,
+        blocks: tuple[Index, Index],
+        panel: Index,
+        width: int,
+    ) -> None:
+        """`buffers` hold the tiles from `start` on, the filters and the products."""
+        (tiles, filters, products), config, lanes = buffers, self.config, self.conv.lanes
+        with nest.loop(self.points) as point:
+            weights = nest.let((panel * (config.q * self.points) + point * width) * self.conv.group_channels)
+
+            def multiply_block(block: Index, rows: int) -> None:
+                local = nest.let(block - blocks[0])
+                tiles_at = nest.let(start + point * self.tile_pitch + local * self.block_floats)
+                product = self._product(nest, tiles, tiles_at, filters, weights, local, rows, width)
+                at = nest.let(point * self.product_pitch + local * (config.rows * config.q))
+                for row, column in np.ndindex(rows, width // lanes):
+                    nest.store(products, at + (row * config.q + column * lanes), product[row, column])
+
+            nest.blocks(self.tiles, config.rows, *blocks, multiply_block)
 
     def _slot(self, tile: Index) -> Index:
         block, row = divide(tile, self.config.rows)
@@ -240,13 +271,13 @@ class WinogradConv:
                         values = []
                         for j in range(config.t):
                             column = x + j if inside else minimum(maximum(x + j, 0), width - 1)
-                            value = nest.load(source, row + column * pitch, lanes)
+                            value = self._pixel(nest, source, row + column * pitch, vector)
                             values.append(
                                 value if inside else value * splat((column == x + j).astype("float32"), lanes)
                             )
                         if config.prefetch & 4:
                             for j in range(config.t, config.t + self.steps[1]):
-                                nest.prefetch(source, row + (x + j) * pitch, 2)
+                                nest.prefetch(source, row + (x + j) * pitch + self._origin, 2)
                         for j, value in enumerate(multiply(nest, horizontal.input, values)):
                             patch[i, j] = value
                     with nest.otherwise():

@@ -6,25 +6,36 @@ from functools import cache
 from itertools import product
 
 from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
+from slicewright.schedules.winograd.phases import Phases
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error, transform
 
 
 def applies(problem: Problem) -> bool:
-    conv, window = problem.conv, problem.conv.window
-    plain = conv.groups == 1 and window.strides == window.dilations == (1, 1) and conv.source.strides[1] == 1
-    return plain and 1 < max(window.size) < LARGEST_TILE
+    conv = _unstrided(problem.conv)
+    return (
+        conv.groups == 1
+        and problem.conv.window.dilations == (1, 1)
+        and 1 < max(conv.window.size) < LARGEST_TILE
+    )
+
+
+def _unstrided(conv: Convolution) -> Convolution:
+    return conv if conv.window.strides == (1, 1) and conv.source.strides[1] == 1 else Phases(conv).conv
 
 
 def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
-    plain = WinogradConv(problem.conv, config)
+    conv = _unstrided(problem.conv)
+    plain = WinogradConv(conv, config, phases=None if conv is problem.conv else Phases(problem.conv))
     if problem.pooled is None or any(step % 2 for step in plain.steps):
         return plain
-    output = replace(problem.conv.output, strides=problem.pooled)
-    return WinogradConv(replace(problem.conv, output=output), config, pooled=True)
+    return replace(
+        plain, conv=replace(conv, output=replace(conv.output, strides=problem.pooled)), pooled=True
+    )
 
 
 @cache
@@ -39,14 +50,9 @@ class TileModel:
     """f and g for tiles of one height and width."""
 
     def __init__(self, problem: Problem, height: int, t: int) -> None:
-        self.problem, self.conv, self.spec, self.height, self.t = (
-            problem,
-            problem.conv,
-            problem.spec,
-            height,
-            t,
-        )
-        conv, self.shape = self.conv, kernel(problem, WinogradConfig(t, problem.conv.lanes, 1, height))
+        self.problem, self.spec, self.height, self.t = problem, problem.spec, height, t
+        self.shape = kernel(problem, WinogradConfig(t, problem.conv.lanes, 1, height))
+        self.conv = conv = self.shape.conv
         self.tiles, self.points = self.shape.tiles, self.shape.points
         self.columns = conv.padded_filters // conv.lanes
         down, across = self.shape.steps
@@ -61,6 +67,11 @@ class TileModel:
         )
         pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
         self.image = pixels * self.shape.channel_vectors
+        if self.shape.phases:
+            moves = conv.source.span / (
+                min(problem.conv.group_channels, conv.lanes) if problem.conv.source.strides[1] == 1 else 1
+            )
+            self.input += moves * RATES.store + self.image * RATES.l3
         self.results = pixels * self.columns * len(conv.results) / (4 if self.shape.pooled else 1)
         self.output = (
             self.tiles
@@ -75,7 +86,7 @@ class TileModel:
 
     @property
     def eligible(self) -> bool:
-        exact = estimated_error(*self.shape.transforms) <= ERROR_LIMIT
+        exact = estimated_error(*self.shape.transforms, self.conv.group_channels) <= ERROR_LIMIT
         return exact and max(self.t, self.height) <= self.problem.largest_tile
 
     def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:
@@ -144,13 +155,13 @@ class TileModel:
 
 def tile_models(problem: Problem) -> list[TileModel]:
     """Tiles that are square or nearly so, and no larger than the image needs."""
-    conv = problem.conv
+    conv = _unstrided(problem.conv)
     sizes = [
         range(size + 1, min(max(extent + size - 1, size + 1), LARGEST_TILE) + 1) if size > 1 else range(1, 2)
         for size, extent in zip(conv.window.size, conv.output.shape[2:], strict=True)
     ]
     alike = conv.window.size[0] == conv.window.size[1] and len(sizes[0]) == len(sizes[1])
-    return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 2]
+    return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 3]
 
 
 def candidates(problem: Problem) -> list[Candidate[WinogradConfig]]:

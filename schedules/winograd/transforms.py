@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -21,21 +21,30 @@ class Transform:
     filter: np.ndarray  # t x r
     output: np.ndarray  # m x t, where m = t - r + 1
 
-    @property
+    @cached_property
     def gain(self) -> float:
         """How much more rounding error the worst output has than a direct sum, for uncorrelated data."""
         energy = (self.input**2).sum(axis=1) * (self.filter**2).sum(axis=1)
         return math.sqrt((self.output**2 @ energy).max() / self.filter.shape[1])
 
 
+# By the number of finite points: the magnitudes of least `gain`, found by a numerical search, or powers of two
+# where those do as well.
+_MAGNITUDES = {
+    4: (0.714, 1.768),
+    5: (0.5**0.5, 2**0.5),
+    6: (1.0, 0.55, 2.15),
+    7: (1.0, 0.5, 2.0),
+    8: (1.14, 0.77, 2.15, 0.305),
+    9: (1.19, 0.84, 2.19, 0.455),
+}
+
+
 def _points(count: int) -> list[float]:
     """Zero, then pairs of opposite sign that are spread around 1, so that transforms can share sums."""
-    pairs, single = divmod(count - 1, 2)
-    magnitudes = pairs + single
-    exponents = sorted((i - (magnitudes - 1) / 2 for i in range(magnitudes)), key=abs)
-    ratio = 2.0 if magnitudes <= 3 else 1.7
-    signed = [sign * ratio**exponent for exponent in exponents for sign in (1, -1)]
-    return [0.0, *signed[: count - 1]]
+    pairs = count // 2
+    magnitudes = _MAGNITUDES.get(count) or [1.6 ** (i - (pairs - 1) / 2) for i in range(pairs)]
+    return [0.0, *(sign * magnitude for magnitude in magnitudes for sign in (1, -1))][:count]
 
 
 @cache
@@ -65,6 +74,6 @@ def _snap(matrix: np.ndarray) -> np.ndarray:
     return np.where(np.abs(matrix - nearest) < 1e-12, nearest, matrix)
 
 
-def estimated_error(vertical: Transform, horizontal: Transform) -> float:
-    """The largest float32 error of a 2-D tile as a share of the output's peak, at a few hundred channels."""
-    return 1.5e-7 * vertical.gain * horizontal.gain
+def estimated_error(vertical: Transform, horizontal: Transform, channels: int = 64) -> float:
+    """The largest float32 error of a 2-D tile as a share of the output's peak. The sum over channels adds to it."""
+    return 1.5e-7 * vertical.gain * horizontal.gain * math.sqrt(max(channels, 32) / 64)

@@ -1,0 +1,96 @@
+"""The polyphase split: a strided convolution as one of stride 1, over the pixels of a stride as channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, index, share, splat
+from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.workloads import TensorType, View, Window
+
+_FLOATS_A_TASK = 1 << 14
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Copies the image, padding included, so that a pixel's channels are [row phase][column phase][channel]."""
+
+    strided: Convolution
+
+    @cached_property
+    def conv(self) -> Convolution:
+        """The same convolution, on the copy."""
+        conv, (down, across) = self.strided, self.strided.window.strides
+        height, width = -(-conv.window.size[0] // down), -(-conv.window.size[1] // across)
+        batch, _, rows, columns = conv.output.shape
+        copy = TensorType(
+            (batch, down * across * conv.group_channels, rows + height - 1, columns + width - 1)
+        )
+        return replace(conv, source=View.dense(copy, CHANNELS_LAST), window=Window((height, width)))
+
+    def filters(self, filters: np.ndarray) -> np.ndarray:
+        (count, channels, rows, columns), (down, across) = filters.shape, self.strided.window.strides
+        padded = np.pad(filters, [(0, 0), (0, 0), (0, -rows % down), (0, -columns % across)])
+        height, width = self.conv.window.size
+        split = padded.reshape(count, channels, height, down, width, across)
+        return split.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, height, width)
+
+    def stage(self, origin: int) -> Stage:
+        """Writes the copy at `origin` in the temporary."""
+        batch, _, rows, _ = self.conv.source.shape
+        tasks = min(batch * rows, -(-self.conv.source.span // _FLOATS_A_TASK))
+
+        def copy(
+            nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+        ) -> None:
+            first, last = share(batch * rows, tasks, task)
+            with nest.loop(last - first) as i, nest.loop(self.strided.window.strides[0]) as phase:
+                self._copy_row(nest, operands[0], temporary, origin, nest.let(first + i), phase)
+
+        return Stage(lambda: define(["float32"] * self.strided.operands, copy), tasks)
+
+    def _copy_row(
+        self, nest: Nest, image: tirx.Buffer, copy: tirx.Buffer, origin: int, row: Index, phase: Index
+    ) -> None:
+        conv, view = self.strided, self.conv.source
+        (_, channels, height, width), strides = conv.source.shape, conv.source.strides
+        (down, across), (top, left, _, _) = conv.window.strides, conv.window.pads
+        number, y = divide(row, view.shape[2])
+        y = nest.let(y * down + phase - top)
+        source = nest.let(number * strides[0] + y * strides[2])
+        target = nest.let(origin + row * view.strides[2] + phase * (across * channels))
+        step = conv.lanes if strides[1] == 1 else 1
+
+        def move(column: Index, shift: Index, inside: bool) -> None:
+            pixel = source + (column * across + shift - left) * strides[3]
+
+            def move_block(block: Index, lanes: int) -> None:
+                value = (
+                    nest.load(image, pixel + block * (step * strides[1]), lanes)
+                    if inside
+                    else splat(0.0, lanes)
+                )
+                nest.store(copy, target + column * view.strides[3] + shift * channels + block * step, value)
+
+            nest.blocks(channels, step, 0, -(-channels // step), move_block)
+
+        # Columns `begin` to `end - 1` of the copy hold no padding.
+        begin = min(max(-(-left // across), 0), view.shape[3])
+        end = max(min((width + left) // across, view.shape[3]), begin)
+        with nest.when(tirx.all(y >= 0, y < height)):
+            with nest.loop(end - begin) as i, nest.loop(across) as shift:
+                move(begin + i, shift, inside=True)
+            with nest.loop(view.shape[3] - (end - begin)) as i, nest.loop(across) as shift:
+                column = nest.let(tirx.Select(index(i) < begin, index(i), index(i) + (end - begin)))
+                x = column * across + shift - left
+                with nest.when(tirx.all(x >= 0, x < width)):
+                    move(column, shift, inside=True)
+                with nest.otherwise():
+                    move(column, shift, inside=False)
+        with nest.otherwise(), nest.loop(view.shape[3]) as column, nest.loop(across) as shift:
+            move(column, shift, inside=False)
