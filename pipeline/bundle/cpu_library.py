@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,10 +26,15 @@ class Step:
 
 def link_library(units: Sequence[Sequence[Step]], slices: Sequence[tuple[int, int]], machine: str) -> bytes:
     objects = dict.fromkeys(step.stage.path for steps in units for step in steps)
+    return link_source(_source(units, slices), objects, machine)
+
+
+def link_source(source: str, files: Iterable[Path], machine: str) -> bytes:
+    """`source` defines the driver's tables. `files` are the kernels' objects, and what it includes."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "model.c").write_text(_source(units, slices), encoding="ascii")
-        for path in (_HEADER, _driver_object(machine), *objects):
+        (folder / "model.c").write_text(source, encoding="ascii")
+        for path in (_HEADER, _driver_object(machine), *files):
             (folder / path.name).symlink_to(path.absolute())
         # Kernels are local, so that two libraries in a process never mix theirs up.
         (folder / "exports").write_text("{ global: slicewright_*; local: *; };", encoding="ascii")
