@@ -158,7 +158,7 @@ class ModelCosts:
             moving = self.hand_over(unit, source, target)
             if moving + other_seconds < seconds:
                 seconds, quickest_end = moving + other_seconds, unit
-            moving_joules = moving * float(self.row(self.processors[target]).watts[unit])
+            moving_joules = moving * self.row(self.processors[target]).watts[unit]
             if moving_joules + other_joules < joules:
                 joules, cheapest_end = moving_joules + other_joules, unit
         return _Onward(seconds, joules, quickest_end, cheapest_end)

@@ -179,7 +179,7 @@ class Dispatcher:
                 self.observer(job, outcome.reached, outcome.began, now)
             if outcome.error is not None:
                 self.scheduler.report_fault(job, outcome.error, outcome.suspect, outcome.began, now)
-            elif self.scheduler.report(job, outcome.reached, outcome.seconds, outcome.began, now):
+            elif self.scheduler.report(job, outcome.reached, outcome.seconds.tolist(), outcome.began, now):
                 self._settle(request, outcome.outputs, None)
             if request.ended:
                 self._release(request)

@@ -2,13 +2,15 @@
 
 The table holds undisturbed times and moves slowly. The slowdown is shared by all models and moves within a
 few runs, so one model's runs warn the others of throttling or of a busy neighbour that no clock shows.
+
+Tables are lists. Learning follows a run, which has emptied the caches, and NumPy then takes 10 us a call.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import accumulate
+from operator import mul
 
 CALIBRATION_RUNS = 2  # the faster of a unit's first two runs replaces its seed, since the first is cold
 _LEVEL_STEP = math.log(1.04)  # clocks that differ by less are one frequency
@@ -49,15 +51,15 @@ class Row:
 
     def __init__(self, mhz: float | None, seconds: Iterable[float], watts: Iterable[float]) -> None:
         self.mhz = mhz
-        self.seconds = np.maximum(np.fromiter(seconds, float), _SHORTEST)
-        self.watts = np.fromiter(watts, float)
-        self.runs = np.zeros(len(self.seconds), int)  # counted up to CALIBRATION_RUNS
-        self.least = np.full(len(self.seconds), np.inf)
+        self.seconds = [max(float(time), _SHORTEST) for time in seconds]
+        self.watts = list(watts)
+        self.runs = [0] * len(self.seconds)  # counted up to CALIBRATION_RUNS
+        self.least = [math.inf] * len(self.seconds)
         self.add_up()
 
     def add_up(self) -> None:
-        self.time_to: list[float] = [0.0, *self.seconds.cumsum().tolist()]
-        self.energy_to: list[float] = [0.0, *(self.seconds * self.watts).cumsum().tolist()]
+        self.time_to = [0.0, *accumulate(self.seconds)]
+        self.energy_to = [0.0, *accumulate(map(mul, self.seconds, self.watts))]
 
 
 class UnitTimes:
@@ -76,15 +78,16 @@ class UnitTimes:
     def at_frequency(self, mhz: float | None) -> Row:
         return self.at(mhz, frequency_level(mhz))
 
-    def learn(self, mhz: float | None, start: int, measured: np.ndarray, pace: Pace) -> None:
+    def learn(self, mhz: float | None, start: int, measured: Sequence[float], pace: Pace) -> None:
         """Take in the times of whole units from `start` on."""
         level = frequency_level(mhz)
         row = self.rows[level] = self.at(mhz, level)
         self._between.clear()
         part = slice(start, start + len(measured))
-        measured = np.maximum(measured, _SHORTEST)
-        if row.runs[part].min() < CALIBRATION_RUNS:
-            _calibrate(row, part, measured / pace.slowdown)
+        measured = [time if time > _SHORTEST else _SHORTEST for time in measured]
+        if min(row.runs[part]) < CALIBRATION_RUNS:
+            for unit, time in enumerate(measured, start):
+                _calibrate(row, unit, time / pace.slowdown)
         else:
             _follow(row, part, measured, pace, after_other_model=pace.last_times not in (None, self))
         pace.last_times = self
@@ -100,25 +103,30 @@ class UnitTimes:
         above = known[len(below) :]
         if not below or not above:
             nearest, row = below[-1] if below else above[0]
-            return Row(mhz, row.seconds * (nearest / mhz), row.watts)
+            return Row(mhz, (time * nearest / mhz for time in row.seconds), row.watts)
         (low, slow), (high, fast) = below[-1], above[0]
         by_period = (1 / low - 1 / mhz) / (1 / low - 1 / high)
         by_frequency = (mhz - low) / (high - low)
-        seconds = slow.seconds + by_period * (fast.seconds - slow.seconds)
-        return Row(mhz, seconds, slow.watts + by_frequency * (fast.watts - slow.watts))
+        return Row(
+            mhz, _mix(slow.seconds, fast.seconds, by_period), _mix(slow.watts, fast.watts, by_frequency)
+        )
 
 
-def _calibrate(row: Row, part: slice, measured: np.ndarray) -> None:
-    row.least[part] = np.minimum(row.least[part], measured)
-    row.runs[part] = np.minimum(row.runs[part] + 1, CALIBRATION_RUNS)
-    lowered = np.minimum(row.seconds[part], measured)
-    row.seconds[part] = np.where(row.runs[part] == CALIBRATION_RUNS, row.least[part], lowered)
+def _mix(first: Sequence[float], second: Sequence[float], part: float) -> list[float]:
+    return [one + part * (other - one) for one, other in zip(first, second, strict=True)]
 
 
-def _follow(row: Row, part: slice, measured: np.ndarray, pace: Pace, after_other_model: bool) -> None:
+def _calibrate(row: Row, unit: int, measured: float) -> None:
+    row.least[unit] = min(row.least[unit], measured)
+    row.runs[unit] = min(row.runs[unit] + 1, CALIBRATION_RUNS)
+    settled = row.runs[unit] == CALIBRATION_RUNS
+    row.seconds[unit] = row.least[unit] if settled else min(row.seconds[unit], measured)
+
+
+def _follow(row: Row, part: slice, measured: Sequence[float], pace: Pace, after_other_model: bool) -> None:
     """Share a run's surprise between the processor's slowdown and the model's table."""
     expected = row.time_to[part.stop] - row.time_to[part.start]
-    ratio = float(measured.sum()) / expected
+    ratio = sum(measured) / expected
     weight = min(1.0, expected / min(row.time_to[-1], _TELLING_SECONDS))
     if ratio < 1:
         growth = ratio ** (0.3 * weight)
@@ -128,6 +136,7 @@ def _follow(row: Row, part: slice, measured: np.ndarray, pace: Pace, after_other
     else:
         growth = 1.0
     pace.observe(ratio / growth, weight)
-    before = row.seconds[part]
-    shape = 0.9 * before + 0.1 * np.minimum(measured / ratio, 3 * before)
-    row.seconds[part] = shape * (growth * expected / shape.sum())
+    pairs = zip(row.seconds[part], measured, strict=True)
+    shape = [0.9 * old + 0.1 * (new / ratio if new < 3 * old * ratio else 3 * old) for old, new in pairs]
+    scale = growth * expected / sum(shape)
+    row.seconds[part] = [time * scale for time in shape]

@@ -23,7 +23,7 @@ class LearnedModel(Record):
     @classmethod
     def of(cls, name: str, costs: ModelCosts) -> Self:
         processors = {
-            processor: [LearnedRow(mhz=row.mhz, seconds=row.seconds.tolist()) for row in times.rows.values()]
+            processor: [LearnedRow(mhz=row.mhz, seconds=row.seconds) for row in times.rows.values()]
             for processor, times in costs.times.items()
         }
         return cls(name=name, processors=processors)

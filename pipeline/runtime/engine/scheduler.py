@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from itertools import count
 
-import numpy as np
-
 from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.draft import TURN_RANK, Draft
 from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, ProcessorFailed, QueueFull
@@ -62,7 +60,7 @@ class Scheduler:
         else:
             request.queue.waiting.remove(request)
 
-    def report(self, job: Job, reached: int, seconds: np.ndarray, began: float, now: float) -> bool:
+    def report(self, job: Job, reached: int, seconds: list[float], began: float, now: float) -> bool:
         """A job has returned at unit `reached`. True if its request has thereby succeeded."""
         state, request = self._vacate(job, began, now)
         place = request.place
@@ -71,7 +69,7 @@ class Scheduler:
             return False
         midway = state.stops_midway and reached < job.subgraph.end
         earlier = request.spent if reached == place.unit else 0.0
-        request.spent = earlier + float(seconds[reached]) if midway else 0.0
+        request.spent = earlier + seconds[reached] if midway else 0.0
         request.place = Place(place.model, reached, state.name, midway, place.wanted, place.avoid)
         request.queue.wait(request)
         if reached < place.model.units:
@@ -276,7 +274,7 @@ class Scheduler:
         return state, job.request
 
     def _learn(
-        self, state: ProcessorState, job: Job, reached: int, seconds: np.ndarray, began: float, now: float
+        self, state: ProcessorState, job: Job, reached: int, seconds: list[float], began: float, now: float
     ) -> None:
         place = job.request.place
         first = place.unit + 1 if job.request.spent else place.unit  # only whole units tell their time

@@ -103,9 +103,8 @@ class Simulator:
     def _start(self, state: ProcessorState, job: Job) -> _Run:
         place, subgraph = job.request.place, job.subgraph
         truth = self._truth[place.model]
-        seconds = truth.row(state).seconds[subgraph.start : subgraph.end] * self.slowdowns.get(
-            state.name, 1.0
-        )
+        seconds = np.array(truth.row(state).seconds[subgraph.start : subgraph.end])
+        seconds *= self.slowdowns.get(state.name, 1.0)
         if place.midway:
             seconds[0] *= 1 - self._part_done.get(job.request, 0.0)
         begins = self.now + truth.hand_over(place.unit, place.holder, state.name)
@@ -126,7 +125,7 @@ class Simulator:
             self._part_done[request] = earlier + (1 - earlier) * part
         if self.observer:
             self.observer(job, reached, job.given, self.now)
-        if self.scheduler.report(job, reached, seconds, job.given, self.now):
+        if self.scheduler.report(job, reached, seconds.tolist(), job.given, self.now):
             self._end(request, None)
 
     def _end(self, request: Request, error: BaseException | None) -> None:

@@ -43,7 +43,7 @@ def test_a_wrong_seed_is_replaced_although_the_first_run_is_cold(error):
     times, pace = UnitTimes([Row(None, true_seconds(1000) * error, [1, 1])]), Pace()
     times.learn(None, 0, 5 * true_seconds(1000), pace)
     times.learn(None, 0, true_seconds(1000), pace)
-    assert times.at_frequency(None).seconds * pace.slowdown == approx(true_seconds(1000))
+    assert times.at_frequency(None).seconds == approx(true_seconds(1000) / pace.slowdown)
 
 
 def test_one_stall_is_soon_forgotten():
