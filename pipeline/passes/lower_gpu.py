@@ -30,7 +30,7 @@ def choose_layouts(graph: Graph, units: Sequence[Unit]) -> dict[str, View]:
     """Images lie channels last, so that threads with neighbouring channels read whole lines."""
     layers = [layer for unit in units for layer in unit.layers if layer.workload is not None]
     names = dict.fromkeys(name for layer in layers for name in (*layer.inputs, *layer.outputs))
-    images = set()
+    images: set[str] = set()
     for layer in layers:
         if isinstance(layer.workload, Conv | ConvTranspose | Pool):
             images.update(layer.inputs, layer.outputs)

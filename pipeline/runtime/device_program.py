@@ -131,7 +131,8 @@ class DeviceExecutor:
         self, memory: DeviceMemory, start: int, end: int, budget: float, seconds: np.ndarray | None
     ) -> int:
         """Run and time one unit, and as many more as took no longer than `budget` together the last time."""
-        timers, expected = {}, 0.0
+        timers: dict[int, Callable[[], float]] = {}
+        expected = 0.0
         for unit in range(start, end):
             expected += self._last_seconds[unit]
             if timers and expected > budget:
@@ -155,7 +156,7 @@ class DeviceProgram:
     ) -> None:
         self.library, self._install = library, install
         self._residents: dict[int, Resident] = {}
-        self._spare: dict[int, Arena] = {}
+        self._spare: dict[int, Arena | None] = {}
         self._lock = threading.Lock()
 
     def supports(self, unit: int) -> bool:

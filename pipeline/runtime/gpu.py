@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,7 @@ class Arena:
         if size > len(self._pinned):
             with self._device:
                 address = self._device.get("cuMemHostAlloc", size, 0)
-            memory = (ctypes.c_uint8 * size).from_address(address)
+            memory: Any = (ctypes.c_uint8 * size).from_address(address)
             self._device.release_with(memory, "cuMemFreeHost", address)
             self._pinned = np.frombuffer(memory, np.uint8)
         return self._pinned[:size]

@@ -70,7 +70,7 @@ class _Resident:
             self.device = self.context.devices[0]
             self._check_limits(max(len(library.weights), self.table.arena_bytes))
             source = library.preamble + "".join(map(library.source, library.symbols))
-            self.program = build(processor.device, source) if library.symbols else None
+            self.program: Any = build(processor.device, source) if library.symbols else None
             self._check_work_groups()
             flags = cl.mem_flags.READ_ONLY
             self.weights = cl.Buffer(self.context, flags, len(library.weights))

@@ -99,7 +99,7 @@ class Tiling:
         instructions = multiplies + shared_reads + fetches
         # Shared memory takes two cycles for a warp's quads when lanes pair up, and four to write them.
         shared_cycles = 2 * shared_reads + 4 * (self.left_quads + self.right_quads)
-        warp_cycles = max(multiplies * WARP / spec.lanes, instructions / 4, shared_cycles)
+        warp_cycles = _overlapped(max(multiplies * WARP / spec.lanes, instructions / 4), shared_cycles)
         ending = 40 + 6 * self.rows * self.columns
         work = Work(
             blocks,
@@ -148,8 +148,12 @@ class Work:
             queued * self.cache_bytes / self.blocks / _CACHE_BYTES_A_CYCLE / spec.clock,
             (weight_bytes + max(0, tensor_bytes - spec.cache // 2)) / spec.bandwidth,
         )
-        # The four limits overlap, but not perfectly.
-        return spec.launch + sum(limit**3 for limit in limits) ** (1 / 3)
+        return spec.launch + _overlapped(*limits)
+
+
+def _overlapped(*times: float) -> float:
+    """Work on different units overlaps, but not perfectly: a little more than the longest."""
+    return sum(time**3 for time in times) ** (1 / 3)
 
 
 def streaming_seconds(

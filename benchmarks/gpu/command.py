@@ -1,0 +1,84 @@
+"""The command line of `scripts/check_gpu.py`. Other packages are imported late: a kit may bring them."""
+
+import argparse
+import json
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from slicewright.targets.errors import SlicewrightError
+
+ARCHIVE = "bundles.tar.xz"
+LIBRARIES = "lib"
+DEFAULT_NETWORKS = ("resnet18", "resnet50", "vgg16", "mobilenetv2", "unet", "odd_channels", "attention")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description="Check every CUDA kernel and a plan split over cpu,gpu, and time each layer and "
+        "network beside PyTorch with cuDNN. With neither --pack nor --kit, it compiles here first."
+    )
+    parser.add_argument("networks", nargs="*", help=f"default: {' '.join(DEFAULT_NETWORKS)}")
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument(
+        "--pack", type=Path, metavar="KIT", help="compile into this folder, for another machine"
+    )
+    place.add_argument("--kit", type=Path, help="use what --pack made, with no compiler and no network")
+    parser.add_argument("--arch", default="sm_90", help="with --pack: the GPU (default: sm_90)")
+    parser.add_argument("--isa", default="avx2", help="with --pack: its host's CPU (default: avx2)")
+    parser.add_argument(
+        "--python", metavar="3.X", help="with --pack: add pydantic and platformdirs for this Python"
+    )
+    parser.add_argument(
+        "--size", type=int, default=224, help="the images' side when compiling (default: 224)"
+    )
+    parser.add_argument("--batch", type=int, default=1, help="the batch when compiling (default: 1)")
+    parser.add_argument("--no-timing", action="store_true", help="only check the results")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
+    options = parser.parse_args(arguments)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _run(options, Path(scratch))
+    except (SlicewrightError, OSError, tarfile.TarError, ModuleNotFoundError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+def _run(options: argparse.Namespace, scratch: Path) -> int:
+    names = options.networks or DEFAULT_NETWORKS
+    if options.pack:
+        from gpu.pack import pack
+
+        size = pack(options.pack, scratch, names, options)
+        print(f"{options.pack} holds {size / 2**20:.1f} MiB. Give it to --kit on the GPU's machine.")
+        return 0
+    if options.kit:
+        sys.path.insert(0, str(options.kit / LIBRARIES))
+    from gpu.check import check_network, require_gpu
+    from gpu.report import print_network
+
+    print(f"GPU: {require_gpu().description}. Times are measured medians, in microseconds.")
+    if options.kit:
+        with tarfile.open(options.kit / ARCHIVE) as archive:
+            archive.extractall(scratch, filter="data")
+        packed = sorted(path.name for path in scratch.iterdir())
+        names = options.networks or packed
+        if unknown := set(names).difference(packed):
+            raise SlicewrightError(
+                f"{options.kit} lacks {', '.join(sorted(unknown))}. It has {', '.join(packed)}."
+            )
+    else:
+        from gpu.pack import build
+
+        for name in names:
+            build(scratch / name, name, options.size, options.batch)
+    results = {}
+    for name in names:
+        results[name] = check_network(scratch / name, timing=not options.no_timing)
+        print_network(name, results[name])
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    failed = [name for name, result in results.items() if not result["passed"]]
+    print(f"\nFAILED: {', '.join(failed)}" if failed else "\nEvery check passed.")
+    return int(bool(failed))

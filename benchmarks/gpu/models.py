@@ -1,0 +1,70 @@
+"""The networks to check, with seeded weights that compress to almost nothing, however they are packed."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from slicewright.pipeline.frontend.zoo import NETWORKS
+from slicewright.targets.errors import SlicewrightError
+
+_PERIOD = 509  # a prime, so no slip of an index by a tile's size lands on equal weights
+
+_ATTENTION = """
+<ir_version: 9, opset_import: ["": 20]>
+attention (int64[{batch}, {length}] input) => (float[{batch}, {length}, 192] output)
+<int64[4] heads = {{0, 0, 3, 64}}, int64[3] joined = {{0, 0, 192}}> {{
+    embedded = Gather(table, input)
+    x = LayerNormalization(embedded, scale)
+    q = MatMul(x, query)
+    q_heads = Reshape(q, heads)
+    x_heads = Reshape(x, heads)
+    queries = Transpose<perm = [0, 2, 1, 3]>(q_heads)
+    keys = Transpose<perm = [0, 2, 3, 1]>(x_heads)
+    values = Transpose<perm = [0, 2, 1, 3]>(x_heads)
+    scores = MatMul(queries, keys)
+    shares = Softmax(scores)
+    mixed = MatMul(shares, values)
+    by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    merged = Reshape(by_token, joined)
+    projected = MatMul(merged, projection)
+    output = Gelu(projected)
+}}
+"""
+
+
+def make_model(name: str, size: int, batch: int) -> onnx.ModelProto:
+    if name == "attention":
+        return _attention(size, batch)
+    if name not in NETWORKS:
+        raise SlicewrightError(f"There is no network {name}. Choose among attention, {', '.join(NETWORKS)}.")
+    model = NETWORKS[name](batch=batch, size=size)
+    norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
+    # A normalisation's factor is folded into the filters, which only keep repeating if it is one number.
+    factors = {node.input[position] for node in norms for position in (1, 4)}
+    random = np.random.default_rng(0)
+    for tensor in model.graph.initializer:
+        array = numpy_helper.to_array(tensor)
+        if tensor.name in factors:
+            tensor.CopyFrom(numpy_helper.from_array(np.full_like(array, array.mean()), tensor.name))
+        elif array.ndim >= 2 and array.size > 4096:
+            tensor.CopyFrom(numpy_helper.from_array(_repeating(array, random), tensor.name))
+    return model
+
+
+def _repeating(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Weights as large, in which every input channel has one cycle of filters, from another start."""
+    cycle = random.standard_normal((_PERIOD, *weights.shape[2:]))
+    cycle = ((cycle - cycle.mean(axis=0)) * weights[:64].std()).astype(np.float32)
+    outputs, inputs = (np.arange(extent, dtype=np.int32) for extent in weights.shape[:2])
+    return cycle[(outputs[:, None] + 37 * inputs) % _PERIOD]
+
+
+def _attention(length: int, batch: int) -> onnx.ModelProto:
+    """What the image networks lack: a lookup, a normalisation, products of two tensors, and a softmax."""
+    model = onnx.parser.parse_model(_ATTENTION.format(batch=batch, length=length))
+    random = np.random.default_rng(0)
+    shapes = {"table": (256, 192), "scale": (192,), "query": (192, 192), "projection": (192, 192)}
+    for name, shape in shapes.items():
+        weights = random.standard_normal(shape) / (1 if name == "scale" else 30)
+        model.graph.initializer.append(numpy_helper.from_array(weights.astype(np.float32), name))
+    return model

@@ -1,0 +1,139 @@
+"""Runs a network's normalised graph, or some of its nodes, in PyTorch with cuDNN."""
+
+import json
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from gpu.check import Arrays, read_arrays
+
+Node = dict[str, Any]
+
+_LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+
+
+def _padding(node: Node) -> list[int]:
+    top, left, bottom, right = node["attributes"]["pads"]
+    if (top, left) != (bottom, right):
+        raise NotImplementedError(f"{node['name']} has uneven padding")
+    return [top, left]
+
+
+def _convolution(function: Callable[..., Any], node: Node, *operands: Any) -> Any:
+    given = node["attributes"]
+    return function(
+        *operands,
+        stride=given["strides"],
+        padding=_padding(node),
+        dilation=given["dilations"],
+        groups=given["group"],
+    )
+
+
+def _pool(function: Callable[..., Any], node: Node, x: Any) -> Any:
+    return function(x, node["attributes"]["kernel_shape"], node["attributes"]["strides"], _padding(node))
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": lambda node, a, b: a + b,
+    "AveragePool": partial(_pool, functional.avg_pool2d),
+    "Clip": lambda node, x, low, high: torch.clamp(x, low, high),
+    "Concat": lambda node, *parts: torch.cat(parts, node["attributes"]["axis"]),
+    "Conv": partial(_convolution, functional.conv2d),
+    "ConvTranspose": partial(_convolution, functional.conv_transpose2d),
+    "Flatten": lambda node, x: x.reshape(node["shape"]),
+    "Gather": lambda node, table, indices: functional.embedding(indices, table),
+    "Gelu": lambda node, x: functional.gelu(x),
+    "GlobalAveragePool": lambda node, x: functional.adaptive_avg_pool2d(x, 1),
+    "HardSwish": lambda node, x: functional.hardswish(x),
+    "LayerNormalization": lambda node, x, *scaling: functional.layer_norm(x, x.shape[-1:], *scaling),
+    "MatMul": lambda node, a, b: a @ b,
+    "MaxPool": partial(_pool, functional.max_pool2d),
+    "Mul": lambda node, a, b: a * b,
+    "Relu": lambda node, x: torch.relu(x),
+    "Reshape": lambda node, x, shape: x.reshape(node["shape"]),
+    "Sigmoid": lambda node, x: torch.sigmoid(x),
+    "Softmax": lambda node, x: torch.softmax(x, node["attributes"]["axis"]),
+    "Transpose": lambda node, x: x.permute(node["attributes"]["perm"]),
+}
+
+
+def _evaluate(nodes: list[Node], values: dict[str, Any]) -> dict[str, Any]:
+    """`values` itself is left alone, so a captured graph's inputs stay where they are."""
+    made: dict[str, Any] = {}
+    for node in nodes:
+        operands = [made[name] if name in made else values.get(name) for name in node["inputs"]]
+        made[node["output"]] = _OPERATORS[node["op"]](node, *operands)
+    return made
+
+
+class Peer:
+    """Batch normalisation is folded, cuDNN picks its fastest algorithm, and both layouts are tried."""
+
+    def __init__(self, folder: Path, device: str = "cuda") -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise NotImplementedError("this PyTorch has no CUDA")
+        self._nodes = json.loads((folder / "nodes.json").read_text(encoding="utf-8"))
+        if unknown := {node["op"] for node in self._nodes}.difference(_OPERATORS):
+            raise NotImplementedError(f"there is no PyTorch form here of {', '.join(sorted(unknown))}")
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False
+        arrays = read_arrays(folder / "constants.npz") | read_arrays(folder / "inputs.npz")
+        self._values = {}
+        for layout, form in _LAYOUTS.items():
+            values: dict[str, Any] = {}
+            for name, array in arrays.items():
+                tensor = torch.from_numpy(array).to(device)
+                tensor = tensor.contiguous(memory_format=form) if array.ndim == 4 else tensor
+                values[name] = tensor if array.ndim else array.item()
+            self._values[layout] = values | _evaluate(self._nodes, values)
+
+    def outputs(self, names: list[str]) -> Arrays:
+        return {name: self._values["nchw"][name].cpu().numpy() for name in names}
+
+    def timers(self, names: Collection[str] | None, repeats: int) -> dict[str, Callable[[], float]]:
+        """For the nodes called `names`, or for all. PyTorch's default lets cuDNN round to TF32."""
+        nodes = [node for node in self._nodes if names is None or node["name"] in names]
+        timers = {}
+        for layout, values in self._values.items():
+            for precision, tf32 in (("float32", False), ("default", True)):
+                run = partial(_repeat, nodes, values, tf32, repeats)
+                timers[f"{precision} eager/{layout}"] = partial(_seconds, run, repeats)
+                timers[f"{precision} graph/{layout}"] = partial(_seconds, _captured(run), repeats)
+            if names is not None and nodes[0]["op"] == "Conv":
+                bare = [nodes[0] | {"inputs": nodes[0]["inputs"][:2]}]
+                run = partial(_repeat, bare, values, False, repeats)
+                timers[f"cuDNN alone/{layout}"] = partial(_seconds, _captured(run), repeats)
+        return timers
+
+
+def _repeat(nodes: list[Node], values: dict[str, Any], tf32: bool, repeats: int) -> None:
+    torch.backends.cudnn.allow_tf32 = tf32
+    for _ in range(repeats):
+        _evaluate(nodes, values)
+
+
+def _captured(run: Callable[[], None]) -> Callable[[], None]:
+    # cuDNN's search and cuBLAS's set-up cannot be captured, so they happen first, on the same stream.
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        run()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        run()
+    return graph.replay
+
+
+def _seconds(run: Callable[[], None], repeats: int) -> float:
+    before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    run()
+    before.record()
+    run()
+    after.record()
+    after.synchronize()
+    return before.elapsed_time(after) / 1e3 / repeats

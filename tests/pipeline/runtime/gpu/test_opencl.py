@@ -1,0 +1,134 @@
+"""Whole bundles on the first OpenCL device, which in CI is PoCL on the CPU."""
+
+import ctypes
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.bundles import force_plan, skipping_inputs, skipping_network
+from support.gpu import needs_opencl
+from support.models import assert_matches, make_model, node, normal
+
+import slicewright
+from slicewright.pipeline.bundle.gpu_record import GpuRecord
+from slicewright.pipeline.bundle.kinds import load_program
+from slicewright.pipeline.frontend.zoo import NETWORKS
+from slicewright.pipeline.runtime.device_program import DeviceError
+from slicewright.pipeline.runtime.loaded import LoadedBundle
+from slicewright.targets.resolve import resolve_targets
+
+pytestmark = needs_opencl
+
+SAMPLE = Path(__file__).parent / "opencl_v1"
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    return slicewright.compile(skipping_network(), "cpu,opencl", tmp_path_factory.mktemp("opencl") / "bundle")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "algorithms"),
+    [
+        ("resnet18", {"size": 32}, {"direct", "pointwise", "pool", "view", "dense"}),
+        ("mobilenetv2", {"size": 32}, {"depthwise", "pointwise"}),
+        ("unet", {"size": 64, "base": 16}, {"winograd", "transposed", "generic"}),
+    ],
+)
+def test_whole_network(tmp_path, name, options, algorithms):
+    model, inputs = NETWORKS[name](**options), {"input": normal(1, 3, options["size"], options["size"])}
+    folder = slicewright.compile(model, "opencl", tmp_path / "bundle", strict=True)
+    variant = LoadedBundle(folder).variants[0].variant
+    assert not variant.verification.repairs
+    assert algorithms <= {choice.algorithm for choice in variant.programs["opencl"].choices.values()}
+    assert_matches(slicewright.load(folder).run(inputs), model, inputs)
+
+
+@pytest.mark.parametrize("route", ["ooooo", "coooo", "ccooo", "cccoo", "cccco", "ooocc", "ococo", "cococ"])
+def test_plans_that_cross(bundle, route):
+    force_plan(bundle, [{"c": "cpu", "o": "opencl"}[letter] for letter in route])
+    model = slicewright.load(bundle)
+    for seed in (1, 2):
+        assert_matches(model.run(skipping_inputs(seed=seed)), skipping_network(), skipping_inputs(seed=seed))
+
+
+def test_several_models_from_several_threads(bundle, tmp_path):
+    force_plan(bundle, ["opencl"] * 5)
+    other = slicewright.compile(skipping_network(seed=9), "opencl", tmp_path / "other")
+    models = {0: slicewright.load(bundle), 9: slicewright.load(other)}
+    requests = [(weights, seed) for seed in range(6) for weights in models]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda request: models[request[0]].run(skipping_inputs(seed=request[1])), requests)
+        for (weights, seed), outputs in zip(requests, results, strict=True):
+            assert_matches(outputs, skipping_network(seed=weights), skipping_inputs(seed=seed))
+
+
+def test_the_engine_runs_requests_across_both(bundle):
+    force_plan(bundle, ["cpu", "opencl", "opencl", "cpu", "opencl"])
+    for targets in ("cpu,opencl", "opencl"):
+        with slicewright.Engine(targets=targets) as engine:
+            model = engine.register(bundle)
+            futures = [model.submit(skipping_inputs(seed=seed), policy="background") for seed in range(6)]
+            for seed, future in enumerate(futures):
+                assert_matches(future.result(timeout=600), skipping_network(), skipping_inputs(seed=seed))
+
+
+def test_a_run_stops_between_units_and_times_them(bundle):
+    class StopsAtTheThirdLook:
+        looks = 0
+
+        @property
+        def value(self):
+            self.looks += 1
+            return self.looks >= 3
+
+    (variant,), (device,) = LoadedBundle(bundle).variants, resolve_targets("opencl")
+    workspace, executor, seconds = variant.new_workspace(), variant.new_executor(device), np.zeros(5)
+    workspace.begin(skipping_inputs())
+    assert workspace.run(device, executor, 0, 5, StopsAtTheThirdLook(), seconds) == 2
+    assert list(seconds > 0) == [True, True, False, False, False]
+    assert workspace.run(device, executor, 2, 5, ctypes.c_int32(0)) == 5
+    assert_matches(workspace.outputs(), skipping_network(), skipping_inputs())
+
+
+def test_an_index_out_of_range_fails_only_its_own_request(tmp_path):
+    good = {"x": np.int64([3, -1])}
+    model = make_model([node("Gather", "table x")], good, {"table": normal(5, 4)})
+    loaded = slicewright.load(slicewright.compile(model, "opencl", tmp_path / "bundle", strict=True))
+    with pytest.raises(IndexError, match="out of range"):
+        loaded.run({"x": np.int64([3, 5])})
+    assert_matches(loaded.run(good), model, good)
+
+
+def test_an_arena_that_the_device_cannot_hold(bundle):
+    program = LoadedBundle(bundle).variants[0].program("opencl")
+    program.library.table.arena_bytes = 1 << 50
+    with pytest.raises(DeviceError, match=r"out of memory.*smaller batch"):
+        program.new_executor(*resolve_targets("opencl"))
+
+
+def test_running_needs_no_compiler(bundle):
+    force_plan(bundle, ["opencl"] * 5)
+    script = """if True:
+        import sys, numpy as np, slicewright
+        inputs = {"x": np.ones((1, 3, 6, 5), "f"), "late": np.ones((1, 8, 6, 5), "f")}
+        slicewright.load(sys.argv[1]).run(inputs)
+        print(*{"tvm", "onnx", "onnxruntime", "pyopencl"} & set(sys.modules))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script, bundle], text=True).split() == ["pyopencl"]
+
+
+def test_a_version_1_library_runs_and_a_newer_one_is_refused():
+    """The sample computes max(x + [1, 2, 3], 0)."""
+    record = GpuRecord.model_validate(json.loads((SAMPLE / "record.json").read_bytes()))
+    program, (device,) = load_program("opencl", SAMPLE, record), resolve_targets("opencl")
+    memory = program.new_memory(device)
+    memory.write("x", np.float32([[-5, 0.5, 4]]))
+    program.new_executor(device).run(memory, 0, 1)
+    assert memory.read("y").tolist() == [[0, 2.5, 7]]
+    with pytest.raises(slicewright.SlicewrightError, match="version 2, newer"):
+        load_program("opencl", SAMPLE, record.model_copy(update={"version": 2}))
