@@ -22,6 +22,7 @@ from slicewright.targets.resolve import resolve_targets
 PERIODIC = {"mobilenetv2": (3.3, 2.0), "resnet18": (2.0, 1.5)}
 BACKGROUND, BACKGROUND_STREAMS = "vgg16", 3
 PEER = "ONNX Runtime, background at nice 19"
+_NO_CORE = 1023  # an executor cannot pin its caller to a core that does not exist
 
 Run = Callable[[], object]
 
@@ -85,7 +86,7 @@ def _onnx_runtime(name: str) -> Run:
 def _our_kernels(loaded: LoadedBundle) -> Run:
     """On the calling thread alone, which the operating system may move between the cores."""
     variant = loaded.variants[0]
-    processor = replace(resolve_targets(EACH_CORE[0])[0], cores=())
+    processor = replace(resolve_targets(EACH_CORE[0])[0], cores=(_NO_CORE,))
     executor, workspace = variant.new_executor(processor), variant.new_workspace()
 
     def run() -> object:

@@ -6,6 +6,7 @@ therefore goes from one job to the next without waking anyone.
 
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -34,6 +35,7 @@ class Dispatcher:
         self.scheduler = scheduler
         self.lock = threading.Lock()
         self.closed = False
+        self._process = os.getpid()
         self.observer: Callable[[Job, int, float, float], None] | None = None  # job, reached, began, ended
         self._released = threading.Condition(self.lock)
         self._workers: dict[str, Worker] = {}
@@ -61,7 +63,13 @@ class Dispatcher:
                 self._workers[processor.name] = Worker(processor, state, self._report)
             return self.scheduler.processors[processor.name]
 
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
     def check_open(self) -> None:
+        if self.forked:
+            raise EngineClosed("An engine's threads do not survive a fork. Make a new one in this process.")
         if self.closed:
             raise EngineClosed("The engine is closed. Make a new one.")
 
@@ -75,8 +83,10 @@ class Dispatcher:
         return future
 
     def submit(
-        self, request: Request, resident: Resident, inputs: Tensors, bounded: bool = True
+        self, request: Request, resident: Resident, inputs: Tensors, trial: bool = False
     ) -> RequestFuture:
+        if self.forked:  # before the lock, which a thread of the parent may have held
+            self.check_open()
         future = RequestFuture(self._callbacks, self._withdraw)
         request.payload = Payload(resident, inputs, future)
         with self.lock:
@@ -88,7 +98,7 @@ class Dispatcher:
                 future._settle(workspace.outputs(), None)
                 return future
             try:
-                self._admit(request, bounded)
+                self._admit(request, trial)
                 self._decide()
             except QueueFull:
                 raise
@@ -123,8 +133,8 @@ class Dispatcher:
             worker.close()
         self._callbacks.close()
 
-    def _admit(self, request: Request, bounded: bool) -> None:
-        self.scheduler.submit(request, bounded)
+    def _admit(self, request: Request, trial: bool) -> None:
+        self.scheduler.submit(request, trial)
         self._live[request.payload.future] = request
 
     def _decide(self) -> None:
@@ -163,7 +173,7 @@ class Dispatcher:
         future = RequestFuture(self._callbacks, self._withdraw)
         payload = Payload(resident, dropped.payload.inputs, future, is_probe=True)
         queue = self.scheduler.queues["background"]
-        self._admit(Request(resident.name, now, math.inf, start, queue, payload=payload), bounded=False)
+        self._admit(Request(resident.name, now, math.inf, start, queue, payload=payload), trial=True)
         resident.probing = True
         return True
 

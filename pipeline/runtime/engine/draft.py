@@ -83,7 +83,7 @@ def _to_next_stop(state: ProcessorState, claim: Claim, now: float) -> float:
     if elapsed > 3 * claim.subgraph.seconds + TURN_SECONDS:
         return claim.left  # it may be stuck, and then it will not stop either
     if state.stops_midway:
-        return STOP_SECONDS
+        return max(STOP_SECONDS, now - claim.job.stop_asked)  # if overdue, as long again
     time_to = claim.request.place.model.row(state).time_to
     reached = time_to[claim.subgraph.start] + elapsed / state.pace.slowdown
     boundary = min(bisect_right(time_to, reached), claim.subgraph.end)

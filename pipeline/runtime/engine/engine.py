@@ -62,7 +62,7 @@ class Engine:
         atexit.register(self.close, cancel=True)  # workers must be out of native code before it is unloaded
 
     def register(self, bundle: PathLike, *, name: str | None = None, warm_up: bool = True) -> RegisteredModel:
-        """Load a bundle. With `warm_up`, it first runs twice on each processor, in the background queue."""
+        """Load a bundle. With `warm_up`, it first runs twice on each processor, as background work."""
         self._dispatcher.check_open()
         loaded = LoadedBundle(bundle)
         residents: list[Resident] = []
@@ -126,6 +126,8 @@ class Engine:
 
         Ctrl-C during the wait cancels the rest.
         """
+        if self._dispatcher.forked:
+            return
         with self._dispatcher.lock:
             self._dispatcher.closed = True
             models = self._models.copy()

@@ -80,5 +80,5 @@ def warm_up(resident: Resident, dispatcher: Dispatcher) -> None:
         for name in resident.executors:
             request = Request(resident.name, time.perf_counter(), math.inf, resident.start, queue)
             request.place = request.place._replace(wanted=name)
-            futures.append(dispatcher.submit(request, resident, inputs, bounded=False))
+            futures.append(dispatcher.submit(request, resident, inputs, trial=True))
         wait(futures)

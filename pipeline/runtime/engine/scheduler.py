@@ -13,6 +13,7 @@ from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState,
 # A request is dropped only if it would be late even at this part of its estimate.
 OPTIMISM = 0.8
 _LEAST_OVERRUN = 1e-3
+_SLOW_STOP = 2.5e-3
 
 Failure = tuple[Request, BaseException]
 
@@ -38,16 +39,17 @@ class Scheduler:
             others = self.processors.values()
             one.conflicts = tuple(other.name for other in others if other.resources & one.resources)
 
-    def submit(self, request: Request, bounded: bool = True) -> None:
+    def submit(self, request: Request, trial: bool = False) -> None:
+        """A `trial` is the engine's own request. It is never refused, and goes to the front of its queue."""
         queue = request.queue
-        if bounded and queue.size >= self._max_pending:
+        if not trial and queue.size >= self._max_pending:
             raise QueueFull(
                 f"The {queue.name!r} queue already holds {queue.size} unfinished requests. "
                 "Wait for some of them, or raise the engine's max_pending."
             )
-        request.number = next(self._numbers)
+        request.number = next(self._numbers) * (-1 if trial else 1)
         queue.enter(request)
-        queue.waiting.append(request)
+        queue.wait(request)
         if any(state.failure for state in self.processors.values()):
             self._fail_if_stranded(request)
 
@@ -176,6 +178,7 @@ class Scheduler:
         for name, running in draft.running.items():
             if running.job and draft.claims.get(name) is not running:
                 running.job.stop.value = 1
+                running.job.stop_asked = min(running.job.stop_asked, draft.now)
         for name, claim in draft.claims.items():
             state, request = self.processors[name], claim.request
             # A claim on a processor that is still stopping lapses. It is made again when the job returns.
@@ -192,7 +195,14 @@ class Scheduler:
             queue.served = draft.serving(queue) is not None
             queue.starved = bool(queue.waiting) and not queue.served
             self.wake = min(self.wake, draft.now + queue.next_change(self._min_share))
-        if any(queue.waiting for queue in queues) and not all(map(draft.in_the_way, draft.working)):
+        if not any(queue.waiting for queue in queues):
+            return
+        if len(draft.working) > 1:
+            # A core that is slow to stop has a busy neighbour, or hangs: think again, another may be quicker.
+            for name, claim in draft.running.items():
+                if claim.job and claim.job.stop.value and self.processors[name].stops_midway:
+                    self.wake = min(self.wake, draft.now + max(2 * draft.stop_delays[name], _SLOW_STOP))
+        if not all(map(draft.in_the_way, draft.working)):
             # Something waits for a busy processor while another is idle: think again if that job overruns.
             for job in (state.job for state in self.processors.values() if state.job):
                 due = job.given + job.subgraph.seconds

@@ -31,6 +31,7 @@ class Simulator:
         self.now = 0.0
         self.clocks: dict[str, float] = {}  # MHz; a change holds from the processor's next job
         self.slowdowns: dict[str, float] = {}  # a neighbour, which the scheduler is not told of
+        self.stalled: set[str] = set()  # these do not stop when they are told to
         self.observer: Callable[[Job, int, float, float], None] | None = None
         self.on_end: Callable[[Request, BaseException | None], None] | None = None
         self._profiles = profiles
@@ -92,7 +93,7 @@ class Simulator:
         for name, state in self.scheduler.processors.items():
             if state.job and name not in self._runs:
                 self._runs[name] = self._start(state, state.job)
-            if state.job and state.job.stop.value:
+            if state.job and state.job.stop.value and name not in self.stalled:
                 run = self._runs[name]
                 boundary = run.edges[min(int(np.searchsorted(run.edges, self.now)), len(run.edges) - 1)]
                 run.ends = min(run.ends, self.now + STOP_SECONDS if state.stops_midway else float(boundary))

@@ -61,6 +61,7 @@ class Job:
     given: float
     mhz: float | None
     stop: StopFlag = field(default_factory=StopFlag)
+    stop_asked: float = math.inf  # when it was first told to yield
 
 
 @dataclass(eq=False, slots=True)

@@ -47,7 +47,7 @@ class _Table(BaseModel):
             raise ValueError(f"expected a table with keys such as {next(iter(cls.model_fields))!r}")
         known = {}
         for key, value in table.items():
-            name = key.strip().lower().replace("-", "_")
+            name = _key_name(key)
             if name not in cls.model_fields:
                 close = difflib.get_close_matches(name, cls.model_fields, n=1)
                 hint = f"Did you mean {close[0]!r}? " if close else ""
@@ -119,7 +119,6 @@ class Stream(_Table):
         if source is None:
             raise ValueError("a stream needs a `bundle`, or for --simulate a `profile`")
         self.name = self.name or (source.name if self.bundle else source.stem)
-        self.after = list(dict.fromkeys(self.after))
         timed = [key for key in ("period_ms", "rate_hz") if getattr(self, key)]
         if self.arrival is None and not (timed or self.after):
             raise ValueError('say when its requests arrive: `period_ms`, `after` or arrival = "back-to-back"')
@@ -142,7 +141,7 @@ class ClockChange(_Table):
 
 class Workload(_Table):
     streams: list[Stream] = Field(min_length=1, max_length=MAX_STREAMS)
-    version: int = Field(default=VERSION, ge=1)
+    version: int = Field(default=VERSION, ge=1, le=VERSION)
     targets: list[str] | None = None
     platform: Path | None = None
     duration_s: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -158,23 +157,30 @@ class Workload(_Table):
         for name in (name for name, count in names.items() if count > 1):
             raise ValueError(f"{names[name]} streams are called {name!r}. Give each its own `name`")
         for stream in self.streams:
+            lists = ([entry] if entry in names else entry.split(",") for entry in stream.after)
+            stream.after = list(dict.fromkeys(name.strip() for entries in lists for name in entries))
             for name in (name for name in stream.after if name not in names):
                 raise ValueError(
                     f"{stream.name!r} comes after {name!r}, but the streams are {', '.join(names)}"
                 )
         try:
-            TopologicalSorter({stream.name: stream.after for stream in self.streams}).prepare()
+            order = list(TopologicalSorter({each.name: each.after for each in self.streams}).static_order())
         except CycleError as error:
             raise ValueError(f"these streams wait for one another: {', '.join(error.args[1][1:])}") from None
         if self.duration_s is None and not all(stream.count or stream.after for stream in self.streams):
             self.duration_s = DEFAULT_SECONDS
-        if sum(map(self._open_loop_requests, self.streams)) > MAX_REQUESTS:
+        if self._foreseen_requests(order) > MAX_REQUESTS:
             raise ValueError(f"the streams make over {MAX_REQUESTS:,} requests. Shorten `duration_s`")
         return self
 
-    def _open_loop_requests(self, stream: Stream) -> float:
-        by_time = self.duration_s / stream.period if self.duration_s and stream.period else None
-        return min(filter(None, (by_time, stream.count)), default=0)
+    def _foreseen_requests(self, order: list[str]) -> float:
+        """A back-to-back stream without a `count` makes an unknown number, which is left out."""
+        streams, made = {stream.name: stream for stream in self.streams}, dict[str, float]()
+        for stream in map(streams.__getitem__, order):
+            by_time = self.duration_s / stream.period if self.duration_s and stream.period else None
+            limits = (by_time, stream.count, *(made[name] for name in stream.after))
+            made[stream.name] = min(filter(None, limits), default=0)
+        return sum(made.values())
 
 
 def read_workload(path: Path) -> Workload:
@@ -193,7 +199,8 @@ def read_workload(path: Path) -> Workload:
         hint = "Text needs straight quotes. A workload in JSON needs a name that ends in .json."
         message = f"The workload {path} is not valid {'JSON' if is_json else 'TOML'}: {error}."
         raise WorkloadError(message if is_json else f"{message} {hint}") from None
-    version = table.get("version") if isinstance(table, dict) else None
+    keys = table.items() if isinstance(table, dict) else ()
+    version = next((value for key, value in keys if _key_name(key) == "version"), None)
     if isinstance(version, int) and version > VERSION:
         raise WorkloadError(
             f"The workload {path} has format version {version}, and this Slicewright reads up to {VERSION}. "
@@ -203,6 +210,10 @@ def read_workload(path: Path) -> Workload:
         return Workload.model_validate(table, context=path.parent)
     except ValidationError as error:
         raise WorkloadError(f"In the workload {path}, {_first_problem(error)}.") from None
+
+
+def _key_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
 
 
 def _first_problem(error: ValidationError) -> str:

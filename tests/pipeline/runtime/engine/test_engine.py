@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import sys
 import threading
 import weakref
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -236,6 +237,40 @@ def test_models_come_and_go_while_others_run(bundle, lookup_bundle, network):
     assert_matches(futures[-1].result(0), network, INPUTS)
 
 
+def test_warming_up_does_not_wait_behind_the_background_queue(bundle, hooks):
+    with Engine(FIRST) as engine, ThreadPoolExecutor(1) as pool:
+        model = engine.register(bundle)
+        gate = hooks.hold(FIRST)
+        backlog = [model.submit(INPUTS, "background") for _ in range(3)]
+        gate.reached()
+        registering = pool.submit(engine.register, bundle, name="new")
+        while engine.status()["queues"]["background"] == len(backlog) and not registering.done():
+            wait([registering], 0.005)
+        order = []
+        engine._dispatcher.observer = lambda job, *_: order.append(job.request.model)
+        gate.open()
+        registering.result(PATIENCE)
+    assert order[:2] == [model.name, "new"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_refused_and_does_not_hang(bundle, hooks):
+    def child():
+        with pytest.raises(EngineClosed, match="fork"):
+            model.submit(INPUTS)
+        engine.close()
+
+    with Engine(FIRST) as engine:
+        model = engine.register(bundle)
+        gate = hooks.hold(FIRST)
+        future = model.submit(INPUTS)
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start()
+        process.join(PATIENCE)
+        gate.open()
+    assert process.exitcode == 0 and future.result(0)
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_leaving_on_an_exception_cancels_and_leaves_nothing_behind(bundle, hooks, error):
     threads, interval = set(threading.enumerate()), sys.getswitchinterval()
@@ -306,7 +341,7 @@ def test_the_clock_is_read_at_every_decision(bundle, tmp_path, monkeypatch):
 
 
 def test_estimates_are_saved_and_used_again(bundle, tmp_path):
-    path = tmp_path / "estimates.json"
+    path = tmp_path / "new folder" / "estimates.json"
     with Engine(FIRST, estimates=path) as engine:
         engine.register(bundle)
     engine.save_estimates(path)

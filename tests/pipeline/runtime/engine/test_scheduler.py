@@ -122,6 +122,16 @@ def test_waiting_for_a_job_that_overruns_ends_on_the_idle_processor():
     assert board.run(200).processors(second) == ["cpu@1"]
 
 
+def test_an_urgent_request_does_not_keep_waiting_for_a_core_that_fails_to_stop():
+    board = Board({"heavy": even(500), "light": even(5)})
+    for _ in range(2):
+        board.submit("heavy", "background")
+    light = board.run(10).submit("light", deadline_ms=12)
+    board.simulator.stalled.add("cpu@0")
+    assert board.run(100).processors(light) == ["cpu@1"]
+    assert board.ends[light] == (approx(17.6), None)
+
+
 def test_requests_of_a_failed_processor_go_on_elsewhere_or_fail():
     board = Board({"any": chain({"gpu": [1] * 5, "cpu@0": [9] * 5}), "gpu only": chain({"gpu": [1]})})
     running, stranded = board.submit("any"), board.submit("gpu only", "background")

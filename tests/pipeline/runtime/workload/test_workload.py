@@ -106,7 +106,7 @@ def test_a_request_waits_for_all_before_it_and_is_skipped_with_them(folder):
         {"period_ms": 100, "count": 3, "start_ms": 30},
         {"after": ["s0", "s1"]},
         {"period_ms": 100, "count": 3, "deadline_ms": 1},
-        {"after": ["s0", "s3"], "deadline_ms": 100},
+        {"after": "s0, s3", "deadline_ms": 100},
         {"after": "s4"},
     )
     report = figures(folder, workload)
@@ -142,6 +142,8 @@ def test_the_table_and_the_trace(folder):
             "streams, number 1: unknown key 'deadline'. Did you mean",
         ),
         (SAMPLE.replace("version = 1", "version = 2"), "Upgrade Slicewright"),
+        (SAMPLE.replace("version = 1", "Version = 2"), "Upgrade Slicewright"),
+        (streams({"period_ms": 1, "count": 1_500_000}, {"after": "s0"}), "over 2,000,000 requests"),
         (SAMPLE.replace('"camera"\n', "“camera”\n"), "straight quotes"),
         (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
         (SAMPLE.replace("12.5", '"12,5"'), "'12,5'"),
