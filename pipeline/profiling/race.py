@@ -52,7 +52,7 @@ def race(
                 if plans[label].request.objective == "throughput":
                     periods[label].append(_period(runner, dict(inputs), min(latencies[label])))
             best = {label: min(periods[label] or latencies[label]) for label in runners}
-            if min(best.values()) > 20 * _TURN_SECONDS:
+            if min(best.values()) > (20 if len(runners) > 1 else 2) * _TURN_SECONDS:
                 break
             if number:
                 runners = {

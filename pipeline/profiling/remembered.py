@@ -42,7 +42,7 @@ def _still_true(bench: Bench, processor: Processor, profile: Profile) -> bool:
         return False
     route = bench.route(processor)
     bench.lap(route)
-    laps = repeat(partial(bench.lap, route), 0.2)
+    laps = repeat(partial(bench.lap, route), 0.2, least=2)
     now = typical([lap.legs[own_legs(route, processor)].sum() for lap in laps])
     then = sum(filter(None, entry.levels[entry.current].seconds))
     return bool(abs(now - then) <= _STILL_TRUE * then)

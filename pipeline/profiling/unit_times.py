@@ -1,4 +1,8 @@
-"""Each unit's time on a processor, corrected so that the times add up to those of whole slices."""
+"""Each unit's time on a processor, corrected so that the times add up to those of whole slices.
+
+On a busy machine a long unit is interrupted in most runs and a short one in few. So the units' shares come
+from each one's quickest run, and only their sum from a typical one.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,14 +33,18 @@ def measure_units(bench: Bench, processor: Processor, upload: Transfer, download
     own = own_legs(route, processor)
     timed = _time_sessions if processor.kind == "ort" else _time_kernels
     pieces, seconds, slice_seconds = timed(bench, processor, route)
-    whole = _typical_lap(bench, route)
+    if processor.kind == "ort":
+        bench.lap(route)  # opens the sessions
+    laps = repeat(partial(bench.lap, route), _SECONDS)
+    whole = Lap(*(typical(series) for series in zip(*laps, strict=True)))
     total = whole.legs[own].sum()
 
     per_byte = 0.0
     if processor.kind == "ort":
         pieces = [pieces[index] for index in own_legs(pieces, processor)]
+        quickest = min(lap.legs[own].sum() for lap in laps)
         seconds, per_byte = _remove_boundaries(
-            bench, pieces, [route[i] for i in own], seconds, slice_seconds, total
+            bench, pieces, [route[i] for i in own], seconds, slice_seconds, quickest
         )
     overhead = sum(slice_seconds + per_byte * _boundary_bytes(bench, route[index]) for index in own)
     seconds *= max(total - overhead, 0.1 * total) / seconds.sum()
@@ -54,14 +62,13 @@ def _time_kernels(
     """The executor times its own units. What a call takes beyond them is the cost of a slice."""
     able = np.array(bench.able[processor.name])
     pieces = split(route, processor, evenly(np.flatnonzero(able).tolist(), 5)[1:-1])
-    bench.lap(pieces, processor)
     laps = repeat(partial(bench.lap, pieces, processor), _SECONDS)
     beyond = [
         lap.legs[index] - lap.units[pieces[index].start : pieces[index].end].sum()
         for lap in laps
         for index in own_legs(pieces, processor)
     ]
-    seconds = np.maximum(typical([lap.units for lap in laps]), 1e-9) * able
+    seconds = np.maximum(np.min([lap.units for lap in laps], axis=0), 1e-9) * able
     return pieces, seconds, max(float(typical(beyond)), 0.0)
 
 
@@ -71,14 +78,15 @@ def _time_sessions(
     """A session for each unit. The quickest of them shows what a session costs at most."""
     units = np.flatnonzero(bench.able[processor.name]).tolist()
     pieces = split(route, processor, evenly(units, _MOST_SESSIONS))
-    lap = _typical_lap(bench, pieces)
+    bench.lap(pieces)  # opens the sessions
+    quickest = np.min([lap.legs for lap in repeat(partial(bench.lap, pieces), _SECONDS)], axis=0)
     bench.note_sizes(pieces)
     own = own_legs(pieces, processor)
-    seconds = np.zeros(len(lap.units))
+    seconds = np.zeros(len(bench.variant.units))
     for index in own:
         piece = pieces[index]
-        seconds[piece.start : piece.end] = lap.legs[index] / (piece.end - piece.start)
-    return pieces, seconds, min(0.8 * float(lap.legs[own].min()), 100e-6)
+        seconds[piece.start : piece.end] = quickest[index] / (piece.end - piece.start)
+    return pieces, seconds, min(0.8 * float(quickest[own].min()), 100e-6)
 
 
 def _remove_boundaries(
@@ -103,12 +111,6 @@ def _remove_boundaries(
         part = corrected[piece.start : piece.end]
         part *= max(1 - (slice_seconds + per_byte * size) / part.sum(), 0.1)
     return corrected, float(per_byte)
-
-
-def _typical_lap(bench: Bench, legs: Sequence[Leg]) -> Lap:
-    bench.lap(legs)
-    laps = repeat(partial(bench.lap, legs), _SECONDS)
-    return Lap(*(typical(series) for series in zip(*laps, strict=True)))
 
 
 def _boundary_bytes(bench: Bench, leg: Leg) -> int:

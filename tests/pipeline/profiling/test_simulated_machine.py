@@ -72,7 +72,7 @@ class Machine(LoadedVariant):
             clock = limits(self.policy)[1] / 2e6 if self.policy else 1.0
             for unit in range(start, end):
                 took = SECONDS[processor.kind][unit] * self.slowdown * (0.5 + 0.5 / clock)
-                took += 0.01 * (self.rng.random() < self.noise)
+                took += 0.01 * (self.rng.random() < np.broadcast_to(self.noise, 6)[unit])
                 self.spend(took, WATTS[unit] * clock**3)
                 if seconds is not None:
                     seconds[unit] += took
@@ -105,6 +105,12 @@ def test_unit_times_and_transfers_survive_noise(machine):
     assert cpu.levels[0].watts is None
 
 
+def test_interruptions_are_not_blamed_on_the_units_that_they_mostly_fall_in(machine):
+    machine.noise = np.array([0, 0.8, 0, 0, 0, 0])
+    seconds = np.array(machine.measure(CPU).processors[0].levels[0].seconds)
+    assert seconds / seconds.sum() == pytest.approx(SECONDS["cpu"] / SECONDS["cpu"].sum(), rel=0.01)
+
+
 def test_a_fit_ignores_one_bad_sample():
     line = fit_transfer([1e3, 1e4, 1e5, 1e6, 2e6], [11e-6, 20e-6, 900e-6, 1010e-6, 2010e-6])
     assert (line.seconds, line.seconds_per_byte) == pytest.approx((10e-6, 1e-9))
@@ -121,11 +127,13 @@ def test_what_ort_loses_at_a_cut_is_no_part_of_its_units(machine):
 
 
 def test_a_mixed_plan_that_loses_end_to_end_is_dropped(machine):
-    profile = machine.measure(CPU, ORT)
+    cpu = Processor("cpu", "cpu", cores=(0,), declared=Declared(frequencies_mhz=(1000, 2000)))
+    profile = machine.measure(cpu, ORT)
     machine.hidden_cost = 0.02
-    plan = machine.choose([CPU, ORT], profile, Request())
+    plan = machine.choose([cpu, ORT], profile, Request())
     assert [part.processor for part in plan.slices] == ["cpu"]
-    assert "'cpu alone' did better" in plan.notes[0]
+    (note,) = plan.notes  # and none that puts the mixed plan's gain down to frequencies
+    assert "'cpu alone' did better" in note
 
 
 def test_a_deadline_missed_in_fact_is_reported(machine):
