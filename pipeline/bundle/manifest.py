@@ -122,7 +122,8 @@ def is_bundle(folder: Path) -> bool:
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
-        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        cause = "it is a file" if folder.exists() else "there is no such folder"
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else cause
         raise BundleError(f"{folder} is not a bundle: {cause}. Make one with `slicewright compile`.")
     try:
         content = json.loads(path.read_bytes())

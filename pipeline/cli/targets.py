@@ -39,8 +39,8 @@ def command(
     lines = list(dict.fromkeys(one.hint for one in found if one.hint))
     if channels:
         lines.append(f"hwmon channels, for `meter` in a --platform file: {', '.join(channels)}")
-    if any(one.present and one.power is None for one in found):
-        lines.append("Planning for energy needs a meter, or `watts` in a --platform file.")
+    if unknown := ", ".join(one.name for one in found if one.present and one.power is None):
+        lines.append(f"Planning for energy on {unknown} needs a meter, or `watts` in a --platform file.")
     if not any(one.kind == "gpu" for one in found):
         lines.append("No CUDA device was found. `gpu` can still be compiled here, for another machine.")
     output().print(table, *lines, sep="\n")

@@ -46,7 +46,9 @@ def plan_notes(profile: Profile, plan: Plan) -> list[str]:
     if not plan.request.any_frequency and any(len(processor.levels) > 1 for processor in profile.processors):
         with suppress(ImpossibleRequest):
             free = Planner(profile, plan.request.model_copy(update={"any_frequency": True})).best()
-            saving = 1 - objective_value(free) / (objective_value(plan) or 1.0)
+            # `plan` may have been kept over the best by the profile, which is no matter of clocks.
+            fixed = plan if plan.bound is not None else Planner(profile, plan.request).best()
+            saving = 1 - objective_value(free) / (objective_value(fixed) or 1.0)
             if 0.005 <= saving < 1:
                 clocks = dict.fromkeys(f"{s.processor} at {s.mhz:g} MHz" for s in free.slices if s.mhz)
                 notes.append(

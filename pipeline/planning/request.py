@@ -56,11 +56,18 @@ def pinned_target(pin: Pin, names: Sequence[str]) -> str:
 
 
 def pinned_units(model: Outline, pins: Sequence[Pin], processors: Sequence[str]) -> dict[int, str]:
-    """A pin on any layer holds its whole unit. An exact name counts first, as names may hold `[` or `*`."""
+    """A pin on any layer holds its whole unit."""
     names = []
     for index, unit in enumerate(model.units):
         names.append((index, unit.name))
         names += [(index, name) for layer in unit.layers for name in (layer.name, *layer.nodes)]
+    return match_pins(names, pins, processors)
+
+
+def match_pins(
+    names: Sequence[tuple[int, str]], pins: Sequence[Pin], processors: Sequence[str]
+) -> dict[int, str]:
+    """`names` come with their units' numbers. An exact name counts first, as names may hold `[` or `*`."""
     pinned: dict[int, str] = {}
     for pin in pins:
         target = pinned_target(pin, processors)

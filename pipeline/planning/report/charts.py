@@ -140,14 +140,7 @@ def scatter(front: Sequence[Plan], marked: dict[str, Plan], deadline_ms: float |
             across(_ms(plan)), down(_mj(plan)), label, tip, min(processors) if len(processors) == 1 else None
         )
 
-    points: list[Point] = []
-    for label, plan in near.items():
-        new = point(label, plan)
-        taken = [other.y - other.rise for other in points if abs(new.x - other.x) < 170]
-        rises = (rise for step in range(len(near) + 1) for rise in (9 + 16 * step, -17 - 16 * step))
-        points.append(
-            replace(new, rise=next(r for r in rises if all(abs(new.y - r - y) >= 14 for y in taken)))
-        )
+    points = _with_labels_clear([point(label, plan) for label, plan in near.items()])
     in_view = deadline_ms is not None and times[0] <= deadline_ms <= times[-1]
     return Scatter(
         front=[point("", plan) for plan in front],
@@ -156,6 +149,18 @@ def scatter(front: Sequence[Plan], marked: dict[str, Plan], deadline_ms: float |
         y_ticks=[(down(mj), f"{mj:g} mJ") for mj in energies],
         deadline_x=across(deadline_ms or 0.0) if in_view else None,
     )
+
+
+def _with_labels_clear(marks: Sequence[Point]) -> list[Point]:
+    """Each label stands to the right of its point, as near as the other labels and points let it."""
+    points: list[Point] = []
+    for new in marks:
+        taken = [other.y - other.rise for other in points if abs(new.x - other.x) < 170]
+        taken += [other.y + 4 for other in marks if 6 < other.x - new.x < 20 + 8 * len(new.label)]
+        rises = (rise for step in range(2 * len(marks)) for rise in (9 + 16 * step, -17 - 16 * step))
+        rise = next(rise for rise in rises if all(abs(new.y - rise - y) >= 14 for y in taken))
+        points.append(replace(new, rise=rise))
+    return points
 
 
 def _round_values(low: float, high: float) -> list[float]:

@@ -21,7 +21,7 @@ _COLOURS = ("#2f7ed8", "#e8871a", "#1fa187", "#c45ca8", "#8a6fdf", "#d1495b", "#
 def render_report(profile: Profile, plan: Plan) -> str:
     model = profile.model
     placed = [part.processor for part in plan.slices for _ in range(part.start, part.end)]
-    times = _unit_times(profile, plan)
+    times = unit_times(profile, plan)
     compared = {"this plan": plan, **rivals(profile, plan)} if plan.seconds is not None and placed else {}
     values = {label: objective_value(other) for label, other in compared.items()}
     return _template().render(
@@ -45,7 +45,7 @@ def render_report(profile: Profile, plan: Plan) -> str:
     )
 
 
-def _unit_times(profile: Profile, plan: Plan) -> dict[str, list[float | None]]:
+def unit_times(profile: Profile, plan: Plan) -> dict[str, list[float | None]]:
     """At the planned frequency where the plan runs the unit, and at the current one elsewhere."""
     times = {p.name: list(p.levels[p.current].seconds) for p in profile.processors if p.levels}
     for part in plan.slices:
