@@ -31,6 +31,7 @@ def compile(
     platform: str | os.PathLike[str] | None = None,
     winograd: bool = True,
     set_clocks: bool = False,
+    records: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Compile an ONNX model into the bundle `output`, and return that path.
 
@@ -42,8 +43,9 @@ def compile(
     request = make_request(objective, deadline_ms, pins, any_frequency=set_clocks)
     check_request(request, processors)
     cases = make_cases(_listed(input_shapes), _listed(sample_inputs))
-    name, source = _source(model)
-    job = Job(name, source, cases, processors, platform, request, strict, winograd, set_clocks)
+    name, source = model_source(model)
+    records = None if records is None else Path(records)
+    job = Job(name, source, cases, processors, platform, request, strict, winograd, set_clocks, records)
 
     from slicewright.pipeline.compiler import compile_bundle
 
@@ -55,7 +57,9 @@ def _listed(given: Mapping | Sequence[Mapping] | None) -> list[Mapping]:
     return [] if not given else [given] if isinstance(given, Mapping) else list(given)
 
 
-def _source(model: str | os.PathLike[str] | onnx.ModelProto | None) -> tuple[str, Path | onnx.ModelProto]:
+def model_source(
+    model: str | os.PathLike[str] | onnx.ModelProto | None,
+) -> tuple[str, Path | onnx.ModelProto]:
     if model is None:
         from slicewright.pipeline.frontend.zoo import NETWORKS
 

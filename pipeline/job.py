@@ -39,6 +39,7 @@ class Job:
     strict: bool
     winograd: bool
     set_clocks: bool
+    records: Path | None = None  # a project's tuning records
 
 
 def make_cases(shape_sets: Sequence[Mapping[str, Any]], samples: Sequence[Mapping[str, Any]]) -> list[Case]:

@@ -1,6 +1,7 @@
 """The `--platform` TOML file: what cannot be discovered about this machine, or another machine."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -18,6 +19,8 @@ MAX_BYTES = 1 << 20
 
 Positive = Annotated[float, Field(gt=0, lt=1e12)]
 NotNegative = Annotated[float, Field(ge=0, lt=1e12)]
+
+_ADDRESS = re.compile(r"\s*(\w[\w-]{0,62}(\.\w[\w-]{0,62})*|\[[0-9a-fA-F:]+\]):[0-9]{1,5}\s*", re.ASCII)
 
 _KEY_KINDS = {
     "cores": ("cpu", "ort"),
@@ -121,11 +124,40 @@ class Entry(_Table):
         return self
 
 
+class Rpc(_Table):
+    """The `[rpc]` table: the machine is behind a TVM RPC server, or is any of a tracker's under `key`."""
+
+    tracker: str | None = None
+    server: str | None = None
+    key: str = Field(default="", pattern=r"^\S*$")
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if (self.tracker is None) == (self.server is None):
+            raise ValueError('give either `tracker` or `server`, as in tracker = "127.0.0.1:9190"')
+        if not _ADDRESS.fullmatch(self.tracker or self.server or "") or not 0 < self.address[1] < 65536:
+            raise ValueError(
+                f'{self.tracker or self.server!r} is not a host and a port, as in "127.0.0.1:9190"'
+            )
+        if self.tracker and not self.key:
+            raise ValueError("a tracker needs the `key` that its servers were started with")
+        return self
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = (self.tracker or self.server or "").strip().rpartition(":")
+        return host.strip("[]"), int(port)
+
+    def __str__(self) -> str:
+        return f"{self.key!r} at the tracker {self.tracker}" if self.tracker else f"the server {self.server}"
+
+
 class Platform(_Table):
     version: int = Field(default=VERSION, ge=1)
     name: str = ""
     base_watts: NotNegative = 0.0  # everything but the processors
     processors: dict[str, Entry] = {}
+    rpc: Rpc | None = None
 
     @field_validator("processors", mode="before")
     @classmethod
@@ -153,6 +185,19 @@ class Platform(_Table):
             if cores and entry.cores not in (None, cores):
                 raise ValueError(f"the name {name} and its `cores` disagree. Leave `cores` out")
         return self
+
+    @model_validator(mode="after")
+    def _remote_cpu_is_described(self) -> Self:
+        cpus = {name: entry for name, entry in self.processors.items() if name.startswith("cpu")}
+        whole = [entry.isa and (entry.cores or numbered_cores(name)) for name, entry in cpus.items()]
+        if self.rpc and not (whole and all(whole)):
+            raise ValueError("with [rpc], each CPU needs its `isa` and `cores`, as under [processors.cpu]")
+        return self
+
+    @property
+    def machine(self) -> str:
+        """Of a platform with `rpc`, as `uname -m` prints it."""
+        return next(INSTRUCTION_SETS[entry.isa].machine for entry in self.processors.values() if entry.isa)
 
     def declared(self, entry: Entry) -> Declared:
         order = np.argsort(entry.frequencies_mhz) if entry.frequencies_mhz else [0]

@@ -52,6 +52,8 @@ def _resolve(name: str, platform: Platform) -> Processor:
     entry = platform.processors.get(name, Entry())
     index = int(name.partition("@")[2] or 0)
     processor = _gpu(name, index, entry) if name.startswith("gpu") else _opencl(name, index)
+    if platform.rpc:
+        processor = replace(processor, present=False, description=f"it is behind {platform.rpc}")
     return replace(processor, declared=platform.declared(entry))
 
 
@@ -61,16 +63,20 @@ def _cpu(name: str, platform: Platform) -> Processor:
     entry = _cpu_entry(name, cores, platform)
     isa = INSTRUCTION_SETS[entry.isa] if entry.isa else None
     outside = set(cores).difference(allowed)
+    if isa is None and platform.rpc:
+        raise SlicewrightError(
+            f"The platform file describes no CPU with the cores of {name}. Add them there."
+        )
     if isa is None and outside:
         raise SlicewrightError(
             f"{name} needs core {format_cores(outside)}, but this process may only use "
             f"{format_cores(allowed)}. Choose among those, or describe the other machine's CPU, "
             "with its `isa`, in a --platform file."
         )
-    if isa is not None and (outside or not runs_here(isa)):
+    if isa is not None and (outside or platform.rpc or not runs_here(isa)):
         present, spec = False, CpuSpec(isa, len(cores))
         lacks = f"core {format_cores(outside)}" if runs_here(isa) else isa.name
-        description = f"this machine has no {lacks}"
+        description = f"it is behind {platform.rpc}" if platform.rpc else f"this machine has no {lacks}"
     else:
         present, spec, description = True, host_spec(cores, isa), devices.cpu_model()
     caches = {"l1": entry.l1_kib, "l2": entry.l2_kib, "l3": entry.l3_kib}

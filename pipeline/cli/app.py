@@ -16,6 +16,7 @@ COMMANDS: list[str] = [
     "targets",
     "profile",
     "plan",
+    "tune",
     "workload",
 ]
 
@@ -39,6 +40,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with reporting():
             build_app()(args=arguments, prog_name="slicewright")
-    except (SlicewrightError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+    except SlicewrightError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}.")
+    except MemoryError as error:
+        _fail(f"Out of memory. Free some, or use smaller input shapes. {error}".strip())
+
+
+def _fail(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)

@@ -50,6 +50,9 @@ def command(
     no_winograd: Annotated[
         bool, typer.Option("--no-winograd", help="Use direct convolutions, which do not spread NaN.")
     ] = False,
+    records: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Tuning records that `tune --records` exported.")
+    ] = None,
 ) -> None:
     """Compile an ONNX model into a bundle: kernels for each target, and the plan that costs least."""
     from slicewright.pipeline import api
@@ -69,6 +72,7 @@ def command(
         platform=platform,
         winograd=not no_winograd,
         set_clocks=set_clocks,
+        records=records,
     )
     print_summary(output)
 

@@ -34,8 +34,10 @@ def command(
     from slicewright.pipeline.cli.plan_table import print_plan
     from slicewright.pipeline.planning.request import make_request
     from slicewright.pipeline.profiling.again import profile_bundle
+    from slicewright.pipeline.profiling.remote import profile_remotely
     from slicewright.pipeline.runtime.loaded import LoadedBundle
     from slicewright.pipeline.runtime.npz import read_npz
+    from slicewright.targets.platform_file import read_platform
 
     loaded = LoadedBundle(bundle)
     if objective is not None or deadline_ms is not None or pin:
@@ -43,6 +45,10 @@ def command(
     else:
         request = loaded.variants[0].plan.request.model_copy(update={"any_frequency": set_clocks})
     samples = [read_npz(path) for path in sample_inputs or []]
-    for profile, plan in profile_bundle(loaded, request, platform, samples, set_clocks, progress):
+    if platform and read_platform(platform).rpc:
+        results = profile_remotely(loaded, request, platform, samples, set_clocks, progress)
+    else:
+        results = profile_bundle(loaded, request, platform, samples, set_clocks, progress)
+    for profile, plan in results:
         print_plan(profile, plan)
     progress(f"Updated {bundle}")

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from slicewright.pipeline.bundle.manifest import ChoiceRecord
 from slicewright.pipeline.cli.console import output
+from slicewright.pipeline.planning.report.page import unit_times
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 
 
@@ -32,14 +33,21 @@ def _table(*headers: str) -> Table:
 
 def _convolutions(variant: LoadedVariant) -> Table:
     programs = {kind: program for kind, program in variant.variant.programs.items() if kind != "ort"}
-    table = _table("convolution", "runs on", *(f"{kind} algorithm (t, q)" for kind in programs))
-    for part in variant.plan.slices:
-        for unit in variant.units[part.start : part.end]:
-            for layer in unit.layers:
+    algorithms = [f"{kind} algorithm (t, q)" for kind in programs]
+    table = _table("unit", "convolution", "runs on", *algorithms, "unit ms")
+    times = unit_times(variant.profile, variant.plan)
+    for part in variant.plan.slices if programs else ():
+        for number in range(part.start, part.end):
+            seconds = times[part.processor][number] if part.processor in times else None
+            for layer in variant.units[number].layers:
                 if layer.ops[0] in ("Conv", "ConvTranspose"):
-                    choices = [program.choices.get(layer.name) for program in programs.values()]
-                    table.add_row(layer.name, part.processor, *map(_algorithm, choices))
+                    choices = [_algorithm(program.choices.get(layer.name)) for program in programs.values()]
+                    table.add_row(str(number), layer.name, part.processor, *choices, _milliseconds(seconds))
     return table
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds * 1e3:.3f}"
 
 
 def _algorithm(choice: ChoiceRecord | None) -> str:
@@ -58,7 +66,7 @@ def _slices(variant: LoadedVariant) -> Table:
             f"{part.start}-{part.end - 1}",
             variant.units[part.start].layers[0].name,
             variant.units[part.end - 1].layers[-1].name,
-            "-" if part.seconds is None else f"{part.seconds * 1e3:.3f}",
+            _milliseconds(part.seconds),
         )
     return table
 
@@ -83,5 +91,7 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
     else:
         note = f" ({verification.note})" if verification.note else ""
         yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"
+    if program := variant.variant.programs.get("cpu"):
+        yield f"Tuned layers: {sum(choice.tuned for choice in program.choices.values())}"
     yield from verification.repairs
     yield from plan.notes

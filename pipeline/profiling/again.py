@@ -33,22 +33,37 @@ def profile_bundle(
     progress: Callable[[str], None],
 ) -> list[tuple[Profile, Plan]]:
     """By variant. The bundle changes only once every variant has its new plan."""
-    processors = [local_processor(_redeclared(processor, platform)) for processor in bundle.processors]
-    check_request(request, processors)
     given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
-    results = []
-    for variant in bundle.variants:
-        local = [started(variant, processor) for processor in processors]
-        _check_runs_here(variant, local)
-        inputs = given[variant.index] if variant.index in given else made_up_inputs(variant, local)
-        local, notes = check_newcomers(variant, local, inputs)
-        profile = profile_variant(
-            variant, local, inputs, progress, set_clocks, bundle.manifest.name, cached=False
-        )
-        plan = choose_plan(variant, local, profile, request, inputs, progress, set_clocks)
-        results.append((profile, plan.model_copy(update={"notes": plan.notes + notes})))
+    results = [
+        profile_again(bundle, index, request, platform, given.get(index), set_clocks, progress)
+        for index in range(len(bundle.variants))
+    ]
     update_bundle(bundle, results)
     return results
+
+
+def profile_again(
+    bundle: LoadedBundle,
+    index: int,
+    request: Request,
+    platform: Path | None,
+    inputs: Tensors | None,
+    set_clocks: bool,
+    progress: Callable[[str], None],
+) -> tuple[Profile, Plan]:
+    """One variant, on checked `inputs` or else on made-up ones. Nothing is written."""
+    processors = [local_processor(_redeclared(processor, platform)) for processor in bundle.processors]
+    check_request(request, processors)
+    variant = bundle.variants[index]
+    local = [started(variant, processor) for processor in processors]
+    _check_runs_here(variant, local)
+    inputs = made_up_inputs(variant, local) if inputs is None else inputs
+    local, notes = check_newcomers(variant, local, inputs)
+    profile = profile_variant(
+        variant, local, inputs, progress, set_clocks, bundle.manifest.name, cached=False
+    )
+    plan = choose_plan(variant, local, profile, request, inputs, progress, set_clocks)
+    return profile, plan.model_copy(update={"notes": plan.notes + notes})
 
 
 def _redeclared(processor: Processor, platform: Path | None) -> Processor:

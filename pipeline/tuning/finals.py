@@ -1,0 +1,74 @@
+"""Picks winners in the whole model. The best of many trials is partly luck, and a network's caches differ."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slicewright.pipeline.job import log
+from slicewright.pipeline.tuning.subject import Choices
+from slicewright.pipeline.tuning.track import Race, Track
+from slicewright.pipeline.tuning.trials import spell_death
+from slicewright.schedules.cpu.choose import Config
+from slicewright.schedules.cpu.problem import Problem
+from slicewright.targets.workers.link import WorkerDied
+
+_MOST_HEATS = 20
+_LONGEST_FINAL = 4  # heats
+_LEAST_GAIN = 0.003  # less is not worth leaving the default for
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winners: Choices
+    race: Race | None  # the final, with the default's times for the units of those that lost
+
+
+def run_finals(
+    track: Track,
+    posed_by: Mapping[Problem, list[int]],
+    entries: Mapping[Problem, Sequence[Config]],
+    deadline: float,
+) -> Verdict:
+    """A kernel wins if its layers are faster in a race of their own, and so is the model with all winners."""
+    choices = _heats(track, posed_by, {problem: e for problem, e in entries.items() if e}, deadline)
+    if not choices:
+        return Verdict({}, None)
+    log.info("Measuring the winners again beside the default")
+    race = _race(track, choices, min(deadline, time.monotonic() + _LONGEST_FINAL * track.heat_seconds))
+    if race is None:
+        return Verdict({}, None)
+    winners = {p: config for p, config in choices.items() if race.bound(posed_by[p]) < 1 - _LEAST_GAIN}
+    race = race.without([unit for p in choices if p not in winners for unit in posed_by[p]])
+    return Verdict(winners, race) if winners and race.ratio() < 1 else Verdict({}, None)
+
+
+def _heats(
+    track: Track,
+    posed_by: Mapping[Problem, list[int]],
+    entries: Mapping[Problem, Sequence[Config]],
+    deadline: float,
+) -> Choices:
+    """Each heat is one model with every problem's next entry. Without heats, the first entries go through."""
+    choices, best = {problem: configs[0] for problem, configs in entries.items()}, dict[Problem, float]()
+    count = int(np.clip(max(map(len, entries.values()), default=0), 0, _MOST_HEATS))
+    for heat in range(count if count > 1 else 0):
+        if deadline - time.monotonic() < (2.2 if heat else 3.2) * track.heat_seconds:
+            break
+        log.info("Racing finalist %d of each layer in the whole model", heat + 1)
+        runners = {problem: configs[heat] for problem, configs in entries.items() if heat < len(configs)}
+        if race := _race(track, {**choices, **runners}, None):
+            for problem, config in runners.items():
+                if (bound := race.bound(posed_by[problem])) < best.get(problem, math.inf):
+                    best[problem], choices[problem] = bound, config
+    return {problem: config for problem, config in choices.items() if best.get(problem, 0) < 1 + _LEAST_GAIN}
+
+
+def _race(track: Track, choices: Choices, until: float | None) -> Race | None:
+    try:
+        return track.race(choices, until)
+    except WorkerDied as death:
+        log.warning("The model %s with those kernels, which are not kept.", spell_death(death))
+        return None

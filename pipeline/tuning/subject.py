@@ -1,0 +1,59 @@
+"""The model that is being tuned, for one set of input shapes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.passes.layers import KernelOptions, Layer, Unit
+from slicewright.pipeline.passes.lower_cpu import LoweredCpu, lower_cpu
+from slicewright.schedules.cpu.choose import Config
+from slicewright.schedules.cpu.problem import Problem
+from slicewright.targets.cpu import CpuSpec, common_spec
+from slicewright.targets.processor import Processor
+
+Choices = Mapping[Problem, Config]  # a problem that is missing has its default
+
+
+@dataclass(frozen=True)
+class Subject:
+    graph: Graph
+    units: Sequence[Unit]
+    processors: Sequence[Processor]  # CPUs, which all run the same kernels
+    winograd: bool
+
+    @property
+    def spec(self) -> CpuSpec:
+        return common_spec([processor.cpu for processor in self.processors if processor.cpu])
+
+    @property
+    def cores(self) -> tuple[int, ...]:
+        """Where it is measured: on the first of the largest processors, which `spec` has the threads of."""
+        return max((processor.cores for processor in self.processors), key=len)
+
+    @cached_property
+    def default(self) -> LoweredCpu:
+        return self.lower({})
+
+    @cached_property
+    def posed_by(self) -> dict[Problem, list[int]]:
+        """Each distinct problem, with the numbers of the units that pose it."""
+        posers: dict[Problem, list[int]] = {}
+        for number, unit in enumerate(self.units):
+            for problem in dict.fromkeys(
+                p for x in unit.layers for p in self.default.problems.get(x.name, ())
+            ):
+                posers.setdefault(problem, []).append(number)
+        return posers
+
+    def layer_of(self, problem: Problem) -> Layer:
+        """The first that poses it."""
+        layers = self.units[self.posed_by[problem][0]].layers
+        return next(layer for layer in layers if problem in self.default.problems.get(layer.name, ()))
+
+    def options(self, choices: Choices) -> KernelOptions:
+        by_key = {problem.key: vars(config) for problem, config in choices.items()}
+        return KernelOptions(winograd=self.winograd, tuned=by_key.get)
+
+    def lower(self, choices: Choices, only: Unit | None = None) -> LoweredCpu:
+        return lower_cpu(self.graph, self.units, self.spec, self.options(choices), only)

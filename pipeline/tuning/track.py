@@ -1,0 +1,107 @@
+"""Races whole models, built as `compile` builds them, against the default."""
+
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from slicewright.pipeline.bundle.export_cpu import CpuExport
+from slicewright.pipeline.job import log
+from slicewright.pipeline.tuning.subject import Choices, Subject
+from slicewright.pipeline.tuning.trials import hang_limit, spell_death
+from slicewright.pipeline.tuning.worker import LEAST_TURNS, Stretch
+from slicewright.schedules.cpu.objects import compile_kernels
+from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.workers.farm import Farm
+from slicewright.targets.workers.link import WorkerDied
+
+_FIRST_LIMIT = 600.0  # seconds for a run, while nothing is known of the model
+
+
+@dataclass(frozen=True)
+class Race:
+    """Seconds by turn and unit."""
+
+    default: np.ndarray
+    tuned: np.ndarray
+
+    def ratio(self, units: Sequence[int] | slice = slice(None)) -> float:
+        return float(np.median(self._ratios(units)))
+
+    def bound(self, units: Sequence[int] | slice = slice(None)) -> float:
+        """What the true ratio is likely below: the turn that lies a standard error above the median."""
+        ratios = self._ratios(units)
+        return float(np.quantile(ratios, min(0.5 + 0.5 / np.sqrt(len(ratios)), 1), method="higher"))
+
+    def without(self, units: Sequence[int]) -> "Race":
+        """As if those units had kept their default."""
+        tuned = self.tuned.copy()
+        tuned[:, units] = self.default[:, units]
+        return Race(self.default, tuned)
+
+    def _ratios(self, units: Sequence[int] | slice) -> np.ndarray:
+        return self.tuned[:, units].sum(axis=1) / np.maximum(self.default[:, units].sum(axis=1), 1e-9)
+
+
+class Track:
+    """It compiles and times the default model at once. A race takes at least `race_seconds`."""
+
+    def __init__(self, subject: Subject, farm: Farm, folder: Path, race_seconds: float) -> None:
+        self._subject, self._farm, self._folder, self._race_seconds = subject, farm, folder, race_seconds
+        self._stretches, self._limit = _stretches(subject), _FIRST_LIMIT
+        kernels = (call.kernel for calls in subject.default.calls.values() for call in calls)
+        compile_kernels(kernels, subject.spec.isa, log.info)
+        began = time.monotonic()
+        self._default = self._export({}, folder)
+        building = time.monotonic() - began
+        try:
+            self.unit_seconds = np.median(self._time([self._default], race_seconds / 4)[:, 0], axis=0)
+        except WorkerDied as death:
+            raise SlicewrightError(f"The model {spell_death(death)} with its default kernels.") from None
+        run = float(self.unit_seconds.sum())
+        self._limit = hang_limit(run)
+        self.heat_seconds = 1.5 * building + max(
+            race_seconds, 4 * LEAST_TURNS * run
+        )  # a guess until one has run
+
+    def race(self, choices: Choices, until: float | None = None) -> Race:
+        began = time.monotonic()
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            tuned = self._export(choices, Path(folder))
+            turns = self._time(
+                [self._default, tuned], max((until or 0) - time.monotonic(), self._race_seconds)
+            )
+        self.heat_seconds = time.monotonic() - began
+        return Race(turns[:, 0], turns[:, 1])
+
+    def _export(self, choices: Choices, folder: Path) -> CpuExport:
+        subject, options = self._subject, self._subject.options(choices)
+        return CpuExport(subject.graph, subject.units, subject.processors, options, folder, lambda _: None)
+
+    def _time(self, exports: Sequence[CpuExport], seconds: float) -> np.ndarray:
+        arguments: Mapping[str, object] = {
+            "records": [export.record for export in exports],
+            "stretches": self._stretches,
+            "cores": self._subject.cores,
+            "seconds": seconds,
+            "limit": self._limit,
+        }
+        files = [path for export in exports for path in export.files()]
+        patience = 30 + seconds + self._limit
+        return np.array(self._farm.run(lambda link: link.call("time_models", **arguments), files, patience))
+
+
+def _stretches(subject: Subject) -> list[Stretch]:
+    stretches, start = [], 0
+    for native, group in groupby(subject.units, lambda unit: unit.native):
+        units = list(group)
+        if native:
+            made = {name for unit in units for name in unit.outputs}
+            inputs = dict.fromkeys(name for unit in units for name in unit.inputs if name not in made)
+            stretches.append(Stretch(start=start, end=start + len(units), inputs=list(inputs)))
+        start += len(units)
+    return stretches

@@ -1,0 +1,227 @@
+"""Tries kernels on one unit of the model, with its layouts and weights, against ONNX Runtime's results."""
+
+import io
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slicewright.pipeline.bundle.cpu_library import Step, link_library
+from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
+from slicewright.pipeline.bundle.files import write_hashed
+from slicewright.pipeline.passes.layers import Layer, Unit
+from slicewright.pipeline.passes.lower_cpu import Weight
+from slicewright.pipeline.passes.place_tensors import Buffer, Place
+from slicewright.pipeline.passes.plan_arena import ALIGNMENT
+from slicewright.pipeline.profiling.statistics import typical
+from slicewright.pipeline.runtime.cpu import CpuMemory
+from slicewright.pipeline.tuning.subject import Subject
+from slicewright.pipeline.tuning.worker import HANG_SIGNALS, made_up
+from slicewright.pipeline.verification.reference import run_nodes
+from slicewright.pipeline.verification.sensitivity import is_random, jumps
+from slicewright.schedules.cpu.choose import Config
+from slicewright.schedules.cpu.kernel import OVERREAD
+from slicewright.schedules.cpu.objects import compile_kernels
+from slicewright.schedules.cpu.problem import Problem
+from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.workers.link import Link, WorkerDied
+
+_TIMED_SECONDS = 0.008  # of each kernel
+_LAPS = 5, 15
+
+Result = float | str  # a kernel's time over the default's, or how it failed
+
+
+class Untunable(Exception):
+    """The default itself fails the check, so no candidate could pass it."""
+
+
+def hang_limit(seconds: float) -> float:
+    """For one run of what should take `seconds`."""
+    return 1.0 + 30 * seconds
+
+
+@dataclass(frozen=True)
+class _Built:
+    steps: list[Step]
+    weights: Path
+    tensors: dict[str, ArenaTensor]
+    memory_bytes: int
+
+
+class Bench:
+    """`seconds` is about what the unit takes with the default kernel."""
+
+    def __init__(self, subject: Subject, problem: Problem, seconds: float, folder: Path) -> None:
+        self.subject, self.problem, self.seconds, self._folder = subject, problem, seconds, folder
+        self._unit = _checkable(
+            subject, subject.units[subject.posed_by[problem][0]], subject.layer_of(problem)
+        )
+        self.default = self._build(None, folder)
+        self.default_checked = False
+        random, graph = np.random.default_rng(0), subject.graph
+        memory = CpuMemory(self._record([self.default], ""), np.zeros(1))
+        for name in self._unit.inputs:
+            memory.write(name, made_up(graph.types[name].shape, graph.types[name].dtype, random))
+        inputs = {name: memory.read(name) for name in self._unit.inputs}  # some may be views of others
+        nodes = [node for layer in self._unit.layers for node in layer.nodes]
+        try:
+            expected = run_nodes(graph, nodes, inputs, self._unit.outputs)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise Untunable("ONNX Runtime cannot run it on made-up inputs") from error
+        self.inputs, self.expected = _save(inputs, folder), _save(expected, folder)
+
+    def prepare(self, configs: Sequence[Config]) -> "Batch":
+        temporary = tempfile.TemporaryDirectory(dir=self._folder)
+        folder, built, failed = Path(temporary.name), {}, dict[Config, Result]()
+        for config in configs:
+            try:
+                built[config] = self._build(config, folder)
+            except (OSError, SlicewrightError):
+                raise
+            except Exception as error:
+                failed[config] = f"did not compile ({type(error).__name__})"
+        kernels = [self.default, *built.values()]
+        library = link_library([kernel.steps for kernel in kernels], [], self.subject.spec.isa.machine)
+        record = self._record(kernels, write_hashed(folder, "trial", ".so", [library]))
+        return Batch(self, record, list(built), [kernel.weights for kernel in kernels], temporary, failed)
+
+    def _build(self, config: Config | None, folder: Path) -> _Built:
+        """The unit's inputs and outputs come first in the arena, so they lie alike for every candidate."""
+        lowered = self.subject.lower({self.problem: config} if config else {}, self._unit)
+        calls = [call for layer in self._unit.layers for call in lowered.calls[layer]]
+        compiled = compile_kernels((call.kernel for call in calls), self.subject.spec.isa)
+        named = {name: lowered.places[name] for name in (*self._unit.inputs, *self._unit.outputs)}
+        operands = [operand for call in calls for operand in (*call.operands, call.temporary)]
+        arena, memory_bytes = dict[Buffer, int](), 0
+        for place in (*named.values(), *operands):
+            if isinstance(place, Place) and place.buffer not in arena:
+                arena[place.buffer] = memory_bytes
+                memory_bytes += place.buffer.nbytes + -place.buffer.nbytes % ALIGNMENT
+        starts, chunks = dict[Weight, int](), list[Any]()
+        for weight in (operand for operand in operands if isinstance(operand, Weight)):
+            starts[weight] = sum(map(len, chunks))
+            array = np.ascontiguousarray(weight.make()).reshape(-1).view(np.uint8)
+            chunks += [array, bytes(-array.size % ALIGNMENT)]
+
+        def address(operand: Place | Weight) -> tuple[bool, int]:
+            if isinstance(operand, Weight):
+                return True, starts[operand]
+            return False, arena[operand.buffer] + operand.offset
+
+        return _Built(
+            [
+                Step(stage, tuple(map(address, (*call.operands, call.temporary))))
+                for call in calls
+                for stage in compiled[call.kernel]
+            ],
+            folder / write_hashed(folder, "weights", ".bin", [*chunks, bytes(OVERREAD)]),
+            {name: ArenaTensor(offset=address(place)[1], view=place.view) for name, place in named.items()},
+            memory_bytes + OVERREAD,
+        )
+
+    def _record(self, kernels: Sequence[_Built], library: str) -> CpuRecord:
+        """A program with a unit for each of `kernels`."""
+        scratch = max(step.stage.scratch for kernel in kernels for step in kernel.steps) + OVERREAD
+        return CpuRecord(
+            instruction_set=self.subject.spec.isa.name,
+            libraries={"cpu": library},
+            weights=self.default.weights.name,
+            tensors=self.default.tensors,
+            unit_names=[self._unit.layers[0].name] * len(kernels),
+            scratch_bytes=-(-scratch // 4096) * 4096,
+            supported=[True] * len(kernels),
+            weight_bytes=[],
+            memory_bytes=max(kernel.memory_bytes for kernel in kernels),
+        )
+
+
+@dataclass
+class Batch:
+    """One library. Unit 0 is the default, and unit `i + 1` is `configs[i]`."""
+
+    bench: Bench
+    record: CpuRecord
+    configs: list[Config]
+    weights: list[Path]
+    folder: tempfile.TemporaryDirectory
+    failed: dict[Config, Result] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Path]:
+        library = Path(self.folder.name, self.record.libraries["cpu"])
+        return [library, *self.weights, self.bench.inputs, self.bench.expected]
+
+    @property
+    def patience(self) -> float:
+        return 30 + 5 * len(self.weights) * hang_limit(self.bench.seconds)
+
+    def measure(self, link: Link) -> dict[Config, Result]:
+        if not self.bench.default_checked and (fault := self._check(link, 0)):
+            raise Untunable(f"on made-up inputs its default kernel {fault}")
+        self.bench.default_checked = True
+        faults = {unit: self._check(link, unit) for unit in range(1, len(self.weights))}
+        results = faults | self._time(link, [unit for unit, fault in faults.items() if not fault])
+        return self.failed | {self.configs[unit - 1]: result for unit, result in results.items()}
+
+    def _check(self, link: Link, unit: int) -> str:
+        record = self.record.model_copy(update={"weights": self.weights[unit].name})
+        try:
+            wrong = link.call(
+                "check", record=record, unit=unit, expected=self.bench.expected.name, **self._common
+            )
+        except WorkerDied as death:
+            return spell_death(death)
+        return f"was wrong: {wrong}" if wrong else ""
+
+    def _time(self, link: Link, units: Sequence[int]) -> dict[int, Result]:
+        if not units:
+            return {}
+        problem = self.bench.problem
+        try:
+            seconds = link.call(
+                "time_units",
+                record=self.record,
+                weights={unit: self.weights[unit].name for unit in (0, *units)},
+                laps=int(np.clip(_TIMED_SECONDS / self.bench.seconds, *_LAPS)),
+                cache_bytes=0 if problem.cached else problem.spec.l3,
+                **self._common,
+            )
+        except WorkerDied as death:  # of one that passed its check: find which
+            if len(units) == 1:
+                return {units[0]: spell_death(death)}
+            return {unit: self._time(link, [unit])[unit] for unit in units}
+        default, *others = np.maximum(typical(seconds), 1e-9).tolist()
+        return {unit: other / default for unit, other in zip(units, others, strict=True)}
+
+    @property
+    def _common(self) -> dict[str, Any]:
+        bench = self.bench
+        return {"inputs": bench.inputs.name, "cores": bench.subject.cores, "limit": hang_limit(bench.seconds)}
+
+
+def spell_death(death: WorkerDied) -> str:
+    return "hung" if death.args[0] in HANG_SIGNALS else f"crashed ({death.args[0].name})"
+
+
+def _checkable(subject: Subject, unit: Unit, layer: Layer) -> Unit:
+    """Up to the first layer after `layer` at which two right results may part: a rounding, say."""
+    for end in range(unit.layers.index(layer) + 1, len(unit.layers)):
+        if any(is_random(node) or jumps(subject.graph, node) for node in unit.layers[end].nodes):
+            kept, cut = unit.layers[:end], unit.layers[end:]
+            needed = {*unit.outputs, *(name for later in cut for name in later.inputs)}
+            outputs = tuple(name for early in kept for name in early.outputs if name in needed)
+            read = {name for early in kept for name in early.inputs}
+            return replace(
+                unit, layers=kept, inputs=tuple(filter(read.__contains__, unit.inputs)), outputs=outputs
+            )
+    return unit
+
+
+def _save(tensors: Mapping[str, np.ndarray], folder: Path) -> Path:
+    content = io.BytesIO()
+    np.savez(content, names=list(tensors), **{str(i): array for i, array in enumerate(tensors.values())})
+    return folder / write_hashed(folder, "tensors", ".npz", [content.getbuffer()])

@@ -1,0 +1,85 @@
+"""Every kernel that could serve one problem: what f can tell apart, times the settings that it cannot."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from functools import cache
+from itertools import product
+from typing import Any, get_args
+
+from slicewright.schedules.cpu.choose import Config
+from slicewright.schedules.cpu.direct_search import DirectModel
+from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.winograd import search
+
+KINDS: tuple[Any, ...] = get_args(Config)
+
+_UNROLLS = (1, 2, 4)
+
+
+@cache
+def knobs(kind: Any) -> dict[str, tuple[Any, ...]]:
+    """The fields of a config that f ignores, each with its values."""
+    found = {}
+    for field in fields(kind):
+        if "choices" in field.metadata:
+            found[field.name] = tuple(field.metadata["choices"])
+        elif field.name == "unroll":
+            found[field.name] = _UNROLLS
+        elif field.name == "prefetch" and isinstance(field.default, int):  # a set of bits
+            found[field.name] = tuple(range(1 << field.default.bit_length()))
+    return found
+
+
+@cache
+def settings(kind: Any) -> list[dict[str, Any]]:
+    return [dict(zip(knobs(kind), values, strict=True)) for values in product(*knobs(kind).values())]
+
+
+def outline(config: Config) -> tuple[Any, ...]:
+    """Equal for configs that differ only in knobs."""
+    ignored = knobs(type(config))
+    return type(config), *(value for name, value in vars(config).items() if name not in ignored)
+
+
+def inner_loop(config: Config) -> tuple[Any, ...]:
+    """Equal for configs that differ only in knobs and in how the work is cut into tasks."""
+    ignored = knobs(type(config))
+    kept = (value for name, value in vars(config).items() if name not in ignored and "parts" not in name)
+    return type(config), *kept
+
+
+class Space:
+    """`candidates` are in the order of f. Each stands for itself with any of its kind's `settings`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        usable = sorted((found for found in _candidates(problem) if found.usable), key=lambda found: found.f)
+        distinct: dict[tuple[Any, ...], Candidate] = {}
+        for candidate in usable:
+            distinct.setdefault(outline(candidate.config), candidate)
+        self.candidates = list(distinct.values())
+        self._numbers = {key: number for number, key in enumerate(distinct)}
+
+    def __len__(self) -> int:
+        return sum(len(settings(type(candidate.config))) for candidate in self.candidates)
+
+    def __iter__(self) -> Iterator[Config]:
+        for candidate in self.candidates:
+            yield from (replace(candidate.config, **values) for values in settings(type(candidate.config)))
+
+    def number(self, config: Config) -> int | None:
+        """Which of the candidates stands for `config`."""
+        return self._numbers.get(outline(config))
+
+
+def _candidates(problem: Problem) -> Iterator[Candidate]:
+    """Wider than the default search: q goes up to the registers, and every split into tasks is kept."""
+    registers = problem.spec.isa.registers
+    widest = (registers - 1) // 2  # vectors: for each an accumulator and a filter, and one broadcast
+    direct = DirectModel(problem)
+    for config in direct.configs(widest):
+        yield Candidate(config, direct.f(config), direct.g(config), registers)
+    for model in search.tile_models(problem) if search.applies(problem) else ():
+        for q, rows in model.register_tiles(widest) if model.eligible else ():
+            if (g := model.g(q, rows)) <= registers:
+                yield from (Candidate(split, model.f(split), g, registers) for split in model.splits(q, rows))

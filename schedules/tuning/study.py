@@ -1,0 +1,67 @@
+"""What is known of one problem's kernels, and which problem to work on next."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+
+from slicewright.schedules.cpu.choose import Config, default_config
+from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.tuning.space import Space, inner_loop, outline
+
+_HEAD_START = 8  # trials that every problem counts as having had
+_PATIENCE = 64  # trials without a gain that halve a problem's share
+_GAIN = 0.01
+
+
+class Study:
+    """A ratio is a kernel's time over that of the default, measured in turns with it."""
+
+    def __init__(self, problem: Problem, seconds: float = 1.0) -> None:
+        self.problem = problem
+        self.seconds = seconds  # of all the model's layers that pose it, with the default
+        self.default = default_config(problem)
+        self.ratios: dict[Config, float] = {}
+        self.failures: dict[Config, str] = {}
+        self.asked: set[Config] = {self.default}  # measured, failed or under way
+        self.finished = False
+        self.best = 1.0
+        self._last_gain = 0
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.problem)
+
+    @property
+    def trials(self) -> int:
+        return len(self.ratios) + len(self.failures)
+
+    def tell(self, config: Config, ratio: float | None, failure: str = "") -> None:
+        self.asked.add(config)
+        if ratio is None:
+            self.failures[config] = failure
+            return
+        self.ratios[config] = ratio
+        if ratio < self.best * (1 - _GAIN):
+            self._last_gain = self.trials
+        self.best = min(self.best, ratio)
+
+    def finalists(self) -> list[Config]:
+        """Those that beat the default, best first, but with kernels unlike the ones before moved up."""
+        faster = sorted((c for c in self.ratios if self.ratios[c] < 1), key=self.ratios.__getitem__)
+        alike, scores = Counter[object](), {}
+        for config in faster:
+            scores[config] = self.ratios[config] + _GAIN * (
+                alike[outline(config)] + alike[inner_loop(config)]
+            )
+            alike.update([outline(config), inner_loop(config)])
+        return sorted(faster, key=scores.__getitem__)
+
+    @property
+    def promise(self) -> float:
+        stalled = self.trials - self._last_gain
+        return self.seconds * self.best / (len(self.asked) + _HEAD_START) / (1 + stalled / _PATIENCE)
+
+
+def next_study(studies: Iterable[Study]) -> Study | None:
+    """Trials go to problems in proportion to their cost, and less to those that have stopped gaining."""
+    return max((study for study in studies if not study.finished), key=lambda s: s.promise, default=None)
