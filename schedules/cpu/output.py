@@ -1,9 +1,11 @@
 """Applies a kernel's epilogue to vectors of results, and stores them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tvm import tirx
 
+from slicewright.schedules.cpu.generic.memory import bind
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, splat
 from slicewright.schedules.elementwise import apply_epilogue
 from slicewright.schedules.workloads import Epilogue
@@ -31,7 +33,7 @@ class Output:
                 operands.append(self._nest.let(self._nest.load(next(buffers), start, self._lanes)))
             else:
                 operands.append(splat(operand, self._lanes))
-        return apply_epilogue(self._epilogue, self._nest.let(result), operands, self._nest.let)
+        return apply_epilogue(self._epilogue, result, operands, partial(bind, self._nest))
 
     def store(self, result: Value, offsets: Sequence[Index], channel: Index, width: int) -> None:
         """Finish and store the first `width` lanes."""
