@@ -11,6 +11,7 @@ from slicewright.targets.names import format_cores, split_targets
 from slicewright.targets.platform_file import Entry, Platform, numbered_cores, read_platform
 from slicewright.targets.processor import Processor
 
+_REMOTE = "it is another machine's, behind TVM's RPC"
 DEFAULT_ARCH = "sm_80"  # for a GPU that is neither present nor described
 
 
@@ -53,7 +54,7 @@ def _resolve(name: str, platform: Platform) -> Processor:
     index = int(name.partition("@")[2] or 0)
     processor = _gpu(name, index, entry) if name.startswith("gpu") else _opencl(name, index)
     if platform.rpc:
-        processor = replace(processor, present=False, description=f"it is behind {platform.rpc}")
+        processor = replace(processor, present=False, description=_REMOTE)
     return replace(processor, declared=platform.declared(entry))
 
 
@@ -76,7 +77,7 @@ def _cpu(name: str, platform: Platform) -> Processor:
     if isa is not None and (outside or platform.rpc or not runs_here(isa)):
         present, spec = False, CpuSpec(isa, len(cores))
         lacks = f"core {format_cores(outside)}" if runs_here(isa) else isa.name
-        description = f"it is behind {platform.rpc}" if platform.rpc else f"this machine has no {lacks}"
+        description = _REMOTE if platform.rpc else f"this machine has no {lacks}"
     else:
         present, spec, description = True, host_spec(cores, isa), devices.cpu_model()
     caches = {"l1": entry.l1_kib, "l2": entry.l2_kib, "l3": entry.l3_kib}
