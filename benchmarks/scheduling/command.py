@@ -37,13 +37,13 @@ def _deadlines(seconds: float = 5.0, rounds: int = 3, only_engine: bool = False)
 
 
 @app.command("overhead")
-def _overhead(requests: int = 200) -> None:
+def _overhead(requests: int = 150) -> None:
     """A lone request through the engine, against load().run()."""
     _print(overhead.lone_request(requests))
 
 
 @app.command("decisions")
-def _decisions(pending: int = 100, count: int = 2000) -> None:
+def _decisions(pending: int = 100, count: int = 400) -> None:
     """The time of one decision."""
     _print(overhead.decisions(pending, count))
 

@@ -42,6 +42,8 @@ class ModelCosts:
         self._links = links
         self._live_bytes = live_bytes
         self._one_memory = len({state.memory for state in self.processors.values()}) == 1
+        self._is_plain = self._one_memory and len(analysis.ends) == 1  # any processor can run all the rest
+        self._states = list(self.processors.values())
         self._routes: dict[frozenset[str], tuple[dict[str, float], _Routes]] = {}
         self._finished = {
             (self.units, name): _Onward(self.hand_over(self.units, name, None), 0.0, self.units, self.units)
@@ -57,6 +59,15 @@ class ModelCosts:
         A processor offers up to three: to where the quickest route and the cheapest route leave it, and as
         far as it can go.
         """
+        if self._is_plain and not place.avoid:
+            states = [self.processors[place.wanted]] if place.wanted in self.processors else self._states
+            ending = self._finished
+            if found := [
+                self._subgraph(state, place, self.units, ending[self.units, state.name].seconds, 0.0)
+                for state in states
+                if state.failure is None
+            ]:
+                return found
         usable = {
             name: state
             for name, state in self.processors.items()

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from slicewright.pipeline.runtime.engine.queues import TURN_SECONDS, Queue
@@ -11,6 +11,8 @@ from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState,
 STOP_SECONDS = 1e-4  # until a processor that can stop inside a unit has done so
 TURN_RANK = math.inf  # of a starved queue during its turn; otherwise a rank is the queue's priority
 STOPPING_RANK = -math.inf
+_LEAST_OVERRUN = 1e-3
+_SLOW_STOP = 2.5e-3
 
 
 @dataclass(slots=True)
@@ -48,6 +50,16 @@ class Draft:
     def in_the_way(self, processor: str) -> list[Claim]:
         return [self.claims[name] for name in self.states[processor].conflicts if name in self.claims]
 
+    def is_open_to(self, queue: Queue) -> bool:
+        """False if other queues, which it may not stop, hold every processor."""
+        for name in self.working:
+            for claim in self.in_the_way(name):
+                if claim.rank >= queue.priority and claim.request.queue is not queue:
+                    break
+            else:
+                return True
+        return False
+
     def claim(self, request: Request, subgraph: Subgraph, rank: float) -> None:
         name = subgraph.processor
         for other in self.states[name].conflicts:
@@ -66,6 +78,19 @@ class Draft:
             if any(option.processor in conflicts for option in self.subgraphs(queue.waiting[0].place)):
                 return claim
         return None
+
+    def second_thoughts(self) -> Iterator[float]:
+        """When to decide again for the requests that wait, if no job has ended by then. After the commit."""
+        one_is_idle = not all(map(self.in_the_way, self.working))
+        for name, state in self.states.items():
+            if (job := state.job) is None:
+                continue
+            if job.stop.value and state.stops_midway and len(self.working) > 1:
+                # A core that is slow to stop has a busy neighbour, or hangs. Another may be quicker.
+                yield self.now + max(2 * self.stop_delays[name], _SLOW_STOP)
+            if one_is_idle:  # it may be the better choice once this job overruns
+                due = job.given + job.subgraph.seconds
+                yield due + max(2 * (self.now - due), 0.25 * job.subgraph.seconds, _LEAST_OVERRUN)
 
 
 def _claim_of(job: Job, now: float) -> Claim:

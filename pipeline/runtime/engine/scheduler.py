@@ -6,14 +6,12 @@ from itertools import count
 
 from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.draft import TURN_RANK, Draft
-from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, ProcessorFailed, QueueFull
+from slicewright.pipeline.runtime.engine.errors import ProcessorFailed, QueueFull, deadline_missed
 from slicewright.pipeline.runtime.engine.queues import Queue
 from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState, Request
 
 # A request is dropped only if it would be late even at this part of its estimate.
 OPTIMISM = 0.8
-_LEAST_OVERRUN = 1e-3
-_SLOW_STOP = 2.5e-3
 
 Failure = tuple[Request, BaseException]
 
@@ -159,7 +157,8 @@ class Scheduler:
                     self._ask(queue, TURN_RANK, draft)
         waiting = [queue for queue in queues if queue.waiting]
         for queue in sorted(waiting, key=lambda queue: (-queue.priority, queue.waiting[0].number)):
-            self._ask(queue, queue.priority, draft)
+            if draft.is_open_to(queue):
+                self._ask(queue, queue.priority, draft)
 
     def _ask(self, queue: Queue, rank: float, draft: Draft) -> None:
         pending = queue.waiting.copy()
@@ -195,19 +194,8 @@ class Scheduler:
             queue.served = draft.serving(queue) is not None
             queue.starved = bool(queue.waiting) and not queue.served
             self.wake = min(self.wake, draft.now + queue.next_change(self._min_share))
-        if not any(queue.waiting for queue in queues):
-            return
-        if len(draft.working) > 1:
-            # A core that is slow to stop has a busy neighbour, or hangs: think again, another may be quicker.
-            for name, claim in draft.running.items():
-                if claim.job and claim.job.stop.value and self.processors[name].stops_midway:
-                    self.wake = min(self.wake, draft.now + max(2 * draft.stop_delays[name], _SLOW_STOP))
-        if not all(map(draft.in_the_way, draft.working)):
-            # Something waits for a busy processor while another is idle: think again if that job overruns.
-            for job in (state.job for state in self.processors.values() if state.job):
-                due = job.given + job.subgraph.seconds
-                overrun = max(2 * (draft.now - due), 0.25 * job.subgraph.seconds, _LEAST_OVERRUN)
-                self.wake = min(self.wake, due + overrun)
+        if any(queue.waiting for queue in queues):
+            self.wake = min([self.wake, *draft.second_thoughts()])
 
     def _expire_running(self, now: float) -> None:
         for state in self.processors.values():
@@ -220,12 +208,12 @@ class Scheduler:
 
     def _expire_waiting(self, queue: Queue, draft: Draft) -> None:
         now, wake = draft.now, self.wake
-        needs: dict[Place, float] = {}
+        needs: dict[int, float] = {}  # by identity: a model's new requests share their place
         for request in queue.waiting.copy():
-            need = needs.get(request.place)
+            need = needs.get(id(request.place))
             if need is None:
-                need = min(subgraph.seconds + subgraph.rest for subgraph in draft.subgraphs(request.place))
-                needs[request.place] = need
+                need = min([subgraph.seconds + subgraph.rest for subgraph in draft.subgraphs(request.place)])
+                needs[id(request.place)] = need
             if request.spent:
                 need = max(need - request.spent, 0.0)
             request.slack = request.deadline - now - need
@@ -238,15 +226,8 @@ class Scheduler:
         self.wake = wake
 
     def _drop(self, request: Request, now: float, need: float) -> None:
-        allowed, left = (request.deadline - request.arrival) * 1e3, (request.deadline - now) * 1e3
-        cause = "it was not finished by then"
-        if left > 0:
-            cause = f"it needed an estimated {need * 1e3:.3g} ms more, with {left:.3g} ms left"
-        message = (
-            f"A request for {request.model!r} missed its deadline of {allowed:.4g} ms: {cause}. "
-            "Pass run_late=True to get the result anyway."
-        )
-        self._fail(request, DeadlineMissed(message))
+        allowed, left = request.deadline - request.arrival, request.deadline - now
+        self._fail(request, deadline_missed(request.model, allowed, left, need))
 
     def _fail(self, request: Request, error: BaseException) -> None:
         self.end(request)

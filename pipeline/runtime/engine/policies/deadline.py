@@ -1,20 +1,26 @@
 """Least slack first, each where it ends soonest. A request stops another that can afford to wait for it."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.work import Request, Subgraph
 
 _MARGIN = 1.2  # on an estimate that someone's deadline depends on
+_AMPLE = 10.0  # times the wait
 _LATE_PATIENCE = 1.0  # seconds
 _LOOKAHEAD = 4  # requests that may stop another, beyond one a processor
 
 
 class Deadline:
     def schedule(self, pending: Sequence[Request], decision: Decision) -> None:
-        ordered = sorted(pending, key=_slack)
+        ordered = sorted(pending, key=attrgetter("slack"))
+        if ordered[0].slack < 0:
+            ordered = sorted(pending, key=_slack)
         urgent = len(decision.processors) + _LOOKAHEAD
         for request in ordered[:urgent]:
+            if _is_at_ease(request, decision):
+                return
             best = decision.fastest(decision.subgraphs(request))
             shortcut = _shortcut(request, best, decision)
             decision.place(request, shortcut or best, preempt=shortcut is not None)
@@ -27,6 +33,17 @@ def _slack(request: Request) -> float:
     if request.run_late and request.slack < 0:
         return max(_LATE_PATIENCE + request.slack, 0)
     return request.slack
+
+
+def _is_at_ease(request: Request, decision: Decision) -> bool:
+    """All is busy with more urgent work, which this request and those after it can well wait for."""
+    for processor in decision.processors:
+        if decision.is_free(processor) or request.slack < _AMPLE * decision.wait(processor):
+            return False
+        for rival in decision.rivals(processor):
+            if rival.deadline > request.deadline and _slack(rival) > request.slack:
+                return False
+    return True
 
 
 def _shortcut(request: Request, best: Subgraph, decision: Decision) -> Subgraph | None:
