@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from slicewright.pipeline.runtime.engine.registered import RegisteredModel
     from slicewright.pipeline.runtime.engine.work import Request
     from slicewright.pipeline.runtime.model import Model, load
+    from slicewright.pipeline.standalone.kernel import load_kernel
 
 __all__ = [
     "DeadlineMissed",
@@ -36,6 +37,7 @@ __all__ = [
     "SlicewrightError",
     "compile",
     "load",
+    "load_kernel",
 ]
 
 _MODULES = {
@@ -50,6 +52,7 @@ _MODULES = {
     "Model": "slicewright.pipeline.runtime.model",
     "compile": "slicewright.pipeline.api",
     "load": "slicewright.pipeline.runtime.model",
+    "load_kernel": "slicewright.pipeline.standalone.kernel",
 }
 
 # ONNX Runtime otherwise reports to its makers, and reads this only once, as it starts.

@@ -18,6 +18,7 @@ COMMANDS: list[str] = [
     "plan",
     "tune",
     "workload",
+    "kernel",
 ]
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.passes.fuse_normalisation import FusedNormalisation, find_normalisation
 from slicewright.pipeline.passes.layers import KernelChoice, KernelOptions, Layer, Unit
 from slicewright.pipeline.passes.place_tensors import (
     VIEWS,
@@ -20,6 +21,7 @@ from slicewright.pipeline.passes.place_tensors import (
     reshaped,
     transposed,
 )
+from slicewright.schedules.cpu import vector_matrix
 from slicewright.schedules.cpu.choose import Problem, choose_convolution
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.filters import groups_to_merge, merge_groups, phases
@@ -83,6 +85,8 @@ def lower_cpu(
         for layer, following in zip(unit.layers, (*unit.layers[1:], None), strict=True):
             if layer not in lowered.calls:
                 lowering = _Lowering(graph, lowered, spec, options, layer, cached)
+                rest = unit.layers[unit.layers.index(layer) :]
+                lowering.normalisation = find_normalisation(graph, rest, readers, lowered.places)
                 lowering.run(
                     following if _halves(following, layer) and readers[layer.outputs[0]] == 1 else None
                 )
@@ -110,6 +114,7 @@ class _Lowering:
         self.graph, self.lowered, self.places, self.spec = graph, lowered, lowered.places, spec
         self.options, self.layer, self.cached = options, layer, cached
         self.calls = lowered.calls[layer] = []
+        self.normalisation: FusedNormalisation | None = None
 
     def run(self, pool: Layer | None) -> None:
         """`pool` is a 2x2 maximum of the layer's output, which nothing else reads."""
@@ -225,6 +230,11 @@ class _Lowering:
 
         source, rest = rows(self.layer.inputs[0]), self._epilogue(workload.epilogue, rows)
         operands = (source, *rest, rows(self.layer.outputs[0]))
+        conv = _convolution(operands, self.spec.isa.lanes, Window(), 1, workload.epilogue)
+        if vector_matrix.suits(conv, self.graph.constants[self.layer.inputs[1]]):
+            kernel = vector_matrix.VectorMatrix(conv, self.spec.threads)
+            self._call(kernel, source, self._filters(kernel, np.asarray), *operands[1:])
+            return KernelChoice("dense")
         choice = self._convolve(
             operands, Window(), 1, workload.epilogue, lambda weights: weights.T[:, :, None, None]
         )
@@ -284,10 +294,20 @@ class _Lowering:
         if isinstance(kernel, WinogradConv) and kernel.pooled and pool and pooled:
             output = pooled
             self.lowered.calls[pool], self.lowered.choices[pool.name] = [], KernelChoice("fused")
-        self._call(kernel, source, self._filters(kernel, arrange), *rest, output)
+        if isinstance(kernel, WinogradConv) and self.normalisation:
+            self._normalise(self.normalisation, kernel, source, self._filters(kernel, arrange), *rest)
+        else:
+            self._call(kernel, source, self._filters(kernel, arrange), *rest, output)
         if isinstance(kernel, WinogradConv):
             return KernelChoice("winograd", kernel.config.t, kernel.config.q, tuned)
         return KernelChoice("pointwise" if window.size == (1, 1) else "direct", None, kernel.config.q, tuned)
+
+    def _normalise(self, fused: FusedNormalisation, conv: WinogradConv, *inputs: Place | Weight) -> None:
+        kernel, parameters = fused.kernel(conv), [self._any(name)[0] for name in fused.parameters]
+        self._call(kernel.source, *inputs, fused.output)
+        self._call(kernel, self.calls[-1].temporary, *parameters, fused.output)
+        for layer in fused.layers:
+            self.lowered.calls[layer], self.lowered.choices[layer.name] = [], KernelChoice("fused")
 
     def _filters(self, kernel: Kernel, arrange: Callable[[np.ndarray], np.ndarray]) -> Weight:
         name = self.layer.inputs[1]

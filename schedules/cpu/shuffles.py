@@ -11,9 +11,8 @@ def load_first(nest: Nest, buffer: tirx.Buffer, offset: Index, count: int, lanes
     """A vector of `count` values and then zeros. Nothing beyond those values is read."""
     if count == lanes:
         return nest.let(nest.load(buffer, offset, lanes))
-    values = nest.load(buffer, offset, count) if count > 1 else splat(nest.load(buffer, offset), 2)
-    zeros = splat(0.0, max(count, 2))
-    return nest.let(tirx.Shuffle([values, zeros], [i if i < count else max(count, 2) for i in range(lanes)]))
+    both = [nest.load(buffer, offset, count), splat(0.0, lanes)]
+    return nest.let(tirx.Shuffle(both, [min(i, count) for i in range(lanes)]))
 
 
 def transpose(nest: Nest, rows: Sequence[Value], lanes: int) -> list[Value]:
@@ -27,7 +26,7 @@ def transpose(nest: Nest, rows: Sequence[Value], lanes: int) -> list[Value]:
 
 
 def sum_lanes(nest: Nest, vectors: Sequence[Value], lanes: int) -> Value:
-    """A vector whose lane i is the sum over all lanes of `vectors[i]`, and zero if there is no such vector."""
+    """A vector whose lane i is the sum over all lanes of `vectors[i]`, or zero beyond the last."""
     values, zero = list(vectors), splat(0.0, lanes)
     for span in reversed(_spans(lanes)):
         pairs = zip(values[::2], [*values[1::2], zero], strict=False)

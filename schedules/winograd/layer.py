@@ -71,6 +71,14 @@ class KernelLayer:
         axes = zip(self.input[2:], self.pad, self.size, strict=True)
         return self.input[0], self.filter[0], *(extent + 2 * pad - size + 1 for extent, pad, size in axes)
 
+    def tile(self, t: int) -> tuple[int, int]:
+        """The height and width of input tiles of `t`, cut down where the image or the filter needs less."""
+        height, width = (
+            min(t, max(extent, 2) + size - 1) if size > 1 else 1
+            for extent, size in zip(self.output[2:], self.size, strict=True)
+        )
+        return height, width
+
     @property
     def arguments(self) -> list[Argument]:
         """Inputs, then outputs, in the order of a call."""

@@ -1,0 +1,1 @@
+"""Checks the Winograd generator: its f, its g, its error, and its speed in training."""

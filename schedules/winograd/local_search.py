@@ -1,0 +1,68 @@
+"""f and g of the channel-local mapping on a CPU. Only its product differs from the broadcast mapping's."""
+
+import math
+from itertools import product
+
+from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu.costs import RATES
+from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.winograd import search
+from slicewright.schedules.winograd.channel_local import LocalConfig, LocalConv
+from slicewright.schedules.winograd.forward import WinogradConfig
+
+ROWS = (1, 2, 4, 6, 8, 12)
+_FILTERS = 4
+
+
+def kernel(problem: Problem, config: LocalConfig) -> LocalConv:
+    return LocalConv(problem.conv, config.transforms(problem.conv.lanes), local=config)
+
+
+class LocalModel:
+    def __init__(self, model: search.TileModel) -> None:
+        self.model, self.conv, self.lanes = model, model.conv, model.conv.lanes
+
+    def g(self, q: int, rows: int, filters: int) -> int:
+        """Accumulators, the filters of the channels in flight, and a tile's element."""
+        held = min(filters, self.conv.group_filters)
+        return max(rows * held + held * q // self.lanes + 1, self.model.live)
+
+    def extra_slots(self, q: int, rows: int, filters: int) -> float:
+        """How much longer the product takes than the broadcast mapping's, with the same rows."""
+        model, vectors, total = self.model, self.model.shape.channel_vectors, self.conv.group_filters
+        slots = -costs.product_slots(model.tiles, rows, 1, model.columns, self.conv.group_channels)
+        for (height, down), (width, across) in product(_blocks(model.tiles, rows), _blocks(total, filters)):
+            step = max(height * width + RATES.load * (height + width), height + width, RATES.latency)
+            # Summing across lanes: two shuffles and an add for each accumulator, and the tree's latency.
+            summing = 3 * RATES.operation * height * 2 ** (width - 1).bit_length()
+            summing += RATES.latency * math.log2(self.lanes) + RATES.store * height
+            looping = RATES.tile + -(-vectors * self.lanes // q)
+            slots += down * across * (vectors * step + summing + looping)
+        return model.points * slots
+
+    def f(self, split: WinogradConfig, extra: float) -> float:
+        model = self.model
+        parts = (-(-model.tiles // split.rows), split.tile_parts), (model.columns, split.panel_parts)
+        return model.f(split) + extra * (
+            costs.in_parallel(1.0, model.spec, *parts) - costs.in_parallel(0.0, model.spec, *parts)
+        )
+
+
+def _blocks(total: int, size: int) -> list[tuple[int, int]]:
+    return [(size, total // size), (total % size, int(total % size > 0))]
+
+
+def candidates(problem: Problem) -> list[Candidate[LocalConfig]]:
+    found, lanes = [], problem.conv.lanes
+    filters = min(1 << (problem.conv.group_filters - 1).bit_length(), _FILTERS)
+    for model in search.tile_models(problem):
+        local = LocalModel(model)
+        for rows in sorted({min(rows, model.tiles) for rows in ROWS}):
+            split = min(model.splits(lanes, rows), key=model.f)
+            for q in range(lanes, (min(model.shape.channel_vectors, 2) + 1) * lanes, lanes):
+                config = LocalConfig(
+                    model.t, q, rows, model.height, filters, split.tile_parts, split.panel_parts
+                )
+                f, g = local.f(split, local.extra_slots(q, rows, filters)), local.g(q, rows, filters)
+                found.append(Candidate(config, f, g, problem.spec.isa.registers, model.eligible))
+    return found

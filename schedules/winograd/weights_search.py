@@ -1,0 +1,162 @@
+"""f and g of the backward-weights pass on a CPU. They count what `backward_weights` writes."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+
+from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu.costs import RATES
+from slicewright.schedules.cpu.loops import LINE
+from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.cpu.problem import Candidate
+from slicewright.schedules.winograd.backward_weights import WeightsConfig, WeightsGradient
+from slicewright.schedules.winograd.layer import KernelLayer, gradient_transform
+from slicewright.schedules.winograd.sums import shared_sums
+from slicewright.schedules.winograd.tiled_image import TiledImage
+from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error
+from slicewright.schedules.workloads import TensorType, View
+from slicewright.targets.cpu import CpuSpec
+
+DEPTHS = (32, 64)
+ROWS = (1, 2, 3, 4, 6, 8, 16)  # the heights that cut a line of channels into the fewest register tiles
+
+
+def kernel(layer: KernelLayer, lanes: int, config: WeightsConfig) -> WeightsGradient:
+    source, gradient = (View.dense(TensorType(shape), CHANNELS_LAST) for shape in (layer.input, layer.output))
+    return WeightsGradient(source, gradient, layer.size, layer.pad, lanes, config)
+
+
+def turning_slots(taps: int, lanes: int) -> float:
+    """Between `lanes` filters that lie one after the other, and a vector for each tap."""
+    return -(-taps // lanes) * lanes * (RATES.operation * math.log2(lanes) + RATES.store)
+
+
+def cache_rate(nbytes: float, spec: CpuSpec) -> float:
+    """What a vector costs beyond the second cache, when all threads together sweep over so much."""
+    far = costs.missed(nbytes / spec.threads, spec.l2 * RATES.l2_share)
+    return far * RATES.l3 + costs.missed(nbytes, spec.l3 / 2) * (costs.memory_rate(spec) - RATES.l3)
+
+
+def error(layer: KernelLayer, tile: tuple[int, int]) -> float:
+    """A register sums at most a chunk of tiles, and then the chunks are summed."""
+    vertical, horizontal = map(gradient_transform, tile, layer.size)
+    tiles = (
+        layer.output[0]
+        * math.prod(layer.output[2:])
+        // (vertical.filter.shape[1] * horizontal.filter.shape[1])
+    )
+    return estimated_error(vertical, horizontal, min(tiles, max(DEPTHS)) + tiles // max(DEPTHS))
+
+
+class WeightsModel:
+    """f and g for one tile and one mapping."""
+
+    def __init__(self, layer: KernelLayer, spec: CpuSpec, t: int, local: bool) -> None:
+        self.spec, self.t, self.local, self.lanes = spec, t, local, spec.isa.lanes
+        self.tile = layer.tile(t)
+        shape = kernel(layer, self.lanes, WeightsConfig(self.tile[1], self.tile[0], self.lanes, 1, local))
+        self.left, self.right = shape.sides
+        self.tiles, self.points = shape.tiles, math.prod(self.tile)
+        self.columns = self._vectors(self.right)
+        self.error = error(layer, self.tile)
+        matrices = [matrix for one in shape.transforms for matrix in (one.input, one.filter, one.output)]
+        self.live = max(shared_sums(matrix).live for matrix in matrices)
+        self.transforming = [self._transform_slots(side) for side in shape.sides]
+        self.taps, (down, across) = math.prod(layer.size), (shared_sums(m.output) for m in shape.transforms)
+        self.finishing = RATES.patch * self.points + turning_slots(self.taps, self.lanes)
+        self.finishing += RATES.operation * (
+            self.tile[1] * down.operations + layer.size[0] * across.operations
+        )
+
+    def _vectors(self, side: TiledImage) -> int:
+        return -(-side.channels // self.lanes)
+
+    def _transform_slots(self, side: TiledImage) -> float:
+        """Of a whole image, whose pixels come from memory."""
+        (vertical, horizontal), (images, _, height, width) = side.matrices, side.view.shape
+        sums = vertical.shape[1] * shared_sums(horizontal).operations
+        sums += len(horizontal) * shared_sums(vertical).operations
+        computing = self.tiles * (RATES.operation * sums + (RATES.patch + RATES.store) * self.points)
+        fetching = images * height * width * costs.memory_rate(self.spec)
+        return self._vectors(side) * costs.overlapped(computing, fetching)
+
+    def register_tiles(self) -> Iterator[tuple[int, int]]:
+        """Every (q, rows), whether it fits or not."""
+        heights = sorted({min(rows, self.left.channels) for rows in ROWS})
+        return product(range(self.lanes, (min(self.columns, 4) + 1) * self.lanes, self.lanes), heights)
+
+    def splits(self, q: int, rows: int) -> Iterator[WeightsConfig]:
+        """A task's sums cover all channels or fit the second cache, so the parts go by powers of two."""
+        threads, panels = self.spec.threads, -(-self.right.channels // q)
+        parts = sorted({min(count, self.tiles) for count in (1, threads, 4 * threads)})
+        for row_parts, panel_parts in product(_halvings(self.left.lines), _halvings(panels)):
+            if max(self.left.lines / row_parts, self.right.lines / panel_parts) * LINE <= 128:
+                for depth, tile_parts, staged in product(DEPTHS, parts, (False, True)):
+                    if staged != (row_parts * panel_parts <= 2) or row_parts * panel_parts == 4:
+                        yield WeightsConfig(
+                            *self.tile[::-1],
+                            q,
+                            rows,
+                            self.local,
+                            depth,
+                            tile_parts,
+                            row_parts,
+                            panel_parts,
+                            staged,
+                        )
+
+    def g(self, q: int, rows: int) -> int:
+        return max(costs.product_registers(rows, q // self.lanes), self.live)
+
+    def f(self, config: WeightsConfig) -> float:
+        spec, left, vectors = self.spec, self.left, config.q // self.lanes
+        vector, l2, panels = 4 * self.lanes, spec.l2 * RATES.l2_share, -(-self.columns // vectors)
+        chunks = -(-self.tiles // (config.depth * config.tile_parts)) * config.tile_parts
+        depth, (whole, rest) = -(-self.tiles // chunks), divmod(left.channels, LINE)
+        computing = whole * costs.product_slots(LINE, config.rows, vectors, self.columns, depth)
+        computing += costs.product_slots(rest, config.rows, vectors, self.columns, depth)
+        computing *= self.points * chunks
+
+        # All in vectors. Each task reads its channels of the tiles once, and its sums twice for each chunk.
+        sizes = [self.tiles * self.points * self._vectors(side) for side in (left, self.right)]
+        repeats = config.panel_parts, config.row_parts
+        read = sizes[0] * repeats[0] + sizes[1] * repeats[1]
+        sums, blocks = self.points * left.channels * self.columns, math.prod(repeats)
+        computing += RATES.l2 * (sizes[0] * panels + sizes[1] * repeats[1] + 2 * sums * chunks)
+        spilled = costs.missed((sums + read / chunks) / blocks * vector, l2)
+        fetching = RATES.l3 * spilled * sums * (2 * chunks - config.tile_parts)
+        finishing = self.finishing + RATES.l3 * (spilled * self.points * RATES.exposed + self.taps)
+        slots, before = config.tile_parts * left.channels * self.columns * finishing, 0.0
+        if config.staged:
+            rate = cache_rate(sum(sizes) * vector, spec)
+            fetching += rate * read
+            before += (sum(self.transforming) + rate * sum(sizes)) / spec.threads + RATES.task
+        else:
+            fetching += RATES.l3 * spilled * read
+            slots += sum(map(math.prod, zip(self.transforming, repeats, strict=True)))
+            slots += RATES.l3 * spilled * read * RATES.exposed
+        if config.tile_parts > 1:
+            results = self.taps * left.channels * self.columns
+            before += (config.tile_parts + 1) * results * RATES.l3 / spec.threads + RATES.task
+        splits = (chunks, config.tile_parts), (left.lines, config.row_parts), (panels, config.panel_parts)
+        return before + costs.in_parallel(slots + costs.overlapped(computing, fetching), spec, *splits)
+
+
+def _halvings(items: int) -> list[int]:
+    return sorted({-(-items // 2**shift) for shift in range(items.bit_length() + 1)})
+
+
+def models(layer: KernelLayer, spec: CpuSpec) -> list[WeightsModel]:
+    sizes = {layer.tile(t): t for t in range(LARGEST_TILE, max(layer.size), -1)}
+    return [WeightsModel(layer, spec, t, local) for t in sorted(sizes.values()) for local in (False, True)]
+
+
+def candidates(layer: KernelLayer, spec: CpuSpec) -> list[Candidate[WeightsConfig]]:
+    """Each tile, mapping and register tile, with the split into tasks that suits it best."""
+    found = []
+    for model in models(layer, spec):
+        for q, rows in model.register_tiles():
+            config = min(model.splits(q, rows), key=model.f)
+            f, g = model.f(config), model.g(q, rows)
+            found.append(Candidate(config, f, g, spec.isa.registers, model.error <= ERROR_LIMIT))
+    return found
