@@ -178,8 +178,6 @@ class Farm:
             self._drop(link)
         if self.size:
             self._last_seen = now
-        elif isinstance(self._trouble, SlicewrightError) and not self._most and not self._in_use:
-            raise self._trouble
         elif now - self._last_seen > (GRACE_SECONDS if self._trouble and not self._in_use else QUEUE_SECONDS):
             reason = str(self._trouble or "none came free").rstrip(".")
             raise SlicewrightError(f"No device of {self.devices.name} can be used: {reason}.")
