@@ -22,7 +22,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         if path.stat().st_size >= _LARGEST_FILE:
             raise ModelError(f"{path} is past the 2 GiB limit of an ONNX file. Save it with external data.")
-        content = path.read_bytes()
+        content = np.memmap(path, np.uint8, mode="r").data if path.stat().st_size else memoryview(b"")
     except OSError as error:
         raise ModelError(f"The model {path} cannot be read: {error.strerror}.") from error
     try:
@@ -31,7 +31,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if model.HasField("graph"):
         return model
-    if content.startswith(b"version https://git-lfs"):
+    if bytes(content[:64]).startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not an ONNX model. Fetch it with `git lfs pull`.")
     raise ModelError(
         f"{path} is not a valid ONNX model: it is empty, truncated, of another format, or nested past the "

@@ -42,7 +42,7 @@ def test_the_table_gives_each_convolutions_algorithm_and_names_stay_text(flags):
     )
     printed = slicewright_command("compile", "conv.onnx", *flags).stdout
     algorithm = "direct" if flags else r"winograd \(\d+, \d+\)"
-    assert re.search(rf"\[bold\]:smile:\[/x\] +cpu +{algorithm}", printed)
+    assert re.search(rf"\[bold\]:smile:\[/x\] +cpu +{algorithm} +\d+\.\d+", printed)
 
 
 def test_without_a_model_it_says_that_it_takes_the_built_in_one(monkeypatch):
@@ -74,6 +74,12 @@ def test_a_mistake_gets_one_line_and_the_old_bundle_survives(arguments, message)
     assert_matches(
         slicewright.load("out").run(skipping_inputs()), skipping_network(seed=5), skipping_inputs()
     )
+
+
+def test_a_mistyped_pin_is_refused_before_any_kernel_is_compiled():
+    result = slicewright_command("compile", "model.onnx", "--pin", "covn1=cpu")
+    assert "matches no layer" in result.stderr and "'conv1'" in result.stderr
+    assert "Compiling" not in result.stderr
 
 
 def test_a_missing_c_compiler_is_named(monkeypatch, tmp_path):
