@@ -8,13 +8,13 @@ setup: $(VENV)/.installed
 
 # Compiles the built-in ResNet-18 for the CPU and the GPU, then runs it on a random image.
 demo: setup
-	$(BIN)/python scripts/compile.py --targets cpu,gpu -o out/resnet18
-	$(BIN)/python -c "import numpy as np; np.savez('out/image.npz', \
+	$(BIN)/python scripts/compile.py --targets cpu,gpu -o demo/resnet18
+	$(BIN)/python -c "import numpy as np; np.savez('demo/image.npz', \
 		input=np.random.default_rng(0).standard_normal((1, 3, 224, 224), dtype=np.float32))"
-	$(BIN)/python -m slicewright run out/resnet18 --inputs out/image.npz -o out/scores.npz
+	$(BIN)/python -m slicewright run demo/resnet18 --inputs demo/image.npz -o demo/scores.npz
 
 test: lint
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff format --check .
@@ -22,7 +22,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/python -m mypy -p slicewright
 
 clean:
-	rm -rf build dist out .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build demo dist .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
