@@ -46,6 +46,15 @@ def smaller(a: Value, b: Value) -> Value:
     return tirx.Select(tirx.Or(a < b, is_nan(a)) if _is_float(a) else a < b, a, b)
 
 
+COMBINERS: dict[str, Callable[[Value, Value], Value]] = {  # of reductions
+    "sum": tirx.Add,
+    "product": tirx.Mul,
+    "max": larger,
+    "min": smaller,
+    "peak": tirx.max,
+}
+
+
 def _clip(f: Functions, x: Value, low: float, high: float) -> Value:
     if not _is_float(x):
         limits = np.iinfo(dtype_of(x))

@@ -11,13 +11,13 @@ from functools import cached_property, partial
 import numpy as np
 from tvm import tirx
 
+from slicewright.schedules.elementwise import COMBINERS
 from slicewright.schedules.gpu.access import laid_out, memory_order
 from slicewright.schedules.gpu.block import Block, Index, Value
 from slicewright.schedules.gpu.elements import Elements, Place
 from slicewright.schedules.gpu.kernel import Stage, UnsupportedError, ceil_div
 from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.teams import Team, Teams
-from slicewright.schedules.operators.define import COMBINERS
 from slicewright.schedules.operators.expand import expand_generic
 from slicewright.schedules.operators.tensors import (
     Map,

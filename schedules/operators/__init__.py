@@ -1,1 +1,1 @@
-"""Private: TE definitions of ONNX operators."""
+"""Private: ONNX operators as lazy tensors, which each back end lowers to its own loops."""

@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime
-import tvm
 from onnx import helper, numpy_helper
 from support.kernels import channels_last, run_kernel
-from tvm import te
 
 from slicewright.schedules.cpu.generic import generic_kernel
-from slicewright.schedules.operators.define import define
 from slicewright.schedules.operators.match import match
 from slicewright.schedules.workloads import Generic, Operation, TensorType, View
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec, runs_here
@@ -136,16 +133,6 @@ def run_generic(generic, arrays, layouts=("dense", "dense"), isa=ISAS[0]):
     return run_kernel(kernel, isa, list(zip(arrays, kernel.inputs, strict=True)), kernel.outputs)
 
 
-def run_definition(generic, arrays):
-    """Run the TE definition, unscheduled."""
-    inputs = [te.placeholder(tensor.shape, tensor.dtype) for tensor in generic.inputs]
-    outputs = define(generic, inputs)
-    function = tvm.tirx.build(te.create_prim_func([*inputs, *outputs]), "llvm")
-    results = [tvm.runtime.empty([int(n) for n in output.shape], str(output.dtype)) for output in outputs]
-    function(*map(tvm.runtime.tensor, arrays), *results)
-    return [result.numpy() for result in results]
-
-
 def assert_same(actual, expected, tolerance):
     for got, wanted in zip(actual, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
@@ -155,14 +142,12 @@ def assert_same(actual, expected, tolerance):
             np.testing.assert_array_equal(got, wanted)
 
 
-def check(*results, opset=21, tolerance=2e-6, definition=False):
-    """Three pairs of layouts, each on another instruction set, and with `definition` the TE form too."""
+def check(*results, opset=21, tolerance=2e-6):
+    """Three pairs of layouts, each on another instruction set."""
     generic, arrays, expected = Case(*results, opset=opset).prepare()
     assert generic is not None, "not native"
     for number, layouts in enumerate([("gapped", "gapped"), ("dense", "dense"), ("last", "dense")]):
         assert_same(run_generic(generic, arrays, layouts, ISAS[number % len(ISAS)]), expected, tolerance)
-    if definition:
-        assert_same(run_definition(generic, arrays), expected, tolerance)
 
 
 def is_native(*results, opset=21):

@@ -14,7 +14,7 @@ from slicewright.schedules.cpu.generic.memory import Memory, bind, store_steppin
 from slicewright.schedules.cpu.generic.order import Axis, Position, element_cost, merge_loops, power_of_two
 from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, Term, terms_of
 from slicewright.schedules.cpu.loops import Index, Nest, minimum
-from slicewright.schedules.operators.define import COMBINERS
+from slicewright.schedules.elementwise import COMBINERS
 from slicewright.schedules.operators.functions import Value, like, spread
 from slicewright.schedules.operators.tensors import neutral
 

@@ -1,10 +1,6 @@
 import numpy as np
 import pytest
-import tvm
 from support.operators import Case, Known, Node, check, rand, run_generic
-from tvm import te
-
-from slicewright.schedules.operators.define import define_faults
 
 X = rand(3, 19, 5, 21)
 
@@ -20,7 +16,6 @@ def test_gather():
         Node("Gather", X, Known(indices(21)), axis=-1),
         Node("Gather", Node("Relu", rand(9, dtype="int32")), indices(9, 20)),
         tolerance=0,
-        definition=True,
     )
 
 
@@ -30,7 +25,6 @@ def test_gather_elements_and_nd():
         Node("GatherND", X, indices(3, 4, 2)),
         Node("GatherND", X, indices(5, 3, 18, 3), batch_dims=1),
         tolerance=0,
-        definition=True,
     )
 
 
@@ -48,17 +42,6 @@ def test_an_index_out_of_range_is_reported(op, shape, bad):
     given.flat[-2] = bad
     with pytest.raises(IndexError):
         run_generic(generic, [data, given])
-
-
-def test_the_definition_flags_bad_indices():
-    generic, _, _ = Case(Node("Gather", rand(3), indices(3, 4))).prepare()
-    inputs = [te.placeholder(tensor.shape, tensor.dtype) for tensor in generic.inputs]
-    (faults,) = define_faults(generic, inputs)
-    result = tvm.runtime.empty((4,), "int32")
-    tvm.tirx.build(te.create_prim_func([inputs[1], faults]), "llvm")(
-        tvm.runtime.tensor(np.array([-4, -3, 2, 3])), result
-    )
-    assert result.numpy().tolist() == [1, 0, 0, 1]
 
 
 def test_triangles():

@@ -39,12 +39,12 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_moves_exactly(name):
-    check(CASES[name], tolerance=0, definition=True)
+    check(CASES[name], tolerance=0)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad(mode):
-    check(Node("Pad", X, ints(0, 1, 2, 3, 0, 0, 1, 4), mode=mode), tolerance=0, definition=mode == "reflect")
+    check(Node("Pad", X, ints(0, 1, 2, 3, 0, 0, 1, 4), mode=mode), tolerance=0)
 
 
 def test_old_opsets_give_settings_as_attributes():
@@ -54,7 +54,7 @@ def test_old_opsets_give_settings_as_attributes():
 
 def test_split_has_several_outputs():
     split = Node("Split", X, axis=-1, num_outputs=3, outputs=3)
-    check(split[2], split[0], Node("Relu", split[1]), definition=True)
+    check(split[2], split[0], Node("Relu", split[1]))
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)

@@ -11,7 +11,7 @@ def parameters(*shape):
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_softmax(axis):
-    check(Node("Softmax", X * 20, axis=axis), Node("LogSoftmax", X, axis=axis), definition=axis == 1)
+    check(Node("Softmax", X * 20, axis=axis), Node("LogSoftmax", X, axis=axis))
 
 
 def test_softmax_before_opset_13_takes_all_later_axes():
@@ -31,7 +31,7 @@ def test_softmax_of_rows_too_long_to_keep_and_of_one_element():
 
 def test_layer_normalization_takes_the_residual_into_one_stage():
     result = Node("LayerNormalization", Node("Add", X, rand(*X.shape, seed=1)), *parameters(37), epsilon=1e-3)
-    check(result, definition=True)
+    check(result)
     assert len(make_kernel(Case(result).prepare()[0]).stages()) == 1
 
 
@@ -57,10 +57,10 @@ def test_rms_and_lp_normalization():
 
 def test_instance_and_group_normalization():
     check(Node("InstanceNormalization", X, *parameters(12)), tolerance=5e-6)
-    check(Node("GroupNormalization", X, *parameters(12), num_groups=3), tolerance=5e-6, definition=True)
+    check(Node("GroupNormalization", X, *parameters(12), num_groups=3), tolerance=5e-6)
 
 
 @pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (3, 0.6)])
 def test_local_response(size, beta):
     nodes = [Node("LRN", x, size=size, alpha=0.1, beta=beta, bias=2.0) for x in (X, rand(1, 2, 3, 3))]
-    check(*nodes, definition=size == 5)
+    check(*nodes)

@@ -16,7 +16,7 @@ COMPARISONS = ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
 def test_unary_operators_and_nan(ops):
     x = X.copy()
     x.flat[:6] = [np.nan, 0, 0.5, 1.5, 2.5, -1]
-    check(*(Node(op, x) for op in ops.split()), definition=True)
+    check(*(Node(op, x) for op in ops.split()))
 
 
 def test_attributes():
@@ -51,7 +51,7 @@ def test_logic_and_where():
     x = np.where(a, np.float32(np.inf), np.where(b, np.nan, -np.inf).astype("f"))
     logic = [Node(op, a, b) for op in ["And", "Or", "Xor", "Equal"]]
     tests = [Node("IsNaN", x), Node("IsInf", x), Node("IsInf", x, detect_negative=0)]
-    check(*logic, *tests, Node("Where", Node("Not", b), x, rand(3, 1)), definition=True)
+    check(*logic, *tests, Node("Where", Node("Not", b), x, rand(3, 1)))
 
 
 def test_integer_operators():
@@ -88,7 +88,7 @@ def test_cast(source):
 def test_batch_normalization_and_excitation():
     scale, bias, mean = (Known(rand(19, seed=seed)) for seed in range(3))
     normal = Node("BatchNormalization", X, scale, bias, mean, Known(rand(19) ** 2 + 0.1), epsilon=1e-3)
-    check(Node("Mul", Node("Relu", normal), Node("Sigmoid", rand(2, 19, 1, 1))), definition=True)
+    check(Node("Mul", Node("Relu", normal), Node("Sigmoid", rand(2, 19, 1, 1))))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -96,9 +96,7 @@ def test_quantization(dtype):
     scales, zeros = Known(np.abs(rand(19)) / 20 + 0.01), Known(rand(19, dtype=dtype))
     by_channel = Node("QuantizeLinear", X, scales, zeros)
     whole = Node("QuantizeLinear", np.round(X * 8) / 8, Known(np.float32(0.25)))
-    check(
-        by_channel, whole, Node("DequantizeLinear", by_channel, scales, zeros), tolerance=0, definition=True
-    )
+    check(by_channel, whole, Node("DequantizeLinear", by_channel, scales, zeros), tolerance=0)
 
 
 def test_long_chains_and_many_tasks():

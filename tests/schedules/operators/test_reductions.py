@@ -8,7 +8,7 @@ REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "Log
 
 def test_every_reduction():
     logs = Node("ReduceLogSum", np.abs(X), ints(1))
-    check(*(Node(f"Reduce{name}", X, ints(1)) for name in REDUCTIONS), logs, tolerance=1e-5, definition=True)
+    check(*(Node(f"Reduce{name}", X, ints(1)) for name in REDUCTIONS), logs, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("axes", [(0,), (2, 3), (-1, 1), (0, 1, 2, 3)])
@@ -46,7 +46,6 @@ def test_arg_breaks_ties(last):
     check(
         Node("ArgMax", x, axis=1, select_last_index=last),
         Node("ArgMin", x, axis=-1, keepdims=0, select_last_index=last),
-        definition=True,
     )
 
 
@@ -59,7 +58,7 @@ def test_reductions_among_other_operators():
     centred = Node("Sub", X, Node("ReduceMean", X, ints(-1)))
     spread = Node("Sqrt", Node("ReduceMean", Node("Pow", centred, floats(2)), ints(-1)))
     joined = Node("Concat", Node("Div", centred, spread), X, axis=1)
-    check(Node("Transpose", Node("ReduceMax", joined, ints(1), keepdims=0)), definition=True)
+    check(Node("Transpose", Node("ReduceMax", joined, ints(1), keepdims=0)))
 
 
 def test_hardmax_and_products_with_a_vector():
@@ -73,4 +72,4 @@ def test_hardmax_and_products_with_a_vector():
 
 def test_running_sums():
     forward = Node("CumSum", rand(2, 37, dtype="int64"), Known(np.int64(1)))
-    check(forward, Node("CumSum", rand(9, 20), Known(np.int32(0)), exclusive=1, reverse=1), definition=True)
+    check(forward, Node("CumSum", rand(9, 20), Known(np.int32(0)), exclusive=1, reverse=1))

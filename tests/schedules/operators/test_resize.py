@@ -17,17 +17,17 @@ def by_sizes(*sizes, **attributes):
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
 def test_nearest(rounding):
     nodes = [by_sizes(17, 6, nearest_mode=rounding, coordinate_transformation_mode=rule) for rule in RULES]
-    check(*nodes, by_scales(2, 3, nearest_mode=rounding), tolerance=0, definition=rounding == "floor")
+    check(*nodes, by_scales(2, 3, nearest_mode=rounding), tolerance=0)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_linear(rule):
     options = {"mode": "linear", "coordinate_transformation_mode": rule}
-    check(by_scales(1.5, 0.65, **options), by_sizes(1, 20, **options), definition=rule == "align_corners")
+    check(by_scales(1.5, 0.65, **options), by_sizes(1, 20, **options))
 
 
 def test_linear_with_many_channels():
-    check(Node("Resize", rand(1, 35, 4, 5), None, floats(1, 1, 2, 2), mode="linear"), definition=True)
+    check(Node("Resize", rand(1, 35, 4, 5), None, floats(1, 1, 2, 2), mode="linear"))
 
 
 def test_cubic():

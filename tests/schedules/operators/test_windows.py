@@ -6,7 +6,7 @@ VOLUME = {"kernel_shape": [2, 3, 3], "strides": [1, 2, 2], "pads": [0, 1, 1, 1, 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_pools_of_volumes(op):
-    check(Node(op, rand(1, 5, 4, 7, 9), dilations=[2, 1, 1], **VOLUME), definition=True)
+    check(Node(op, rand(1, 5, 4, 7, 9), dilations=[2, 1, 1], **VOLUME))
 
 
 @pytest.mark.parametrize("padding", [0, 1])
@@ -29,7 +29,7 @@ def test_max_pool_of_bytes(dtype):
 )
 def test_depthwise_transposed_convolution(size, attributes):
     operands = rand(2, 19, 4, 5), Known(rand(19, 1, *size)), Known(rand(19))
-    check(Node("ConvTranspose", *operands, group=19, **attributes), definition=True)
+    check(Node("ConvTranspose", *operands, group=19, **attributes))
 
 
 def test_other_groups_and_pooling_indices_are_not_native():
