@@ -8,16 +8,17 @@ import io
 import mmap
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.bundle.gpu_record import VERSION, GpuRecord, LaunchTable
 from slicewright.pipeline.bundle.manifest import BundleError, damaged
 from slicewright.targets.toolchain import run_c_compiler
 
-TABLE = "launches.json"
-PREAMBLE = "preamble.h"
+Images = Mapping[str, Mapping[str, Sequence[bytes]]]  # modules, by architecture and then "cubin" or "ptx"
+
+_TABLE = "launches.json"
+_PREAMBLE = "preamble.h"
 
 _EMBED = r"""
 __asm__(".section .rodata\n"
@@ -28,58 +29,64 @@ __asm__(".section .rodata\n"
 """
 
 
-def source_name(symbol: str) -> str:
-    return f"source/{symbol}"
-
-
-def image_name(symbol: str, architecture: str, form: str) -> str:
-    return f"{architecture}/{symbol}.{form}"
-
-
-def write_library(folder: Path, stem: str, members: Mapping[str, bytes]) -> tuple[str, tuple[int, int]]:
-    """The library's name, and the offset and size of its archive."""
+def archive_of(table: LaunchTable, preamble: str, sources: Mapping[str, str], images: Images) -> bytes:
+    members = {_TABLE: table.model_dump_json().encode(), _PREAMBLE: preamble.encode()}
+    members |= {f"source/{symbol}": text.encode() for symbol, text in sources.items()}
+    for architecture, forms in images.items():
+        for form, modules in forms.items():
+            members |= {f"{architecture}/{number}.{form}": module for number, module in enumerate(modules)}
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)  # a fixed date, so that equal code has one hash
-    payload = stream.getvalue()
+    return stream.getvalue()
+
+
+def library_of(archive: bytes, source: str = "") -> bytes:
+    """A shared library with `archive` and the functions of the C `source`."""
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "archive.zip").write_bytes(payload)
-        Path(scratch, "library.c").write_text(_EMBED, encoding="utf-8")
-        run_c_compiler(["-shared", "-nostdlib", "-o", "library.so", "library.c"], Path(scratch))
-        library = Path(scratch, "library.so").read_bytes()
-    return write_hashed(folder, stem, ".so", [library]), (library.index(payload), len(payload))
+        Path(scratch, "archive.zip").write_bytes(archive)
+        Path(scratch, "library.c").write_text(_EMBED + source, encoding="utf-8")
+        run_c_compiler(["-shared", "-fPIC", "-nostdlib", "-o", "library.so", "library.c"], Path(scratch))
+        return Path(scratch, "library.so").read_bytes()
 
 
 class DeviceLibrary:
-    """A library and its weights, opened. Neither file is needed again."""
+    """An archive and its weights. Raises `ValueError` if the archive is damaged."""
 
-    def __init__(self, folder: Path, record: GpuRecord) -> None:
-        if record.version > VERSION:
-            raise BundleError(
-                f"{folder} holds GPU code of format version {record.version}, newer than version {VERSION}, "
-                "which this Slicewright reads. Upgrade Slicewright, or compile the model again."
-            )
-        self.folder, self.record = folder, record
-        offset, size = record.archive
-        content = (folder / record.library).read_bytes()[offset : offset + size]
+    def __init__(self, archive: bytes, weights: bytes | mmap.mmap) -> None:
         try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                self._members = {name: archive.read(name) for name in archive.namelist()}
-            self.table = LaunchTable.model_validate_json(self._members[TABLE])
-        except (zipfile.BadZipFile, KeyError, ValueError) as error:
-            raise damaged(folder / record.library, "its archive cannot be read") from error
-        with (folder / record.weights).open("rb") as file:
-            self.weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.symbols = list(dict.fromkeys(launch.symbol for launch in self.table.launches))
+            with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+                self._members = {name: opened.read(name) for name in opened.namelist()}
+            self.table = LaunchTable.model_validate_json(self._members[_TABLE])
+            self.preamble = self._members[_PREAMBLE].decode()
+            self.sources = {
+                launch.symbol: self._members[f"source/{launch.symbol}"].decode()
+                for launch in self.table.launches
+            }
+        except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError) as error:
+            raise ValueError("the archive cannot be read") from error
+        self.weights = weights
+        self.architectures = [name.partition("/")[0] for name in self._members if name.endswith("/0.cubin")]
 
-    @property
-    def preamble(self) -> str:
-        return self._members[PREAMBLE].decode()
+    def images(self, architecture: str, form: str) -> list[bytes]:
+        """The modules as "cubin" or "ptx". Each kernel is in one of them."""
+        return [
+            image for name, image in self._members.items() if Path(name).match(f"{architecture}/*.{form}")
+        ]
 
-    def source(self, symbol: str) -> str:
-        return self._members[source_name(symbol)].decode()
 
-    def image(self, symbol: str, architecture: str, form: str) -> bytes:
-        """`form` is "cubin" or "ptx"."""
-        return self._members[image_name(symbol, architecture, form)]
+def open_library(folder: Path, record: GpuRecord) -> DeviceLibrary:
+    """Neither of its files is needed again."""
+    if record.version > VERSION:
+        raise BundleError(
+            f"{folder} holds GPU code of format version {record.version}, newer than version {VERSION}, "
+            "which this Slicewright reads. Upgrade Slicewright, or compile the model again."
+        )
+    offset, size = record.archive
+    with (folder / record.weights).open("rb") as file:
+        weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        return DeviceLibrary((folder / record.library).read_bytes()[offset : offset + size], weights)
+    except ValueError as error:
+        raise damaged(folder / record.library, "its archive cannot be read") from error

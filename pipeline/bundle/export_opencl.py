@@ -11,7 +11,8 @@ from slicewright.targets.processor import Processor
 class OpenclExport(DeviceExport):
     language = "opencl"
 
-    def spec(self, processors: Sequence[Processor]) -> GpuSpec:
+    @staticmethod
+    def spec(processors: Sequence[Processor]) -> GpuSpec:
         """Within the limits of every device that is present."""
         found = opencl_devices() or []
         devices = [found[processor.device] for processor in processors if processor.present]

@@ -1,21 +1,20 @@
 """Gives each tensor a layout on a GPU, and each layer its kernel and source."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import KernelChoice, KernelOptions, Layer, Unit
-from slicewright.schedules.gpu.choose import choose_kernel
+from slicewright.schedules.gpu.choose import Chosen, choose_kernel, choose_normalised
 from slicewright.schedules.gpu.codegen import Source, generate
 from slicewright.schedules.gpu.kernel import Kernel, UnsupportedError
-from slicewright.schedules.gpu.spec import GpuSpec, Language
-from slicewright.schedules.gpu.winograd_search import LARGEST_TILE
+from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec, Language
+from slicewright.schedules.gpu.winograd.search import LARGEST_TILE
 from slicewright.schedules.workloads import Conv, ConvTranspose, Generic, Pool, View
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 _ONLY_RESHAPE = ("Reshape", "Identity")
-_MOST_BYTES = (1 << 32) - 1  # in one buffer, which leaves 32-bit element indices room for padding
-_MOST_ELEMENTS = 1 << 30
 _MOST_PARAMETERS = 128  # pointers; the least that OpenCL promises
 
 
@@ -24,6 +23,7 @@ class Lowered:
     choice: KernelChoice
     kernel: Kernel | None = None  # None: the output is the input's memory
     sources: tuple[Source, ...] = ()
+    fused: tuple[str, ...] = ()  # the names of further layers that the kernel computes
 
 
 def choose_layouts(graph: Graph, units: Sequence[Unit]) -> dict[str, View]:
@@ -61,36 +61,69 @@ class Lowering:
     ) -> None:
         self._graph, self._views, self._spec, self._options = graph, views, spec, options
         self._language = language
-        self._known: dict[tuple[object, ...], Lowered] = {}
+        self._known: dict[tuple[object, ...], Lowered | None] = {}
 
-    def lower(self, layer: Layer) -> Lowered:
-        """Raises `UnsupportedError`."""
-        workload = layer.workload
-        if workload is None:
-            raise UnsupportedError("no native kernel")
-        inputs, outputs = (
-            tuple(self._views[name] for name in names) for names in (layer.inputs, layer.outputs)
-        )
-        if any(not 0 < view.span <= _MOST_ELEMENTS for view in (*inputs, *outputs)):
+    def lower(self, unit: Unit) -> dict[Layer, Lowered]:
+        """Its layers in order, with a fused pair as one new layer. Raises `UnsupportedError`."""
+        names = [name for layer in unit.layers for name in (*layer.inputs, *layer.outputs)]
+        if any(not 0 < self._views[name].span <= MOST_ELEMENTS for name in names):
             raise UnsupportedError("a tensor is empty, or too large for 32-bit indices")
+        lowered = self._normalised(unit)
+        return lowered | {layer: self._alone(layer) for layer in unit.layers[2 * len(lowered) :]}
+
+    def _alone(self, layer: Layer) -> Lowered:
         if self._is_view(layer):
             return Lowered(KernelChoice("view"))
-        largest = self._options.largest_tile.get(layer.name, LARGEST_TILE) if self._options.winograd else 0
-        key = workload, inputs, outputs, largest
-        if key not in self._known:
-            chosen = choose_kernel(workload, inputs, outputs, self._spec, largest)
-            if chosen.t and max(chosen.kernel.temporaries) > _MOST_BYTES:
-                chosen = choose_kernel(workload, inputs, outputs, self._spec, 0)
-            if max(chosen.kernel.temporaries, default=0) > _MOST_BYTES:
-                raise UnsupportedError("a temporary is too large for 32-bit indices")
-            sources = tuple(generate(stage, self._language) for stage in chosen.kernel.stages())
-            if not self._spec.doubles and any("double" in source.text for source in sources):
-                raise UnsupportedError("the device has no float64")
-            if any(len(source.buffers) > _MOST_PARAMETERS for source in sources):
-                raise UnsupportedError("too many operands for one launch")
-            choice = KernelChoice(chosen.algorithm, chosen.t, chosen.q)
-            self._known[key] = Lowered(choice, chosen.kernel, sources)
-        return self._known[key]
+        inputs, outputs = (tuple(map(self._views.get, names)) for names in (layer.inputs, layer.outputs))
+        lowered = self._once(choose_kernel, layer.workload, inputs, outputs, self._spec, self._largest(layer))
+        assert lowered is not None
+        return lowered
+
+    def _normalised(self, unit: Unit) -> dict[Layer, Lowered]:
+        """The first two layers as one, if they are a convolution and its InstanceNormalization."""
+        first, second = unit.layers[0], unit.layers[:2][-1]
+        conv, norm, between = first.workload, second.workload, first.outputs[0]
+        if not (isinstance(conv, Conv) and isinstance(norm, Generic)):
+            return {}
+        uses = Counter([*unit.outputs, *(name for layer in unit.layers for name in layer.inputs)])
+        if (
+            len(first.nodes) > 1  # more than a bias, which the normalisation cancels
+            or [operation.op for operation in norm.operations] != ["InstanceNormalization"]
+            or second.nodes[0].inputs[0] != between
+            or uses[between] > 1
+        ):
+            return {}
+        layer = replace(
+            first,
+            nodes=first.nodes + second.nodes,
+            inputs=(*first.inputs[:2], *second.nodes[0].inputs[1:]),
+            outputs=second.outputs,
+        )
+        views, epsilon = (
+            map(self._views.get, (layer.inputs[0], layer.outputs[0])),
+            norm.operations[0]["epsilon"],
+        )
+        lowered = self._once(choose_normalised, conv, epsilon, *views, self._spec, self._largest(first))
+        return {layer: replace(lowered, fused=(second.name,))} if lowered else {}
+
+    def _largest(self, layer: Layer) -> int:
+        return self._options.largest_tile.get(layer.name, LARGEST_TILE) if self._options.winograd else 0
+
+    def _once(self, choose: Callable[..., Chosen | None], *arguments: object) -> Lowered | None:
+        if arguments not in self._known:
+            chosen = choose(*arguments)
+            self._known[arguments] = chosen and self._generate(chosen)
+        return self._known[arguments]
+
+    def _generate(self, chosen: Chosen) -> Lowered:
+        if max(chosen.kernel.temporaries, default=0) > 4 * MOST_ELEMENTS:
+            raise UnsupportedError("a temporary is too large for 32-bit indices")
+        sources = tuple(generate(stage, self._language) for stage in chosen.kernel.stages())
+        if not self._spec.doubles and any("double" in source.text for source in sources):
+            raise UnsupportedError("the device has no float64")
+        if any(len(source.buffers) > _MOST_PARAMETERS for source in sources):
+            raise UnsupportedError("too many operands for one launch")
+        return Lowered(KernelChoice(chosen.algorithm, chosen.t, chosen.q), chosen.kernel, sources)
 
     def _is_view(self, layer: Layer) -> bool:
         workload = layer.workload

@@ -1,7 +1,7 @@
 """Lays lowered layers out as one table of launches over one arena and one block of weights."""
 
 import hashlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,19 @@ from slicewright.pipeline.passes.layers import Layer, Unit
 from slicewright.pipeline.passes.lower_gpu import Lowered
 from slicewright.pipeline.passes.plan_memory import Block, assign_offsets
 from slicewright.schedules.gpu.block import STATUS
+from slicewright.schedules.gpu.codegen import Source
 from slicewright.schedules.workloads import View
+
+
+def launch_of(layer: str, source: Source, region: Callable[[int], Region]) -> Launch:
+    """`region` places each of the kernel's buffers."""
+    return Launch(
+        layer=layer,
+        symbol=source.symbol,
+        blocks=source.blocks,
+        threads=source.threads,
+        arguments=list(map(region, source.buffers)),
+    )
 
 
 class LaunchPlanner:
@@ -108,7 +120,7 @@ class LaunchPlanner:
                     blocks[name] = Block(self._graph.types[name].nbytes, first[name], last[name])
         return blocks
 
-    def _launches(self, layer: Layer, regions: Mapping[Hashable, Region]) -> Iterator[Launch]:
+    def _launches(self, layer: Layer, regions: Mapping[Hashable, Region]) -> list[Launch]:
         operands = (*layer.inputs, *layer.outputs)
 
         def region(buffer: int) -> Region:
@@ -118,11 +130,4 @@ class LaunchPlanner:
                 return regions[layer, buffer - len(operands)]
             return self._weights.get((layer, buffer)) or regions[self._owner(operands[buffer])]
 
-        for source in self._lowered[layer].sources:
-            yield Launch(
-                layer=layer.name,
-                symbol=source.symbol,
-                blocks=source.blocks,
-                threads=source.threads,
-                arguments=[region(buffer) for buffer in source.buffers],
-            )
+        return [launch_of(layer.name, source, region) for source in self._lowered[layer].sources]

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -152,15 +152,18 @@ class DeviceProgram:
     """Code and weights go to a device once, when it is first used."""
 
     def __init__(
-        self, library: DeviceLibrary, install: Callable[[DeviceLibrary, Processor], Resident]
+        self,
+        library: DeviceLibrary,
+        supported: Sequence[bool],
+        install: Callable[[DeviceLibrary, Processor], Resident],
     ) -> None:
-        self.library, self._install = library, install
+        self.library, self._supported, self._install = library, supported, install
         self._residents: dict[int, Resident] = {}
         self._spare: dict[int, Arena | None] = {}
         self._lock = threading.Lock()
 
     def supports(self, unit: int) -> bool:
-        return self.library.record.supported[unit]
+        return self._supported[unit]
 
     def new_memory(self, processor: Processor) -> DeviceMemory:
         resident = self.resident(processor)

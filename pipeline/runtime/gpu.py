@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slicewright.pipeline.bundle.device_library import DeviceLibrary
+from slicewright.pipeline.bundle.device_library import DeviceLibrary, open_library
 from slicewright.pipeline.bundle.gpu_record import GpuRecord, Launch
 from slicewright.pipeline.runtime.cuda import driver
 from slicewright.pipeline.runtime.cuda.modules import Modules
@@ -21,9 +21,9 @@ _LONGEST_SPIN = 1e-3  # seconds
 
 
 def load_program(folder: Path, record: GpuRecord) -> DeviceProgram:
-    library = DeviceLibrary(folder, record)
+    library = open_library(folder, record)
     driver.driver()
-    return DeviceProgram(library, Resident)
+    return DeviceProgram(library, record.supported, Resident)
 
 
 class Stream:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slicewright.pipeline.bundle.device_library import DeviceLibrary
+from slicewright.pipeline.bundle.device_library import DeviceLibrary, open_library
 from slicewright.pipeline.bundle.gpu_record import ALIGNMENT, GpuRecord
 from slicewright.pipeline.runtime.device_program import DeviceError, DeviceProgram
 from slicewright.pipeline.runtime.pocl import name_unknown_cpu
@@ -25,7 +25,7 @@ except ImportError as error:
 
 
 def load_program(folder: Path, record: GpuRecord) -> DeviceProgram:
-    return DeviceProgram(DeviceLibrary(folder, record), _Resident)
+    return DeviceProgram(open_library(folder, record), record.supported, Resident)
 
 
 @cache
@@ -41,14 +41,14 @@ def context(index: int) -> Any:
     return cl.Context([devices[index]])
 
 
-def build(index: int, source: str) -> Any:
+def build(index: int, source: str, *options: str) -> Any:
     """Drivers, or pyopencl for them, keep the result on disk, so only the first start compiles."""
     device = context(index).devices[0]
     exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
         return cl.Program(context(index), source).build(
-            ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)
+            [*options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         )
 
 
@@ -62,15 +62,15 @@ def _explained(name: str) -> Iterator[None]:
         raise DeviceError(f"{name} failed: {str(error)[:600]}") from error
 
 
-class _Resident:
+class Resident:
     def __init__(self, library: DeviceLibrary, processor: Processor) -> None:
         self.table, self.name = library.table, processor.name
         with _explained(self.name):
             self.context = context(processor.device)
             self.device = self.context.devices[0]
             self._check_limits(max(len(library.weights), self.table.arena_bytes))
-            source = library.preamble + "".join(map(library.source, library.symbols))
-            self.program: Any = build(processor.device, source) if library.symbols else None
+            source = library.preamble + "".join(library.sources.values())
+            self.program: Any = build(processor.device, source) if library.sources else None
             self._check_work_groups()
             flags = cl.mem_flags.READ_ONLY
             self.weights = cl.Buffer(self.context, flags, len(library.weights))
@@ -111,7 +111,7 @@ class _Resident:
 class _Arena:
     """Each launch has a kernel object of its own, whose arguments are set once."""
 
-    def __init__(self, resident: _Resident) -> None:
+    def __init__(self, resident: Resident) -> None:
         self._resident, self._name = resident, resident.name
         self._queue = cl.CommandQueue(resident.context)
         self._buffer = cl.Buffer(resident.context, cl.mem_flags.READ_WRITE, resident.table.arena_bytes)
@@ -144,7 +144,7 @@ class _Arena:
 
 
 class _Queue:
-    def __init__(self, resident: _Resident) -> None:
+    def __init__(self, resident: Resident) -> None:
         self._name = resident.name
         self._queue = cl.CommandQueue(
             resident.context, properties=cl.command_queue_properties.PROFILING_ENABLE

@@ -47,14 +47,16 @@ def partial_bytes(size: Size, tiling: Tiling) -> int:
 
 
 def product_stages(name: str, product: Product, tiling: Tiling, partials: int) -> list[Stage]:
-    """`partials` numbers a buffer of `partial_bytes`. Splits are added in order, so runs repeat exactly."""
+    """`partials` numbers a buffer of `partial_bytes`."""
     write = partial(_multiply, product, tiling, partials)
-    stages = [Stage(name, math.prod(tiling.grid(product.size)), tiling.q, write)]
-    if tiling.splits > 1:
-        threads = min(_FINISH_THREADS, tiling.q)
-        finish = partial(_add_splits, product, tiling.splits, partials)
-        stages.append(Stage(f"{name}_sum", ceil_div(_quads(product.size), threads), threads, finish))
-    return stages
+    first = Stage(name, math.prod(tiling.grid(product.size)), tiling.q, write)
+    return [first, *sum_stages(name, product, tiling.splits, tiling.q, partials)]
+
+
+def sum_stages(name: str, product: Product, splits: int, q: int, partials: int) -> list[Stage]:
+    """Stores the sum of the splits, if there are several. They are added in order, so runs repeat exactly."""
+    threads, write = min(_FINISH_THREADS, q), partial(_add_splits, product, splits, partials)
+    return [Stage(f"{name}_sum", ceil_div(_quads(product.size), threads), threads, write)] * (splits > 1)
 
 
 def _quads(size: Size) -> int:

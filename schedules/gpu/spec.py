@@ -6,6 +6,7 @@ from typing import Literal
 Language = Literal["cuda", "opencl"]
 
 WARP = 32
+MOST_ELEMENTS = 1 << 30  # of one buffer, which leaves 32-bit indices room for padding
 
 
 @dataclass(frozen=True)

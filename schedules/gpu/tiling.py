@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
 
 MEMORY_LATENCY = 600  # cycles from a load's issue to its use
-_BARRIER = 60  # cycles to write shared memory, meet, and read it again
+BARRIER = 60  # cycles to write shared memory, meet, and read it again
 _CACHE_BYTES_A_CYCLE = 24  # that L2 feeds one multiprocessor
 _MOST_BLOCKS = 16  # resident in a multiprocessor
 
@@ -107,7 +107,7 @@ class Tiling:
             self.registers(size),
             self.shared_bytes,
             busy=steps * warp_cycles + ending / 4,
-            alone=2 * MEMORY_LATENCY + steps * (max(1.5 * instructions, MEMORY_LATENCY) + _BARRIER) + ending,
+            alone=2 * MEMORY_LATENCY + steps * (max(1.5 * instructions, MEMORY_LATENCY) + BARRIER) + ending,
             cache_bytes=4
             * blocks
             * (steps * self.step * (self.height + self.width) + self.height * self.width),

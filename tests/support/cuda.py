@@ -106,7 +106,7 @@ def stand_in_driver():
     load_modules = modules.Modules.__init__
 
     def with_host_builds(self, device, library):
-        build_for_host(library.preamble, {symbol: library.source(symbol) for symbol in library.symbols})
+        build_for_host(library.preamble, library.sources)
         load_modules(self, device, library)
 
     with _driver_at(cache_folder("stand-in") / driver.LIBRARY) as patch:

@@ -56,7 +56,8 @@ def _run_opencl(sources, buffers):
 
     from slicewright.pipeline.runtime import opencl
 
-    program = opencl.build(0, PREAMBLES["opencl"] + "".join({s.symbol: s.text for s in sources}.values()))
+    text = PREAMBLES["opencl"] + "".join({source.symbol: source.text for source in sources}.values())
+    program = opencl.build(0, text, "-cl-opt-disable")  # twice as quick; the bundles' tests do optimise
     queue = cl.CommandQueue(opencl.context(0))
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     whole = [cl.Buffer(queue.context, flags, hostbuf=buffer.bytes) for buffer in buffers]

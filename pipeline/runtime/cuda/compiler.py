@@ -1,15 +1,16 @@
-"""Compiles CUDA source with nvcc or else NVRTC, without fast math, and keeps each kernel in the cache."""
+"""Compiles CUDA source with nvcc or else NVRTC, without fast math, and keeps each module in the cache."""
 
 import ctypes
 import hashlib
 import importlib.util
+import math
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from slicewright.pipeline.runtime.device_program import DeviceError
 from slicewright.targets.cache import cache_folder
 
 _NVRTC_NAMES = ("libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
+_MODULE_KERNELS = 16  # starting nvcc takes as long as compiling three kernels
 
 
 class CompilerError(DeviceError):
@@ -37,26 +39,24 @@ def capability(architecture: str) -> int:
     return int(re.sub(r"\D", "", architecture))
 
 
-def compile_kernels(preamble: str, sources: Mapping[str, str], architecture: str) -> dict[str, Compiled]:
-    """Each source by its symbol. A compiler is only looked for if the cache lacks one."""
-    texts = {symbol: preamble + text for symbol, text in sources.items()}
+def compile_kernels(preamble: str, sources: Sequence[str], architecture: str) -> list[Compiled]:
+    """Modules that share the sources out. A compiler is only looked for if the cache lacks one."""
+    count = math.ceil(len(sources) / _MODULE_KERNELS)
+    texts = [preamble + "".join(sources[number::count]) for number in range(count)]
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(lambda text: _compile(text, architecture), texts))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _compile(text: str, architecture: str) -> Compiled:
     settings = [architecture, os.environ.get("NVCC_PREPEND_FLAGS"), os.environ.get("NVCC_APPEND_FLAGS")]
-    keys = {
-        symbol: hashlib.sha256(f"{settings}{text}".encode()).hexdigest() for symbol, text in texts.items()
-    }
-    compiled = {symbol: found for symbol, key in keys.items() if (found := _recall(key))}
-    missing = [symbol for symbol in texts if symbol not in compiled]
-    if missing:
-        compiler = find_compiler()
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-        try:
-            results = pool.map(lambda symbol: compiler.compile(texts[symbol], architecture), missing)
-            for symbol, result in zip(missing, results, strict=True):
-                compiled[symbol] = result
-                _keep(keys[symbol], result)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return {symbol: compiled[symbol] for symbol in sources}
+    key = hashlib.sha256(f"{settings}{text}".encode()).hexdigest()
+    if (compiled := _recall(key)) is None:
+        compiled = find_compiler().compile(text, architecture)
+        _keep(key, compiled)
+    return compiled
 
 
 def _recall(key: str) -> Compiled | None:

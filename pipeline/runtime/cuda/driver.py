@@ -150,10 +150,16 @@ class Device:
             raise self._explained(error) from error
 
     def __enter__(self) -> None:
-        self.call("cuCtxPushCurrent_v2", self._context)
+        try:
+            self.call("cuCtxPushCurrent_v2", self._context)
+        except DriverError as error:
+            raise self._explained(error) from error
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.get("cuCtxPopCurrent_v2")
+        try:
+            self.get("cuCtxPopCurrent_v2")
+        except DriverError as later:  # any call may report the failure of an earlier launch
+            error = error or later
         if isinstance(error, DriverError):
             raise self._explained(error) from error
 

@@ -1,6 +1,6 @@
 """Loads a library's kernels on a GPU from the most finished form that it accepts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 from slicewright.pipeline.bundle.device_library import DeviceLibrary
 from slicewright.pipeline.runtime.cuda.compiler import CompilerError, capability, compile_kernels
@@ -15,37 +15,38 @@ class Modules:
     """
 
     def __init__(self, device: Device, library: DeviceLibrary) -> None:
-        self._device = device
+        self._device, self._symbols = device, list(library.sources)
         self.functions: dict[str, int] = {}
         self._refusal = ""
-        if not library.symbols:
+        if not self._symbols:
             return
-        built = library.record.architectures
+        built = library.architectures
         older = sorted((a for a in built if capability(a) <= device.capability), key=capability, reverse=True)
         # Machine code runs on later minor versions of its own major one. PTX runs on anything later.
         forms = [(a, "cubin") for a in older if capability(a) // 10 == device.capability // 10]
         for architecture, form in (*forms, *((a, "ptx") for a in older)):
-            if self._load({symbol: library.image(symbol, architecture, form) for symbol in library.symbols}):
+            if self._load(library.images(architecture, form)):
                 return
         own = f"sm_{device.capability}"
-        sources = {symbol: library.source(symbol) for symbol in library.symbols}
         try:
-            compiled = compile_kernels(library.preamble, sources, own)
+            compiled = compile_kernels(library.preamble, list(library.sources.values()), own)
         except CompilerError as error:
             raise DeviceError(self._no_code(library, own, error)) from error
-        if not self._load({symbol: kernel.cubin for symbol, kernel in compiled.items()}):
+        if not self._load([module.cubin for module in compiled]):
             raise DeviceError(
                 f"The NVIDIA driver refuses code compiled for GPU {device.index} ({self._refusal}). "
                 "Update the driver to the CUDA compiler's version."
             )
 
-    def _load(self, images: Mapping[str, bytes]) -> bool:
+    def _load(self, images: Sequence[bytes]) -> bool:
         unload: list[Callable[[], object]] = []
         try:
-            for symbol, image in images.items():
+            for image in images:
                 module = self._device.get("cuModuleLoadData", image)  # bytes end in the zero that PTX needs
                 unload.append(self._device.release_with(self, "cuModuleUnload", module))
-                self.functions[symbol] = self._device.get("cuModuleGetFunction", module, symbol.encode())
+                # A symbol ends in the hash of its code, so only its own module mentions it.
+                for symbol in (symbol for symbol in self._symbols if symbol.encode() in image):
+                    self.functions[symbol] = self._device.get("cuModuleGetFunction", module, symbol.encode())
         except DriverError as error:
             for release in unload:
                 release()
@@ -56,7 +57,7 @@ class Modules:
         return True
 
     def _no_code(self, library: DeviceLibrary, own: str, error: CompilerError) -> str:
-        built = ", ".join(library.record.architectures)
+        built = ", ".join(library.architectures)
         if self._refusal:
             cause = f"The NVIDIA driver, which may be too old, refuses the code for {built} ({self._refusal})"
         elif built:

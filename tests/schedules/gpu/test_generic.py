@@ -95,6 +95,6 @@ def test_nvcc_accepts_them_and_uses_no_fast_math():
     sources = [generate(stage, "cuda") for node in CASES.values() for stage in prepare(node)[0].stages()]
     text = "".join(source.text for source in sources)
     assert not re.search(r"__(exp|log|sin|cos|pow|fdivide)f", text)
-    ptx = compile_kernels(PREAMBLES["cuda"], {"all": text}, "sm_90")["all"].ptx.decode()
+    ptx = compile_kernels(PREAMBLES["cuda"], [text], "sm_90")[0].ptx.decode()
     assert "div.rn.f32" in ptx
     assert not re.search(r"div\.(approx|full)|sin\.approx|tanh\.approx|(add|mul|fma\.rn)\.ftz", ptx)

@@ -12,8 +12,12 @@ from slicewright.pipeline.runtime.cuda.compiler import compile_kernels
 from slicewright.schedules.gpu.choose import choose_kernel
 from slicewright.schedules.gpu.codegen import PREAMBLES, generate
 from slicewright.schedules.gpu.spec import cuda_spec
-from slicewright.schedules.gpu.winograd import WinogradKernel
-from slicewright.schedules.gpu.winograd_search import Tiles, candidates
+from slicewright.schedules.gpu.winograd.costs import registers
+from slicewright.schedules.gpu.winograd.forward import WinogradKernel
+from slicewright.schedules.gpu.winograd.passes import kernel_for, problem_of
+from slicewright.schedules.gpu.winograd.search import candidates
+from slicewright.schedules.gpu.winograd.tiles import Problem, Tiles
+from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.workloads import Conv, Dense, Window
 
 pytestmark = needs_toolkit
@@ -56,7 +60,7 @@ def sources_of(kernel):
 def ptxas_report(sources, capability):
     """Registers, and bytes of spills and stack, by symbol. One run of nvcc takes them all."""
     text = "".join({source.symbol: source.text for source in sources}.values())
-    report = compile_kernels(PREAMBLES["cuda"], {"all": text}, f"sm_{capability}")["all"].report.decode()
+    report = compile_kernels(PREAMBLES["cuda"], [text], f"sm_{capability}")[0].report.decode()
     pattern = (
         r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
     )
@@ -95,13 +99,33 @@ def test_g_is_within_a_quarter_of_what_ptxas_uses(compiled, capability):
     winograd = [entry for entry in compiled[capability] if isinstance(entry[0], WinogradKernel)]
     assert len(winograd) >= 8
     for kernel, figures in winograd:
-        g = max(kernel.tiles.registers, kernel.tiling.registers(kernel.tiles.size))
+        g = registers(kernel.tiles, kernel.config)
         assert max(used for used, _ in figures) == pytest.approx(g, rel=0.25)
 
 
 def test_a_candidate_well_over_capacity_spills():
     conv, spec = convolution(256, 256, 56, 3, 1), cuda_spec(90)
-    worst = max(candidates(conv, spec), key=lambda candidate: candidate.g / candidate.capacity)
+    broadcast = [option for option in candidates(Problem(conv), spec) if option.mapping == "broadcast"]
+    worst = max(broadcast, key=lambda option: option.g / option.capacity)
     assert worst.g > 1.5 * worst.capacity
-    kernel = replace(choose(conv, spec), tiles=Tiles(conv, worst.t), tiling=worst.tiling)
+    kernel = replace(choose(conv, spec), tiles=Tiles(Problem(conv), worst.t), config=worst.config)
     assert any(spilt for _, spilt in ptxas_report(sources_of(kernel), 90).values())
+
+
+def test_g_holds_for_each_training_pass_in_both_mappings():
+    chosen = []
+    for size, options in [
+        (3, {"direction": "backward-weights"}),
+        (5, {"direction": "backward-weights", "layout": "nhwc"}),
+        (5, {"direction": "backward-data"}),
+        (3, {"normalise": "batch"}),
+    ]:
+        layer = KernelLayer((16, 128, 28, 28), (128, 128, size, size), (size // 2, size // 2), **options)
+        usable = [option for option in candidates(problem_of(layer), cuda_spec(87)) if option.usable]
+        for mapping in ("broadcast", "channel-local"):
+            best = min((option for option in usable if option.mapping == mapping), key=lambda o: o.f)
+            chosen.append((best, sources_of(kernel_for(layer, best))))
+    report = ptxas_report([source for _, sources in chosen for source in sources], 87)
+    assert not [symbol for symbol, (_, spilt) in report.items() if spilt]
+    for best, sources in chosen:
+        assert max(report[source.symbol][0] for source in sources) == pytest.approx(best.g, rel=0.25), best

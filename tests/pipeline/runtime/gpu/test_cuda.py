@@ -13,6 +13,7 @@ from support.cuda import compile_cpp, needs_toolkit, no_driver, stand_in_driver,
 from support.models import assert_matches, make_model, node, normal
 
 import slicewright
+from slicewright.pipeline.bundle.device_library import open_library
 from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.pipeline.runtime.cuda import compiler, driver
 from slicewright.pipeline.runtime.device_program import DeviceError
@@ -252,12 +253,9 @@ def test_running_imports_no_compiler(bundle, gpu, monkeypatch):
 
 @pytest.mark.skipif(compiler.find_nvrtc() is None, reason="needs NVRTC")
 def test_nvrtc_compiles_the_same_source(bundle):
-    from slicewright.pipeline.bundle.device_library import DeviceLibrary
-
-    library = DeviceLibrary(bundle, LoadedBundle(bundle).variants[0].record("gpu"))
-    for symbol in library.symbols:
-        compiled = compiler.find_nvrtc().compile(library.preamble + library.source(symbol), "sm_87")
-        assert compiled.cubin.startswith(b"\x7fELF")
-        assert f".entry {symbol}(".encode() in compiled.ptx
+    library = open_library(bundle, LoadedBundle(bundle).variants[0].record("gpu"))
+    compiled = compiler.find_nvrtc().compile(library.preamble + "".join(library.sources.values()), "sm_87")
+    assert compiled.cubin.startswith(b"\x7fELF")
+    assert all(f".entry {symbol}(".encode() in compiled.ptx for symbol in library.sources)
     with pytest.raises(compiler.CompilerError, match="NVRTC says"):
         compiler.find_nvrtc().compile("nonsense", "sm_87")

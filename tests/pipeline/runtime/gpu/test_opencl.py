@@ -48,6 +48,24 @@ def test_whole_network(tmp_path, name, options, algorithms):
     assert_matches(slicewright.load(folder).run(inputs), model, inputs)
 
 
+def test_instance_normalisation_is_fused_unless_something_else_needs_the_convolution(tmp_path):
+    nodes = [
+        node("Conv", "x w bias", "a", name="conv", pads=[1] * 4),
+        node("InstanceNormalization", "a scale shift", "b", name="norm", epsilon=0.5),
+        node("Conv", "b w", "c", name="shared", pads=[1] * 4),
+        node("InstanceNormalization", "c shift scale", "y", name="apart"),
+    ]
+    inputs = {"x": normal(2, 32, 18, 17), "scale": normal(32, seed=1)}
+    weights = {"w": normal(32, 32, 3, 3) / 10, "bias": normal(32, seed=2), "shift": normal(32, seed=3)}
+    model = make_model(nodes, inputs, weights, "y c")
+    folder = slicewright.compile(model, "opencl", tmp_path / "bundle", strict=True)
+    variant = LoadedBundle(folder).variants[0].variant
+    assert not variant.verification.repairs
+    choices = variant.programs["opencl"].choices
+    assert [choices[name].algorithm for name in ("conv", "norm", "apart")] == ["winograd", "fused", "generic"]
+    assert_matches(slicewright.load(folder).run(inputs), model, inputs)
+
+
 @pytest.mark.parametrize("route", ["ooooo", "coooo", "ccooo", "cccoo", "cccco", "ooocc", "ococo", "cococ"])
 def test_plans_that_cross(bundle, route):
     force_plan(bundle, [{"c": "cpu", "o": "opencl"}[letter] for letter in route])

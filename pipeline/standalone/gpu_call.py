@@ -1,0 +1,47 @@
+"""Calls a stand-alone CUDA or OpenCL kernel on host arrays. No TVM is imported here."""
+
+import threading
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import numpy as np
+
+from slicewright.pipeline.bundle.device_library import DeviceLibrary
+from slicewright.pipeline.bundle.gpu_record import ALIGNMENT
+from slicewright.pipeline.runtime.device_program import DeviceProgram
+from slicewright.pipeline.standalone.description import Description
+from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.processor import Processor
+
+# A zip archive starts with a member's header and ends with a record of 22 bytes.
+_FIRST, _LAST, _LAST_BYTES = b"PK\x03\x04", b"PK\x05\x06", 22
+
+
+def open_kernel(
+    library: bytes, description: Description, processor: Processor | None
+) -> Callable[[Sequence[np.ndarray | None]], float]:
+    """The function fills the outputs, and gives the seconds of the launches without the copies."""
+    try:
+        archive = library[library.index(_FIRST) : library.rindex(_LAST) + _LAST_BYTES]
+        code = DeviceLibrary(archive, weights=bytes(ALIGNMENT))
+    except ValueError as error:
+        raise SlicewrightError("The kernel's device code is damaged. Export the kernel again.") from error
+    runtime = import_module(f"slicewright.pipeline.runtime.{description.target}")
+    program = DeviceProgram(code, (True, True), runtime.Resident)
+    processor = processor or Processor(description.target, description.target)
+    memory, executor, lock = program.new_memory(processor), program.new_executor(processor), threading.Lock()
+
+    def call(arrays: Sequence[np.ndarray | None]) -> float:
+        given = [pair for pair in zip(description.arguments, arrays, strict=True) if pair[1] is not None]
+        seconds = np.zeros(2)
+        with lock:
+            for argument, array in given:
+                if argument.role == "input":
+                    memory.write(argument.name, array)
+            executor.run(memory, len(arrays) - len(given), 2, seconds=seconds)  # no filters: no first unit
+            for argument, array in given:
+                if argument.role == "output":
+                    array[...] = memory.read(argument.name)
+        return float(seconds.sum())
+
+    return call

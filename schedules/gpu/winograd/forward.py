@@ -1,0 +1,115 @@
+"""The forward pass, and backward-data, which is the same with the filters flipped and transposed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slicewright.schedules.gpu.access import Cell, Result, laid_out
+from slicewright.schedules.gpu.block import Block, Index, Value, both
+from slicewright.schedules.gpu.kernel import Stage, padded_columns
+from slicewright.schedules.gpu.product import product_stages
+from slicewright.schedules.gpu.tiling import Tiling
+from slicewright.schedules.gpu.winograd.normalise import Moments, Normalise
+from slicewright.schedules.gpu.winograd.products import PackedProduct, local_forward
+from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
+from slicewright.schedules.gpu.winograd.transforms import Images, each, from_points, transformed, write_points
+from slicewright.schedules.workloads import View
+
+
+@dataclass(frozen=True)
+class WinogradKernel:
+    """Buffer 0 is the input and 1 the filters: packed ones, or else those that `filters` describes.
+
+    Those are transformed by the first launch, which can be left out for as long as they do not change.
+    """
+
+    input: View
+    result: Result
+    tiles: Tiles
+    config: Tiling | Local
+    filters: View | None = None
+    flipped: bool = False  # the taps of `filters` are read backwards
+    normalise: Normalise | None = None  # before the result's epilogue
+
+    @property
+    def temporaries(self) -> tuple[int, ...]:
+        inputs, filters, sums = self.tiles.floats
+        floats = [inputs * isinstance(self.config, Tiling), filters * (self.filters is not None), sums]
+        return tuple(4 * count for count in (*floats, *(self._moments.floats if self.normalise else ())))
+
+    @property
+    def _buffers(self) -> tuple[int, int, int]:
+        """Of the transformed input, filters and output."""
+        first = self.result.buffer + (3 if self.normalise and self.normalise.reported else 1)
+        return first, 1 if self.filters is None else first + 1, first + 2
+
+    @property
+    def _images(self) -> Images:
+        return Images(self.input, 0, self.tiles, centred=self.normalise.per if self.normalise else None)
+
+    @property
+    def _moments(self) -> Moments:
+        assert self.normalise is not None
+        return Moments(self.normalise, self._images, self.result, self._buffers[2] + 1, self.config.q)
+
+    def stages(self) -> list[Stage]:
+        tiles, config, (inputs, filters, sums) = self.tiles, self.config, self._buffers
+        stages = []
+        if self.filters is not None:
+            pairs = (tiles.channels * tiles.filters,)
+            stages.append(each("winograd_filter", pairs, config.q, self._transform_filter))
+        if isinstance(config, Local):
+            stages.append(local_forward(self._images, config, filters, sums))
+        else:
+            stages.append(self._images.stage("winograd_input", config.q, inputs, tiles.channels))
+            stages += product_stages(
+                "winograd_product", PackedProduct(tiles.size, self._buffers), config, sums
+            )
+        stages.append(each("winograd_output", (tiles.count, tiles.filters), config.q, self._transform_output))
+        return stages + (self._moments.stages() if self.normalise else [])
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        if operand != 1:
+            return self.result.pack(operand, constant) if operand else laid_out(constant, self.input)
+        tiles, (vertical, horizontal) = self.tiles, self.tiles.transforms
+        matrix = np.kron(vertical.filter, horizontal.filter)
+        taps = constant.reshape(tiles.filters, tiles.channels, -1).T.reshape(matrix.shape[1], -1)
+        filters = (matrix @ taps).astype(np.float32).reshape(tiles.points, tiles.channels, tiles.filters)
+        return filters.transpose(2, 0, 1) if isinstance(self.config, Local) else padded_columns(filters)
+
+    def _transform_filter(self, block: Block, pair: Index) -> None:
+        """Writes what `pack` would make."""
+        assert self.filters is not None
+        tiles, (*_, rows, columns), strides = self.tiles, self.filters.shape, self.filters.strides
+        if isinstance(self.config, Local):
+            output, channel = block.unravel(pair, (tiles.filters, tiles.channels))
+            start, plane = output * (tiles.points * tiles.channels) + channel, tiles.channels
+        else:
+            channel, output = block.unravel(pair, (tiles.channels, tiles.filters))
+            start, plane = channel * tiles.pitch + output, tiles.channels * tiles.pitch
+        source = block.let(output * strides[0] + channel * strides[1])
+
+        def read(i: int, j: int) -> Value:
+            r, s = (rows - 1 - i, columns - 1 - j) if self.flipped else (i, j)
+            return block.read(block.buffer(1), source + (r * strides[2] + s * strides[3]))
+
+        write_points(block, self._buffers[1], start, plane, transformed(block, tiles, "filter", read))
+
+    def _transform_output(self, block: Block, tile: Index, channel: Index) -> None:
+        tiles, (height, width), (tall, wide) = self.tiles, self.result.view.shape[2:], self.tiles.outputs
+        start, plane = tile * tiles.pitch + channel, tiles.count * tiles.pitch
+        values = from_points(block, tiles, self._buffers[2], start, plane)
+        image, down, across = block.unravel(tile, tiles.grid)
+        top, left = block.let(down * tall), block.let(across * wide)
+        corner = block.let((image * height + top) * width + left)
+        cells = []
+        for i, j in np.ndindex(min(tall, height), min(wide, width)):
+            valid = both(
+                i < (height % tall or tall) or top + i < height,
+                j < (width % wide or wide) or left + j < width,
+            )
+            cells.append(Cell(corner + (i * width + j), channel, [values[i * wide + j]], valid))
+        if self.normalise:
+            self._moments.store(block, tile, channel, cells)
+        else:
+            self.result.store(block, cells)

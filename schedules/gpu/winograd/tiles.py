@@ -1,0 +1,100 @@
+"""What a Winograd kernel is asked for, and how its images are cut into tiles. No TVM is imported here."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from slicewright.schedules.gpu.tiling import Size
+from slicewright.schedules.winograd.layer import gradient_transform
+from slicewright.schedules.winograd.transforms import Transform, transform
+from slicewright.schedules.workloads import Conv
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Backward-data is a `conv` of its own: the output gradient's, with the filters flipped."""
+
+    conv: Conv
+    gradient: bool = False  # backward-weights: the result is the gradient of `conv`'s filters
+    raw_filters: bool = False  # every run transforms the filters
+    normalised: bool = False
+
+
+@dataclass(frozen=True)
+class Local:
+    """The channel-local mapping: a block's `q` threads each hold one input channel of the same tile.
+
+    A thread meets `columns` output channels at a time. `splits` blocks share the output channels or, in
+    backward-weights, the tiles.
+    """
+
+    q: int
+    columns: int
+    splits: int
+
+    @property
+    def pitch(self) -> int:
+        """Floats between lines of products in shared memory. The extra quad avoids bank conflicts."""
+        return self.q + 4
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A convolution's input cut into tiles of t x t."""
+
+    problem: Problem
+    t: int
+
+    @property
+    def conv(self) -> Conv:
+        return self.problem.conv
+
+    @cached_property
+    def transforms(self) -> tuple[Transform, Transform]:
+        """Vertical, then horizontal."""
+        make = gradient_transform if self.problem.gradient else transform
+        return make(self.t, self.conv.window.size[0]), make(self.t, self.conv.window.size[1])
+
+    @property
+    def outputs(self) -> tuple[int, int]:
+        """Of one tile."""
+        return self.t - self.conv.window.size[0] + 1, self.t - self.conv.window.size[1] + 1
+
+    @cached_property
+    def grid(self) -> tuple[int, int, int]:
+        images, _, height, width = self.conv.output
+        return images, math.ceil(height / self.outputs[0]), math.ceil(width / self.outputs[1])
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def points(self) -> int:
+        return self.t**2
+
+    @property
+    def channels(self) -> int:
+        return self.conv.input[1]
+
+    @property
+    def filters(self) -> int:
+        return self.conv.output[1]
+
+    @property
+    def pitch(self) -> int:
+        """The output channels, padded to whole quads."""
+        return 4 * math.ceil(self.filters / 4)
+
+    @cached_property
+    def size(self) -> Size:
+        """The products, one for each point. Backward-weights sums over tiles, which lie a row apart."""
+        if self.problem.gradient:
+            return Size(self.points, self.channels, self.filters, self.count, scalar=True)
+        return Size(self.points, self.count, self.filters, self.channels, scalar=self.channels % 4 != 0)
+
+    @property
+    def floats(self) -> tuple[int, int, int]:
+        """Of the transformed input, filters and output, or of their gradients."""
+        matrices = self.count * self.channels, self.channels * self.pitch, self.count * self.pitch
+        return self.points * matrices[0], self.points * matrices[1], self.points * matrices[2]

@@ -1,0 +1,129 @@
+"""Writes the transforms. A thread owns one tile of one channel, and holds it in its own registers.
+
+A block's threads take neighbouring channels. Transformed tensors lie as [point][tile][channel].
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from slicewright.schedules.gpu.access import within
+from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number, pick
+from slicewright.schedules.gpu.kernel import Stage, ceil_div
+from slicewright.schedules.gpu.winograd.tiles import Tiles
+from slicewright.schedules.winograd.layer import Normalisation
+from slicewright.schedules.winograd.sums import shared_sums
+from slicewright.schedules.workloads import View
+
+
+def _multiplied(block: Block, matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
+    """`matrix @ values`, with sums that rows share computed once."""
+
+    def add_up(terms: list[tuple[float, Value]]) -> Value:
+        if not terms:
+            return number(0)
+        (scale, total), *rest = terms
+        total = total if scale == 1 else total * number(scale)
+        for scale, value in rest:
+            total = total + value if scale == 1 else fma(value, number(scale), total)
+        return block.let(total)
+
+    return shared_sums(matrix).evaluate(values, add_up)
+
+
+def transformed(
+    block: Block, tiles: Tiles, kind: Literal["input", "filter", "output"], read: Callable[[int, int], Value]
+) -> list[Value]:
+    """The 2-D transform of the values `read(row, column)`, row after row."""
+    vertical, horizontal = (getattr(matrices, kind) for matrices in tiles.transforms)
+    rows = [
+        _multiplied(block, horizontal, [read(i, j) for j in range(horizontal.shape[1])])
+        for i in range(vertical.shape[1])
+    ]
+    columns = [_multiplied(block, vertical, column) for column in zip(*rows, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def from_points(block: Block, tiles: Tiles, buffer: int, start: Index, plane: int) -> list[Value]:
+    """The output transform of the sums that lie `plane` apart."""
+    start = block.let(start)
+
+    def read(i: int, j: int) -> Value:
+        return block.read(block.buffer(buffer), start + (i * tiles.t + j) * plane)
+
+    return transformed(block, tiles, "output", read)
+
+
+def write_points(block: Block, buffer: int, start: Index, plane: int, values: Sequence[Value]) -> None:
+    start = block.let(start)
+    for point, value in enumerate(values):
+        block.write(block.buffer(buffer), start + point * plane, value)
+
+
+def each(name: str, shape: Sequence[int], q: int, write: Callable[..., None]) -> Stage:
+    """A launch in which a thread runs `write(block, *coordinates)` for one place in `shape`."""
+    count = int(np.prod(shape))
+
+    def body(block: Block) -> None:
+        with block.item(count) as item:
+            write(block, *block.unravel(item, shape))
+
+    return Stage(name, ceil_div(count, q), q, body)
+
+
+@dataclass(frozen=True)
+class Images:
+    """A batch that is read tile by tile: the input or, as `"filter"`, the output's gradient.
+
+    A normalisation cancels any constant that a channel of the padded input is shifted by. So for one, the
+    channel's middle pixel is subtracted, and a large mean never meets the transforms' rounding.
+    """
+
+    view: View
+    buffer: int
+    tiles: Tiles
+    kind: Literal["input", "filter"] = "input"
+    centred: Normalisation | None = None
+
+    def pivot(self, block: Block, image: Index, channel: Index) -> Value:
+        at = (image if self.centred == "instance" else 0), channel, *(n // 2 for n in self.view.shape[2:])
+        return block.read(block.buffer(self.buffer), self._offset(block, at))
+
+    def tile(self, block: Block, tile: Index, channel: Index) -> list[Value]:
+        """Transformed. What lies outside the image is zero."""
+        tiles, strides = self.tiles, self.view.strides
+        image, *cell = block.unravel(tile, tiles.grid)
+        corner, inside, needed = [], [], []
+        for axis, step in enumerate(tiles.outputs):
+            pad, length = (tiles.conv.window.pads[axis], tiles.t) if self.kind == "input" else (0, step)
+            extent, last = self.view.shape[2 + axis], (tiles.grid[1 + axis] - 1) * step
+            corner.append(block.let(cell[axis] * step - pad))
+            inside.append([within(corner[-1] + i, extent, i - pad, last + i - pad) for i in range(length)])
+            padded = tiles.conv.output[2 + axis] + tiles.t - step
+            needed.append([within(cell[axis] * step + i, padded, i, last + i) for i in range(length)])
+        start = self._offset(block, (image, channel, *corner))
+        pivot = self.pivot(block, image, channel) if self.centred else None
+
+        def read(i: int, j: int) -> Value:
+            offset = start + (i * strides[2] + j * strides[3])
+            value = block.read(block.buffer(self.buffer), offset, both(inside[0][i], inside[1][j]))
+            if pivot is None:
+                return value
+            # A tile's overhang only reaches outputs that do not exist, but its rounding would reach all.
+            return block.let(pick(both(needed[0][i], needed[1][j]), value - pivot, number(0)))
+
+        return transformed(block, tiles, self.kind, read)
+
+    def stage(self, name: str, q: int, target: int, pitch: int) -> Stage:
+        """Transforms every tile into buffer `target`, whose rows are `pitch` apart."""
+        return each(name, (self.tiles.count, self.view.shape[1]), q, partial(self._write, target, pitch))
+
+    def _write(self, target: int, pitch: int, block: Block, tile: Index, channel: Index) -> None:
+        values = self.tile(block, tile, channel)
+        write_points(block, target, tile * pitch + channel, self.tiles.count * pitch, values)
+
+    def _offset(self, block: Block, at: Sequence[Index]) -> Index:
+        return block.let(sum(index * stride for index, stride in zip(at, self.view.strides, strict=True)))
