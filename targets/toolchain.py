@@ -7,11 +7,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
 
 
 def c_compiler(machine: str | None = None) -> list[str]:
-    """The command for `machine`, as `uname -m` names it. `$CC` overrides it, or `$CC_aarch64` for a foreign one."""
+    """The command for `machine`, as `uname -m` names it. `$CC` overrides it, or `$CC_aarch64` if foreign."""
     if machine in (None, platform.machine()):
         variable, default, package = "CC", "cc", "gcc or clang"
     else:
@@ -20,7 +21,8 @@ def c_compiler(machine: str | None = None) -> list[str]:
     command = shlex.split(os.environ.get(variable) or default)
     if not command or shutil.which(command[0]) is None:
         raise SlicewrightError(
-            f"The C compiler {shlex.join(command)!r} was not found. Install {package}, or name one in ${variable}."
+            f"The C compiler {shlex.join(command)!r} was not found. "
+            f"Install {package}, or name one in ${variable}."
         )
     return command
 
@@ -31,7 +33,9 @@ def run_c_compiler(arguments: list[str], folder: Path, machine: str | None = Non
         [*command, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
     )
     if done.returncode:
+        cause = done.stderr.strip()[-600:] or f"status {done.returncode}"
         raise SlicewrightError(
-            f"The C compiler {command[0]} failed: {done.stderr.strip()[-600:] or f'status {done.returncode}'}. "
-            "It needs the C library's headers (Debian's build-essential) and room in the temporary folder."
+            f"The C compiler {command[0]} failed: {cause}\nIt needs the C library's headers (Debian's "
+            "build-essential) and room in the temporary folder. If a kernel's file is damaged, delete "
+            f"{cache_folder('kernels')}."
         )

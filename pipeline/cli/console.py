@@ -1,5 +1,6 @@
 """Tables go to stdout and progress to stderr. Markup is off, so that a user's names stay text."""
 
+import io
 import logging
 import sys
 import warnings
@@ -23,6 +24,8 @@ def progress(line: str) -> None:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Shows the library's progress, and its warnings as plain lines."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     log, handler = logging.getLogger("slicewright"), logging.StreamHandler(sys.stderr)
     level = log.level
     log.addHandler(handler)

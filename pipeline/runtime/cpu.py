@@ -100,7 +100,10 @@ class CpuExecutor:
 
     def _slice(self, start: int, end: int) -> Callable[[int, int], int] | None:
         if (start, end) not in self._slices:
-            function = getattr(self._library, slice_symbol(start, end), None)
+            try:
+                function = self._library[slice_symbol(start, end)]
+            except (AttributeError, UnicodeError):  # the loader's complaint holds the path, in any encoding
+                function = None
             self._slices[start, end] = function and _declare(function, c_int64, c_void_p, c_void_p)
         return self._slices[start, end]
 

@@ -72,10 +72,10 @@ def test_a_full_disk_leaves_the_old_bundle_whole(tmp_path):
 
 
 def test_two_compiles_at_once_share_a_cold_cache_under_paths_in_other_scripts(tmp_path):
-    folder = tmp_path / "мои модели 'и' $HOME 模型"
+    folder = tmp_path / ("мои модели 'и' $HOME 模型 " + os.fsdecode(b"caf\xe9"))  # the last is not UTF-8
     folder.mkdir()
     onnx.save(skipping_network(), folder / "сеть 1.onnx")
-    environment = os.environ | {"SLICEWRIGHT_CACHE": str(folder / "кэш [1]")}
+    environment = os.environ | {"SLICEWRIGHT_CACHE": str(folder / "кэш [1]"), "PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "slicewright", "compile", folder / "сеть 1.onnx", "-o"]
     runs = [
         subprocess.Popen([*command, folder / name], env=environment, stderr=subprocess.PIPE, text=True)
@@ -88,6 +88,13 @@ def test_two_compiles_at_once_share_a_cold_cache_under_paths_in_other_scripts(tm
             slicewright.load(run.args[-1]).run(skipping_inputs()), skipping_network(), skipping_inputs()
         )
     assert json.loads((folder / "выход a" / "manifest.json").read_bytes())["name"] == "сеть 1"
+
+
+def test_a_cache_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path / "file"))
+    with pytest.raises(SlicewrightError, match=r"cache folder .*file.*\$SLICEWRIGHT_CACHE"):
+        slicewright.compile(skipping_network(), "cpu", tmp_path / "out")
 
 
 def test_the_public_names():

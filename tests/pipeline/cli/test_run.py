@@ -1,3 +1,4 @@
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,15 @@ def test_mistakes(bundle, arguments, message):
     assert not Path("out.npz").exists()
 
 
-def test_a_folder_that_is_no_bundle():
-    result = slicewright_command("run", ".", "--inputs", "a.npz", "-o", "out.npz")
-    assert result.code == 1 and "is not a bundle" in result.stderr
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [(".", "it has no manifest"), ("a.npz", "it is a file"), ("b", "there is no such folder")],
+)
+def test_what_is_no_bundle(path, cause):
+    result = slicewright_command("run", path, "--inputs", "a.npz", "-o", "out.npz")
+    assert result.code == 1 and f"is not a bundle: {cause}" in result.stderr
+
+
+def test_the_version():
+    result = slicewright_command("--version")
+    assert (result.code, result.stdout) == (0, f"slicewright {version('slicewright')}\n")
