@@ -1,6 +1,7 @@
 """Calls a stand-alone CPU kernel through its C interface, `kernel.h`. No TVM is imported here."""
 
 import ctypes
+import struct
 import tempfile
 import time
 import weakref
@@ -29,6 +30,10 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
 
 def load_library(library: bytes) -> ctypes.CDLL:
     """Loads a copy named by its content, for the loader takes a path it has seen for the same code."""
+    # The loader kills the process over a file that is cut short. An ELF file ends with its section headers.
+    start, size, count = struct.unpack_from("<Q10xHH", library, 0x28)
+    if start + size * count > len(library):
+        raise SlicewrightError("The kernel's file is cut short. Copy or export it again.")
     with tempfile.TemporaryDirectory(dir=cache_folder("kernels")) as folder:
         try:
             loaded = ctypes.CDLL(str(Path(folder, write_hashed(Path(folder), "kernel", ".so", [library]))))
