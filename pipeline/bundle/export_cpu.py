@@ -42,7 +42,7 @@ class CpuExport:
         progress("Packing weights")
         self._weights: dict[Hashable, range] = {}
         weights = write_hashed(folder, "cpu-weights", ".bin", self._packed(calls))
-        self._arena, memory_bytes = plan_arena(graph, units, lowered)
+        self._arena, memory_bytes = plan_arena(graph, units, lowered, spec)
         self._steps = [
             [Step(stage, self._operands(call)) for call in unit for stage in compiled[call.kernel]]
             for unit in calls

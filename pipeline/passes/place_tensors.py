@@ -4,6 +4,7 @@ Images lie channels last. A reshape, a transpose or a slice is another view of i
 say so, and the parts of a concat are written straight into it.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +18,7 @@ from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.workloads import (
     Conv,
     ConvTranspose,
+    Dense,
     Generic,
     Operation,
     Pool,
@@ -96,12 +98,13 @@ def concat_parts(graph: Graph, layer: Layer, axis: int) -> list[tuple[str, int]]
 
 def place_tensors(graph: Graph, layers: Sequence[Layer]) -> dict[str, Place]:
     """For every tensor that a native layer reads or makes, constants left out."""
-    return _Placer(graph, [layer for layer in layers if layer.workload is not None]).places
+    return _Placer(graph, layers).places
 
 
 class _Placer:
-    def __init__(self, graph: Graph, layers: list[Layer]) -> None:
-        self.graph, self.layers = graph, layers
+    def __init__(self, graph: Graph, every_layer: Sequence[Layer]) -> None:
+        self.graph = graph
+        self.layers = layers = [layer for layer in every_layer if layer.workload is not None]
         self.places: dict[str, Place] = {}
         self.images = self._images()
         # The caller's arrays and ONNX Runtime's stay as they are, so that handing them over is a plain copy.
@@ -113,10 +116,33 @@ class _Placer:
         for layer in reversed(layers):
             if (axis := concat_axis(layer)) is not None and len(graph.types[layer.outputs[0]].shape) <= 4:
                 self._place_concat(layer.outputs[0], concat_parts(graph, layer, axis), axis)
-        for layer in layers:
-            for name in layer.outputs:
+        last_reader = {name: i for i, layer in enumerate(every_layer) for name in layer.inputs}
+        last_reader.update(dict.fromkeys((*graph.inputs, *graph.outputs), len(every_layer)))
+        self.needed_until: dict[Buffer, int] = defaultdict(int)
+
+        def note_use(name: str, time: int) -> None:
+            buffer = self.places[name].buffer
+            self.needed_until[buffer] = max(self.needed_until[buffer], last_reader.get(name, time))
+
+        for name in self.places:
+            note_use(name, len(every_layer))
+        for time, layer in enumerate(every_layer):
+            for name in layer.outputs if layer.workload else ():
                 if name not in self.places:
-                    self.places[name] = self._view_of_input(layer) or self._new(name)
+                    self.places[name] = self._view_of_input(layer) or self._output(name, layer, time)
+                    note_use(name, time)
+
+    def _output(self, name: str, layer: Layer, time: int) -> Place:
+        """A sum goes over the residual that it ends, which saves fetching a third tensor into the cache."""
+        new = self._new(name)
+        if isinstance(layer.workload, Conv | Dense):
+            source, _, *others = (self.places.get(operand) for operand in layer.inputs)
+            buffers = [place.buffer for place in (source, *others) if place]
+            for place in filter(None, others):
+                alone = buffers.count(place.buffer) == 1 and self.needed_until[place.buffer] <= time
+                if alone and place.view == new.view:
+                    return place
+        return new
 
     def _images(self) -> set[str]:
         """The tensors that lie channels last: what windows slide over, and the generic layers around those."""

@@ -7,7 +7,10 @@ from slicewright.targets.cpu import InstructionSet
 
 
 def llvm_target(isa: InstructionSet) -> tvm.target.Target:
-    return tvm.target.Target({"kind": "llvm", "mtriple": f"{isa.machine}-linux-gnu", "mcpu": isa.llvm_cpu})
+    # Every x86 CPU with AVX2 has PREFETCHW or ignores it.
+    features = ["+prfchw"] if "avx2" in isa.features else []
+    triple = f"{isa.machine}-linux-gnu"
+    return tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": isa.llvm_cpu, "mattr": features})
 
 
 def generate(function: tirx.PrimFunc, symbol: str, isa: InstructionSet) -> tvm.runtime.Module:

@@ -15,21 +15,27 @@ from slicewright.targets.cpu import CpuSpec
 
 @dataclass
 class Rates:
-    load: float = 0.12  # what a load adds to a step of a product whose multiply-adds are the limit
-    latency: float = 6.0  # the least that a step takes, as it waits for the one before
-    store: float = 2.0
-    tile: float = 30.0  # entering and leaving a product's loop
-    operation: float = 0.8  # an add or a multiply-add of a transform or an epilogue
+    """In slots, but for the shares."""
+
+    load: float = 0.1  # what a load adds to a step of a product whose multiply-adds are the limit
+    latency: float = 4.0  # the least that a step takes, as it waits for the one before
+    store: float = 1.2
+    tile: float = 6.0  # entering and leaving a product's loop
+    run: float = 2.3  # going on to the next row of a window
+    operation: float = 1.0  # an add or a multiply-add of a transform or an epilogue
     patch: float = 1.5  # a value's way through a transform's two passes
-    l2: float = 0.5  # a vector from the second cache, beyond what the loop hides
-    l3: float = 3.5  # a vector from the last cache
+    task: float = 330.0
+    l2: float = 0.25  # a vector from the second cache, beyond what the loop hides
+    l3: float = 3.7  # a vector from the last cache, in a product
+    far: float = 1.5  # the same in a transform
+    scatter: float = 5.0  # a transformed vector stored there
+    piece: float = 3.0  # starting on a part of a pixel that lies there
+    crossing: float = 14.0  # a vector that another core has written
     memory: float = 10.0  # a vector from main memory, for one core
-    contention: float = 0.3  # what each further core adds to that
-    exposed: float = (
-        0.3  # the share of the shorter of computing and fetching that does not overlap the longer
-    )
-    task: float = 300.0
-    l2_share: float = 0.8  # how much of the second cache a working set can count on
+    contention: float = 0.45  # the share that each further core adds to that
+    exposed: float = 0.15  # the share of the shorter of computing and fetching that the longer does not hide
+    uneven: float = 0.08  # the share by which one thread's last task outlasts another's
+    l2_share: float = 1.0  # how much of the second cache a working set can count on
 
 
 RATES = Rates()
@@ -70,15 +76,15 @@ def overlapped(computing: float, fetching: float) -> float:
     return max(computing, fetching) + RATES.exposed * min(computing, fetching)
 
 
-def in_parallel(slots: float, spec: CpuSpec, *splits: tuple[int, int]) -> float:
+def in_parallel(slots: float, spec: CpuSpec, *splits: tuple[float, int]) -> float:
     """The time of the busiest thread, when each of `splits` cuts some equal items into parts: (items, parts)."""
     tasks = math.prod(parts for _, parts in splits)
     if spec.threads == 1:
         return slots + RATES.task * tasks
     rounds = -(-tasks // spec.threads)
-    largest = math.prod(-(-items // parts) / items for items, parts in splits)
+    largest = math.prod(min(math.ceil(items / parts) / items, 1) for items, parts in splits)
     # Threads never run quite alike, and only a whole task can be taken over.
-    return slots * ((rounds - 1) / tasks + 1.04 * largest) + RATES.task * rounds
+    return slots * ((rounds - 1) / tasks + (1 + RATES.uneven) * largest) + RATES.task * rounds
 
 
 def part_counts(items: int, threads: int) -> list[int]:

@@ -24,8 +24,8 @@ class DirectConfig:
     pixel_parts: int = 1  # a task takes one part of the pixels and one of the panels
     panel_parts: int = 1
     panels_outer: bool = True  # whether a task keeps a panel and sweeps its pixels, or the reverse
-    unroll: int = 2
-    prefetch: int = 3  # bits: 1 filters or pixels, whichever is outer; 2 the output
+    unroll: int = 1
+    prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,6 @@ class DirectConv:
             group,
             blocks[0],
             panels[0],
-            task >> 62,
         )
 
         def sweep_pixels(panel: Index, width: int) -> None:
@@ -135,7 +134,6 @@ class _TileWriter:
     group: Index
     first_block: Index
     first_panel: Index
-    zero: Value  # known only at run time
 
     def tile(self, block: Index, rows: int, panel: Index, width: int) -> None:
         kernel, nest, conv, config = self.kernel, self.nest, self.kernel.conv, self.kernel.config
@@ -148,7 +146,8 @@ class _TileWriter:
         if config.prefetch & 2:
             for _, *positions in offsets:
                 output.prefetch(positions, channel, width)
-        streams = self._streams(block, panel, filters, offsets[0][0]) if config.prefetch & 1 else []
+        streams = self._next_filters(block, filters) if config.prefetch & 1 else []
+        streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
         tile = Accumulators(nest, rows, vectors, lanes)
         with ExitStack() as loops:
             tap, step = self.group * (conv.group_channels * kernel._strides[1]), 0
@@ -157,9 +156,6 @@ class _TileWriter:
                 tap, step = tap + i * stride, step * extent + i
             depth, (stride,) = taps.extents[-1], taps.strides[-1]
             step = nest.let(step * depth)
-            if depth < 8 and conv.window.size != (1, 1):
-                # Windows overlap. If LLVM could see that, it would keep pixels in registers that are not spare.
-                stride = nest.let(stride + self.zero)
             starts = [nest.let(offset[0] + tap) for offset in offsets]
             weights = nest.let(filters + step * (vectors * lanes))
             tile.add_products(
@@ -168,26 +164,35 @@ class _TileWriter:
                 lambda k, column: nest.load(
                     self.operands[1], weights + (k * vectors + column) * lanes, lanes
                 ),
-                depth if depth < 8 else config.unroll,
+                # Unrolled, overlapping windows would tempt LLVM to keep pixels in registers.
+                1 if depth < 8 else config.unroll,
                 [stream.after(step) for stream in streams],
             )
         for row, (_, *positions) in enumerate(offsets):
             for column in range(vectors):
                 output.store(tile[row, column], positions, channel + column * lanes, width - column * lanes)
 
-    def _streams(self, block: Index, panel: Index, filters: Index, pixel: Index) -> list[Stream]:
-        """While the inner loop runs, fetch what the outer one takes next."""
+    def _next_filters(self, block: Index, filters: Index) -> list[Stream]:
+        """A panel's blocks of pixels share out the fetching of the next panel."""
+        kernel, config = self.kernel, self.kernel.config
+        blocks = -(-kernel.pixels.size // config.rows) // config.pixel_parts
+        if not config.panels_outer or blocks == 1 or kernel.conv.padded_filters <= config.q:
+            return []  # one plain sequential read, which the hardware prefetches best
+        rate = -(-config.q // blocks)
+        start = filters + (config.q + (block - self.first_block) * rate) * kernel.taps.size
+        return [Stream(self.operands[1], self.nest.let(start), rate)]
+
+    def _next_pixels(self, panel: Index, pixel: Index) -> list[Stream]:
+        """A block's panels share out the fetching of the next block, if that is one piece of memory."""
         kernel, config, depth = self.kernel, self.kernel.config, self.kernel.taps.size
-        if config.panels_outer:
-            blocks = -(-kernel.pixels.size // config.rows) // config.pixel_parts
-            if blocks == 1:
-                return []  # one plain sequential read, which the hardware prefetches best
-            rate = -(-config.q // blocks)
-            start = filters + (config.q + (block - self.first_block) * rate) * depth
-            return [Stream(self.operands[1], self.nest.let(start), rate)]
-        if len(kernel.pixels.extents) > 1 or len(kernel.taps.extents) > 1:
+        if (
+            len(kernel.pixels.extents) > 1
+            or len(kernel.taps.extents) > 1
+            or kernel.pixels.size <= config.rows
+        ):
             return []
         span = config.rows * kernel.pixels.strides[0][0]
-        rate = -(-span // (depth * (-(-kernel.conv.group_filters // config.q) // config.panel_parts)))
-        start = pixel + span + (panel - self.first_panel) * (rate * depth)
+        panels = 1 if config.panels_outer else -(-kernel.conv.group_filters // config.q) // config.panel_parts
+        rate = -(-span // (depth * panels))
+        start = pixel + span + (0 if config.panels_outer else (panel - self.first_panel) * (rate * depth))
         return [Stream(self.image, self.nest.let(start), rate)] if rate <= 2 * config.rows else []

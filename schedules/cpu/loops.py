@@ -69,7 +69,8 @@ class Register:
 class Nest:
     """Collects statements. Loops and branches are `with` blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, zero: Index = 0) -> None:
+        self.zero = zero  # one that LLVM cannot see through: a loop whose extent has it is not unrolled
         self._blocks: list[list[tirx.Stmt]] = [[]]
 
     def emit(self, statement: tirx.Stmt) -> None:
@@ -147,10 +148,10 @@ class Nest:
             value, width = tirx.Shuffle([value], list(range(lanes))), lanes
         self.emit(tirx.BufferStore(buffer, value, [_span(offset, width)]))
 
-    def prefetch(self, buffer: tirx.Buffer, offset: Index, level: int = 1) -> None:
+    def prefetch(self, buffer: tirx.Buffer, offset: Index, level: int = 1, write: bool = False) -> None:
         """Ask for a line in cache `level`. The address need not be valid."""
         address = tirx.address_of(self.load(buffer, offset))
-        self.emit(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 4 - level, 1)))
+        self.emit(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, int(write), 4 - level, 1)))
 
 
 def _span(offset: Index, lanes: int) -> Value:
@@ -171,7 +172,7 @@ def define(operands: Sequence[str], body: Body) -> tirx.PrimFunc:
     task = tirx.Var("task", "int64")
 
     def write(inputs: list[tirx.Buffer], outputs: list[tirx.Buffer]) -> tirx.Stmt:
-        nest = Nest()
+        nest = Nest(task >> 62)
         body(nest, inputs[:-1], inputs[-1], outputs[0], task)
         nest.emit(tirx.Return(tirx.const(0, "int32")))
         return nest.finish()

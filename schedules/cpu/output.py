@@ -56,4 +56,4 @@ class Output:
         full = [buffer for buffer, kind in zip(self._buffers, kinds, strict=True) if kind == "full"]
         for buffer, offset in zip(full, offsets, strict=True):
             for line in range(0, width, LINE):
-                self._nest.prefetch(buffer, offset + channel + line, level)
+                self._nest.prefetch(buffer, offset + channel + line, level, write=buffer is full[-1])

@@ -43,7 +43,7 @@ class Accumulators:
         """Add `scalar(row, k) * vector(k, column)` for each k below `depth`."""
         rounds, rest = divmod(depth, unroll)
         if rounds:
-            with self._nest.loop(rounds) as i:
+            with self._nest.loop(rounds + self._nest.zero if rounds > 1 else 1) as i:
                 self._steps(self._nest.let(i * unroll), unroll, scalar, vector, streams)
         self._steps(rounds * unroll, rest, scalar, vector, streams)
 

@@ -39,7 +39,7 @@ class WinogradConfig:
     height: int  # an input tile's height
     tile_parts: int = 1  # a task takes one part of the tiles and one of the panels
     panel_parts: int = 1  # above 1, the tiles are transformed once for all tasks, in a stage of their own
-    unroll: int = 2
+    unroll: int = 1
     prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
 
 

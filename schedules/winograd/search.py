@@ -61,6 +61,8 @@ class TileModel:
         )
         self.live = max(live_down, live_across)
         self.transformed = self.tiles * self.points * self.shape.channel_vectors  # vectors
+        self.filters = self.points * conv.group_channels * self.columns
+        self.products = self.tiles * self.points * self.columns
         self.input = self.transformed * (RATES.patch + RATES.store)
         self.input += (
             self.tiles * self.shape.channel_vectors * RATES.operation * (height * in_across + t * in_down)
@@ -99,8 +101,7 @@ class TileModel:
     def splits(self, q: int, rows: int) -> Iterator[WinogradConfig]:
         """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
         blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
-        filters = self.points * self.conv.group_channels * self.columns
-        tasks = min(filters * max(self.tiles, RATES.memory) / costs.LONGEST_TASK, blocks * panels)
+        tasks = min(self.filters * max(self.tiles, RATES.memory) / costs.LONGEST_TASK, blocks * panels)
         for tile_parts in costs.part_counts(blocks, self.spec.threads):
             for panel_parts in {1, panels}:
                 if tile_parts * panel_parts >= tasks:
@@ -110,47 +111,45 @@ class TileModel:
         return max(costs.product_registers(rows, q // self.conv.lanes), self.live)
 
     def f(self, config: WinogradConfig) -> float:
-        conv, spec, vector = self.conv, self.spec, 4 * self.conv.lanes
-        vectors, channels, l2 = config.q // conv.lanes, conv.group_channels, spec.l2 * RATES.l2_share
+        spec, vectors = self.spec, config.q // self.conv.lanes
+        l2 = spec.l2 * RATES.l2_share / (4 * self.conv.lanes)
+        panels = -(-self.columns // vectors)
+        # A task holds its tiles and one panel's products, and streams the filters past them.
+        held = (self.transformed + self.products / panels) / config.tile_parts
+        overflow = costs.missed(held, l2)
+        far = costs.missed((self.image + self.results + self.filters) / spec.threads, l2)
+        transforming = self.input + RATES.far * self.image * far
+        finishing = self.output + RATES.far * self.results * far + RATES.scatter * self.products * overflow
+        slots = self._product(config, held, l2) + finishing
+        splits = (self.tiles / config.rows, config.tile_parts), (self.columns / vectors, config.panel_parts)
+        if config.panel_parts == 1:
+            return costs.in_parallel(
+                slots + transforming + RATES.scatter * self.transformed * overflow, spec, *splits
+            )
+        transforming += RATES.scatter * self.transformed * costs.missed(self.transformed / spec.threads, l2)
+        transforming += RATES.crossing * self.transformed * (spec.threads - 1) * 2
+        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + 8 * RATES.task
+
+    def _product(self, config: WinogradConfig, held: float, l2: float) -> float:
+        conv, spec, filters, vector = self.conv, self.spec, self.filters, 4 * self.conv.lanes
+        vectors, channels, parts = config.q // conv.lanes, conv.group_channels, config.tile_parts
         blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
         computing = self.points * costs.product_slots(
             self.tiles, config.rows, vectors, self.columns, channels
         )
-
-        # All in vectors. A task holds its tiles and one panel's products, and streams the filters past them.
-        filters, products = self.points * channels * self.columns, self.tiles * self.points * self.columns
-        held = (self.transformed + products / panels) / config.tile_parts
         in_l1 = channels * (vectors + config.rows / conv.lanes) * vector
-        from_l2 = filters * (config.tile_parts + (blocks - config.tile_parts) * costs.missed(in_l1, spec.l1))
-        computing += RATES.l2 * (from_l2 + self.transformed * panels + products)
-        spilled = costs.missed((held + filters / panels) * vector, l2)
-        evicted = costs.missed(
-            (held + filters + (self.image + self.results) / config.tile_parts) * vector, l2
-        )
-        sharers = min(spec.threads, config.tile_parts)
-        reads = sharers - 1 + (config.tile_parts - sharers) * evicted
-        first = RATES.l3 if self.problem.cached else costs.memory_rate(spec)
-        beyond = costs.missed(filters * vector, spec.l3 / 2)
-        again = RATES.l3 + beyond * (costs.memory_rate(spec) - RATES.l3)
-        near = RATES.l3 * spilled * (self.transformed * panels + products)
+        from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
+        computing += RATES.l2 * (from_l2 + self.transformed * panels + self.products)
+        tiles = RATES.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
         # A task that meets the filters first waits for memory, and no other task's work hides that.
-        cold = sharers / config.tile_parts
-        slots = costs.overlapped(cold * computing, filters * (first + (sharers - 1) * RATES.l3) + cold * near)
-        slots += costs.overlapped(
-            (1 - cold) * computing, filters * (reads - sharers + 1) * again + (1 - cold) * near
+        sharers = min(spec.threads, parts)
+        first = (RATES.l3 if self.problem.cached else costs.memory_rate(spec)) + (sharers - 1) * RATES.l3
+        again = RATES.l3 + costs.missed(filters * vector, spec.l3 / 2) * (costs.memory_rate(spec) - RATES.l3)
+        again *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
+        shares = (sharers / parts, first), (1 - sharers / parts, again)
+        return sum(
+            costs.overlapped(share * computing, share * tiles + filters * rate) for share, rate in shares
         )
-
-        far = costs.missed((self.image + self.results + filters) * vector / spec.threads, l2)
-        pushed_out = costs.missed((held + filters / panels) * vector, 2 * l2)
-        slots += self.output + RATES.l3 * (self.results * far + products * pushed_out) * RATES.exposed
-        transforming = self.input + RATES.l3 * (self.image * far + self.transformed * spilled) * RATES.exposed
-        splits = (blocks, config.tile_parts), (panels, config.panel_parts)
-        if config.panel_parts == 1:
-            return costs.in_parallel(slots + transforming, spec, *splits)
-        transforming += (
-            RATES.l3 * self.transformed * costs.missed(self.transformed * vector / spec.threads, l2)
-        )
-        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + RATES.task
 
 
 def tile_models(problem: Problem) -> list[TileModel]:

@@ -9,7 +9,7 @@ from numpy.polynomial import polynomial
 
 # The estimated error of one layer, as a share of its output's peak, above which a tile is not used.
 # A deep network adds up such errors and must stay under 1e-4.
-ERROR_LIMIT = 2.5e-5
+ERROR_LIMIT = 3.1e-5
 LARGEST_TILE = 10
 
 
@@ -76,4 +76,4 @@ def _snap(matrix: np.ndarray) -> np.ndarray:
 
 def estimated_error(vertical: Transform, horizontal: Transform, channels: int = 64) -> float:
     """The largest float32 error of a 2-D tile as a share of the output's peak. The sum over channels adds to it."""
-    return 1.5e-7 * vertical.gain * horizontal.gain * math.sqrt(max(channels, 32) / 64)
+    return 2.2e-7 * vertical.gain * horizontal.gain * math.sqrt(max(channels, 32) / 64)
