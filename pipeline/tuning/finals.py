@@ -5,8 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from slicewright.pipeline.job import log
 from slicewright.pipeline.tuning.subject import Choices
 from slicewright.pipeline.tuning.track import Race, Track
@@ -29,18 +27,28 @@ class Verdict:
 def run_finals(
     track: Track,
     posed_by: Mapping[Problem, list[int]],
-    entries: Mapping[Problem, Sequence[Config]],
+    holders: Choices,
+    finalists: Mapping[Problem, Sequence[Config]],
     deadline: float,
 ) -> Verdict:
-    """A kernel wins if its layers are faster in a race of their own, and so is the model with all winners."""
-    choices = _heats(track, posed_by, {problem: e for problem, e in entries.items() if e}, deadline)
+    """A kernel wins if its layers are clearly faster in the final, and the model with all winners is faster.
+
+    `holders` won an earlier final. They run first, and a noisy race is not held against them.
+    """
+    entries = {p: [*([holders[p]] if p in holders else []), *finalists[p]] for p in posed_by}
+    choices = _heats(track, posed_by, {p: list(dict.fromkeys(e)) for p, e in entries.items() if e}, deadline)
     if not choices:
         return Verdict({}, None)
     log.info("Measuring the winners again beside the default")
     race = _race(track, choices, min(deadline, time.monotonic() + _LONGEST_FINAL * track.heat_seconds))
     if race is None:
         return Verdict({}, None)
-    winners = {p: config for p, config in choices.items() if race.bound(posed_by[p]) < 1 - _LEAST_GAIN}
+    winners = {
+        p: config
+        for p, config in choices.items()
+        if race.bound(posed_by[p]) < 1 - _LEAST_GAIN
+        or (config == holders.get(p) and race.ratio(posed_by[p]) < 1)
+    }
     race = race.without([unit for p in choices if p not in winners for unit in posed_by[p]])
     return Verdict(winners, race) if winners and race.ratio() < 1 else Verdict({}, None)
 
@@ -52,8 +60,11 @@ def _heats(
     deadline: float,
 ) -> Choices:
     """Each heat is one model with every problem's next entry. Without heats, the first entries go through."""
-    choices, best = {problem: configs[0] for problem, configs in entries.items()}, dict[Problem, float]()
-    count = int(np.clip(max(map(len, entries.values()), default=0), 0, _MOST_HEATS))
+    choices, best = (
+        {problem: configs[0] for problem, configs in entries.items()},
+        dict[Problem, tuple[float, float]](),
+    )
+    count = min(max(map(len, entries.values()), default=0), _MOST_HEATS)
     for heat in range(count if count > 1 else 0):
         if deadline - time.monotonic() < (2.2 if heat else 3.2) * track.heat_seconds:
             break
@@ -61,9 +72,10 @@ def _heats(
         runners = {problem: configs[heat] for problem, configs in entries.items() if heat < len(configs)}
         if race := _race(track, {**choices, **runners}, None):
             for problem, config in runners.items():
-                if (bound := race.bound(posed_by[problem])) < best.get(problem, math.inf):
-                    best[problem], choices[problem] = bound, config
-    return {problem: config for problem, config in choices.items() if best.get(problem, 0) < 1 + _LEAST_GAIN}
+                if (bound := race.bound(posed_by[problem])) < best.get(problem, (math.inf,))[0]:
+                    best[problem], choices[problem] = (bound, race.ratio(posed_by[problem])), config
+    slower = {problem for problem, (_, ratio) in best.items() if ratio >= 1}
+    return {problem: config for problem, config in choices.items() if problem not in slower}
 
 
 def _race(track: Track, choices: Choices, until: float | None) -> Race | None:

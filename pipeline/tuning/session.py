@@ -13,7 +13,6 @@ from slicewright.pipeline.tuning.outcome import LayerOutcome, Outcome
 from slicewright.pipeline.tuning.search import Search
 from slicewright.pipeline.tuning.subject import Subject
 from slicewright.pipeline.tuning.track import Track
-from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.tuning.store import Store
 from slicewright.schedules.tuning.study import Study
 from slicewright.targets.workers.farm import Farm
@@ -37,10 +36,13 @@ def run_session(
     except KeyboardInterrupt:
         log.warning("Confirming what was found. Interrupt again to quit; the trials are kept either way.")
         interrupted, deadline = True, time.monotonic()
-    entries = {study.problem: list(dict.fromkeys(_entries(study, store))) for study in search.studies}
     if not search.trials and not interrupted and time.monotonic() > deadline - track.heat_seconds:
         log.warning("The time ran out before the first trial. Allow more --minutes.")
-    verdict = run_finals(track, subject.posed_by, entries, deadline)
+    holders = {
+        p: c for p in subject.posed_by if (record := store.winner(p)) and (c := record.kernel_config())
+    }
+    finalists = {study.problem: study.finalists() for study in search.studies}
+    verdict = run_finals(track, subject.posed_by, holders, finalists, deadline)
     store.add(
         store.record(
             problem,
@@ -50,19 +52,12 @@ def run_session(
             ratio=verdict.race.ratio(units) if verdict.race and problem in verdict.winners else 1.0,
         )
         for problem, units in subject.posed_by.items()
-        if entries[problem] or store.trials(problem)
+        if problem in holders or store.trials(problem)
     )
     before = np.median(verdict.race.default, axis=0) if verdict.race else track.unit_seconds
     after = before.sum() * (verdict.race.ratio() if verdict.race else 1.0)
     layers = list(_layers(subject, search.studies, verdict, before))
     return Outcome(layers, float(before.sum()), float(after), search.trials, search.failures, interrupted)
-
-
-def _entries(study: Study, store: Store) -> Iterator[Config]:
-    """An earlier run's winner goes first."""
-    if (record := store.winner(study.problem)) and (config := record.kernel_config()):
-        yield config
-    yield from study.finalists()
 
 
 def _layers(

@@ -11,6 +11,7 @@ import numpy as np
 
 from slicewright.pipeline.bundle.export_cpu import CpuExport
 from slicewright.pipeline.job import log
+from slicewright.pipeline.profiling.statistics import typical
 from slicewright.pipeline.tuning.subject import Choices, Subject
 from slicewright.pipeline.tuning.trials import hang_limit, spell_death
 from slicewright.pipeline.tuning.worker import LEAST_TURNS, Stretch
@@ -59,7 +60,7 @@ class Track:
         self._default = self._export({}, folder)
         building = time.monotonic() - began
         try:
-            self.unit_seconds = np.median(self._time([self._default], race_seconds / 4)[:, 0], axis=0)
+            self.unit_seconds = typical(self._time([self._default], race_seconds / 4)[:, 0])
         except WorkerDied as death:
             raise SlicewrightError(f"The model {spell_death(death)} with its default kernels.") from None
         run = float(self.unit_seconds.sum())

@@ -3,6 +3,7 @@
 import io
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from slicewright.pipeline.bundle.cpu_library import Step, link_library
 from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.passes.layers import Layer, Unit
-from slicewright.pipeline.passes.lower_cpu import Weight
+from slicewright.pipeline.passes.lower_cpu import Call, Weight
 from slicewright.pipeline.passes.place_tensors import Buffer, Place
 from slicewright.pipeline.passes.plan_arena import ALIGNMENT
 from slicewright.pipeline.profiling.statistics import typical
@@ -77,6 +78,9 @@ class Bench:
     def prepare(self, configs: Sequence[Config]) -> "Batch":
         temporary = tempfile.TemporaryDirectory(dir=self._folder)
         folder, built, failed = Path(temporary.name), {}, dict[Config, Result]()
+        with suppress(Exception):  # side by side into the cache; a fault is met again below, and has a name
+            calls = [call for config in configs for call in self._lower(config)[1]]
+            compile_kernels((call.kernel for call in calls), self.subject.spec.isa)
         for config in configs:
             try:
                 built[config] = self._build(config, folder)
@@ -89,12 +93,15 @@ class Bench:
         record = self._record(kernels, write_hashed(folder, "trial", ".so", [library]))
         return Batch(self, record, list(built), [kernel.weights for kernel in kernels], temporary, failed)
 
+    def _lower(self, config: Config | None) -> tuple[dict[str, Place], list[Call]]:
+        lowered = self.subject.lower({self.problem: config} if config else {}, self._unit)
+        return lowered.places, [call for layer in self._unit.layers for call in lowered.calls[layer]]
+
     def _build(self, config: Config | None, folder: Path) -> _Built:
         """The unit's inputs and outputs come first in the arena, so they lie alike for every candidate."""
-        lowered = self.subject.lower({self.problem: config} if config else {}, self._unit)
-        calls = [call for layer in self._unit.layers for call in lowered.calls[layer]]
+        places, calls = self._lower(config)
         compiled = compile_kernels((call.kernel for call in calls), self.subject.spec.isa)
-        named = {name: lowered.places[name] for name in (*self._unit.inputs, *self._unit.outputs)}
+        named = {name: places[name] for name in (*self._unit.inputs, *self._unit.outputs)}
         operands = [operand for call in calls for operand in (*call.operands, call.temporary)]
         arena, memory_bytes = dict[Buffer, int](), 0
         for place in (*named.values(), *operands):
@@ -223,5 +230,5 @@ def _checkable(subject: Subject, unit: Unit, layer: Layer) -> Unit:
 
 def _save(tensors: Mapping[str, np.ndarray], folder: Path) -> Path:
     content = io.BytesIO()
-    np.savez(content, names=list(tensors), **{str(i): array for i, array in enumerate(tensors.values())})
+    np.savez(content, *tensors.values(), names=list(tensors))
     return folder / write_hashed(folder, "tensors", ".npz", [content.getbuffer()])

@@ -120,7 +120,7 @@ def time_models(
     with ExitStack() as stack:
         models = [stack.enter_context(_opened(record, cores)) for record in records]
         try:
-            while len(turns) < (LEAST_TURNS if len(records) > 1 else 1) or time.monotonic() < ends:
+            while len(turns) < (LEAST_TURNS if len(records) > 1 else 2) or time.monotonic() < ends:
                 turns.append([turn(*model) for model in models])
         except IndexError as error:
             raise SlicewrightError(f"the model refuses the inputs made up for timing it. {error}") from None
@@ -154,7 +154,7 @@ def _watchdog(limit: float, cores: tuple[int, ...]) -> Iterator[None]:
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:
     arrays = read_npz(path)
-    return {name: arrays[str(number)] for number, name in enumerate(arrays["names"].tolist())}
+    return {name: arrays[f"arr_{number}"] for number, name in enumerate(arrays["names"].tolist())}
 
 
 def _copies(path: Path, count: int) -> np.ndarray:

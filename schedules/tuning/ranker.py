@@ -16,7 +16,7 @@ import xgboost
 
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Candidate
-from slicewright.schedules.tuning.space import KINDS, Space, inner_loop, settings
+from slicewright.schedules.tuning.space import KINDS, SETTINGS, Space, inner_loop
 from slicewright.schedules.tuning.study import Study
 
 _FIELDS = sorted({field.name for kind in KINDS for field in fields(kind)})
@@ -84,7 +84,7 @@ class Ranker:
         options = [
             (number, values)
             for number in self._shortlist(study, scores, by_candidate)
-            for values in settings(type(space.candidates[number].config))
+            for values in SETTINGS[type(space.candidates[number].config)]
         ]
         if not options:
             return []
@@ -109,7 +109,7 @@ class Ranker:
         chosen = [number for number in map(study.space.number, fastest) if number is not None]
         loops, by_loop = self._table(study).loops, Counter[int]()
         for number in np.argsort(scores + self._random.normal(0, _NOISE, len(scores))).tolist():
-            untried = asked[number] < len(settings(type(study.space.candidates[number].config)))
+            untried = asked[number] < len(SETTINGS[type(study.space.candidates[number].config)])
             if untried and by_loop[loops[number]] < _SHORTLIST // 8:
                 chosen.append(number)
                 by_loop[loops[number]] += 1

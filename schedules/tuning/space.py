@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import cache
 from itertools import product
 from typing import Any, get_args
 
@@ -16,9 +15,7 @@ KINDS: tuple[Any, ...] = get_args(Config)
 _UNROLLS = (1, 2, 4)
 
 
-@cache
-def knobs(kind: Any) -> dict[str, tuple[Any, ...]]:
-    """The fields of a config that f ignores, each with its values."""
+def _knobs(kind: Any) -> dict[str, tuple[Any, ...]]:
     found = {}
     for field in fields(kind):
         if "choices" in field.metadata:
@@ -30,26 +27,29 @@ def knobs(kind: Any) -> dict[str, tuple[Any, ...]]:
     return found
 
 
-@cache
-def settings(kind: Any) -> list[dict[str, Any]]:
-    return [dict(zip(knobs(kind), values, strict=True)) for values in product(*knobs(kind).values())]
+# For each kind of config: the fields that f ignores with their values, and every combination of those.
+KNOBS = {kind: _knobs(kind) for kind in KINDS}
+SETTINGS = {
+    kind: [dict(zip(knobs, values, strict=True)) for values in product(*knobs.values())]
+    for kind, knobs in KNOBS.items()
+}
 
 
 def outline(config: Config) -> tuple[Any, ...]:
     """Equal for configs that differ only in knobs."""
-    ignored = knobs(type(config))
+    ignored = KNOBS[type(config)]
     return type(config), *(value for name, value in vars(config).items() if name not in ignored)
 
 
 def inner_loop(config: Config) -> tuple[Any, ...]:
     """Equal for configs that differ only in knobs and in how the work is cut into tasks."""
-    ignored = knobs(type(config))
+    ignored = KNOBS[type(config)]
     kept = (value for name, value in vars(config).items() if name not in ignored and "parts" not in name)
     return type(config), *kept
 
 
 class Space:
-    """`candidates` are in the order of f. Each stands for itself with any of its kind's `settings`."""
+    """`candidates` are in the order of f. Each stands for itself with any of its kind's `SETTINGS`."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -61,11 +61,11 @@ class Space:
         self._numbers = {key: number for number, key in enumerate(distinct)}
 
     def __len__(self) -> int:
-        return sum(len(settings(type(candidate.config))) for candidate in self.candidates)
+        return sum(len(SETTINGS[type(candidate.config)]) for candidate in self.candidates)
 
     def __iter__(self) -> Iterator[Config]:
         for candidate in self.candidates:
-            yield from (replace(candidate.config, **values) for values in settings(type(candidate.config)))
+            yield from (replace(candidate.config, **values) for values in SETTINGS[type(candidate.config)])
 
     def number(self, config: Config) -> int | None:
         """Which of the candidates stands for `config`."""

@@ -59,7 +59,7 @@ class Store:
 
     def record(self, problem: Problem, config: Config | None, **rest: Any) -> Record:
         name, processor = self._name(problem), processor_name(problem.spec)
-        return Record(workload=name, processor=processor, config=config and vars(config), **rest)
+        return Record(workload=name, processor=processor, config=vars(config) if config else None, **rest)
 
     def add(self, records: Iterable[Record]) -> None:
         with self._lock():

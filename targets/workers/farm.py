@@ -34,7 +34,7 @@ class Devices(Protocol):
     def open(self) -> Link: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class ThisMachine:
     module: str
     name: str = LocalLink.name

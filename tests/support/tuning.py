@@ -2,18 +2,28 @@
 
 import math
 import os
+import subprocess
 import zlib
+from dataclasses import replace
 
 import onnx
 from support.convolutions import convolution
 from support.models import make_model, node, normal
 
+from slicewright.pipeline.tuning.trials import Bench
+from slicewright.schedules.cpu.objects import CompiledStage
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.tuning.records import Record
 from slicewright.schedules.workloads import Window
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec
 
 CORE = min(os.sched_getaffinity(0))
+FAULTS = {
+    "crashes": "__builtin_trap();",
+    "hangs": 'for (;;) __asm__ volatile("");',
+    "idles": "return 0;",
+    "crashes_later": "static int runs; if (runs++) __builtin_trap(); return 0;",
+}
 INPUTS = {"x": normal(1, 16, 10, 10)}
 
 
@@ -45,3 +55,21 @@ def small_model(folder, batch=1):
 def stored(cache, kind):
     lines = [line for path in cache.glob("tuning/*.jsonl") for line in path.read_bytes().splitlines()]
     return [record for record in map(Record.parse, lines) if record.kind == kind]
+
+
+def spoil_candidates(monkeypatch, folder, *faults):
+    """The first candidates get the code of these `FAULTS`. Any other name fails to compile."""
+    (folder / "faults.c").write_text("".join(f"int {name}() {{ {body} }}" for name, body in FAULTS.items()))
+    subprocess.run(["cc", "-fPIC", "-c", "faults.c"], cwd=folder, check=True)
+    left, build = list(faults), Bench._build
+
+    def spoiled(bench, config, into):
+        built = build(bench, config, into)
+        if not config or not left:
+            return built
+        if (fault := left.pop(0)) not in FAULTS:
+            raise ValueError(fault)
+        step = replace(built.steps[0], stage=CompiledStage(fault, folder / "faults.o", 1, 0))
+        return replace(built, steps=[*built.steps, step] if fault == "crashes_later" else [step])
+
+    monkeypatch.setattr(Bench, "_build", spoiled)

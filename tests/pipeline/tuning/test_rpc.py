@@ -14,12 +14,11 @@ import pytest
 import tvm.rpc
 from support.command import slicewright_command
 from support.models import assert_matches
-from support.tuning import CORE, INPUTS, small_model, stored
+from support.tuning import CORE, INPUTS, small_model, spoil_candidates, stored
 
 import slicewright
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.tuning import finals, trials
-from slicewright.schedules.cpu.objects import CompiledStage
 from slicewright.targets.cpu import host_instruction_set
 from slicewright.targets.workers import farm
 
@@ -89,10 +88,9 @@ def test_tuning_uses_both_servers_and_outlives_one(boards, tmp_path, monkeypatch
     monkeypatch.setattr("slicewright.pipeline.tuning.search.BATCH", 2)
     monkeypatch.setattr("slicewright.pipeline.tuning.session._RACE_SECONDS", (0.01, 0.01))
     monkeypatch.setattr(trials.Batch, "patience", 600)
-    (tmp_path / "fault.c").write_text("int fault() { __builtin_trap(); }")
-    subprocess.run(["cc", "-fPIC", "-c", "fault.c"], cwd=tmp_path, check=True)
+    spoil_candidates(monkeypatch, tmp_path, "crashes")
     both, links = threading.Barrier(2, lambda: kill(boards.servers[0]), 600), []
-    measure, compile_kernels, faults = trials.Batch.measure, trials.compile_kernels, iter([False, True])
+    measure = trials.Batch.measure
 
     def measure_and_kill(batch, link):
         links.append(link)
@@ -100,12 +98,7 @@ def test_tuning_uses_both_servers_and_outlives_one(boards, tmp_path, monkeypatch
             both.wait()
         return measure(batch, link)
 
-    def one_faulty(*arguments):
-        compiled, fault = compile_kernels(*arguments), [CompiledStage("fault", tmp_path / "fault.o", 1, 0)]
-        return compiled | {next(iter(compiled)): fault} if next(faults, False) else compiled
-
     monkeypatch.setattr(trials.Batch, "measure", measure_and_kill)
-    monkeypatch.setattr(trials, "compile_kernels", one_faulty)
     result = slicewright_command(
         "tune", small_model(tmp_path), *platform(tmp_path, boards.tracker), "--trials", 6
     )

@@ -1,18 +1,15 @@
 """`slicewright tune` with real kernels. Which are faster depends on the machine, so races are rigged."""
 
-import subprocess
-
 import numpy as np
 import onnx
 import pytest
 from support.command import slicewright_command
 from support.models import assert_matches, floats, make_model, node, normal
-from support.tuning import CORE, INPUTS, small_model, stored
+from support.tuning import CORE, INPUTS, small_model, spoil_candidates, stored
 
 import slicewright
-from slicewright.pipeline.tuning import finals, trials
+from slicewright.pipeline.tuning import finals
 from slicewright.pipeline.tuning.track import Race, Track
-from slicewright.schedules.cpu.objects import CompiledStage
 from slicewright.schedules.tuning.study import Study
 
 TARGET = ("--targets", f"cpu@{CORE}")
@@ -67,29 +64,7 @@ def test_tuned_kernels_are_recorded_exported_and_compiled(cache, tmp_path, monke
 
 
 def test_a_candidate_that_fails_costs_one_trial(cache, tmp_path, monkeypatch):
-    bodies = {
-        "crashes": "__builtin_trap();",
-        "hangs": 'for (;;) __asm__ volatile("");',
-        "idles": "return 0;",
-        "crashes_later": "static int runs; if (runs++) __builtin_trap(); return 0;",
-    }
-    (tmp_path / "faults.c").write_text("".join(f"int {name}() {{ {body} }}" for name, body in bodies.items()))
-    subprocess.run(["cc", "-fPIC", "-c", "faults.c"], cwd=tmp_path, check=True)
-    faults, real = (
-        iter([None, "crashes", "hangs", "idles", "raises", "crashes_later"]),
-        trials.compile_kernels,
-    )
-
-    def faulty(*arguments):
-        compiled = real(*arguments)
-        if (fault := next(faults, None)) == "raises":
-            raise ValueError
-        stage = CompiledStage(fault, tmp_path / "faults.o", 1, 0)
-        for kernel in list(compiled)[:1] if fault else ():
-            compiled[kernel] = [*compiled[kernel], stage] if fault == "crashes_later" else [stage]
-        return compiled
-
-    monkeypatch.setattr(trials, "compile_kernels", faulty)
+    spoil_candidates(monkeypatch, tmp_path, "crashes", "hangs", "idles", "raises", "crashes_later")
     model = tmp_path / "one.onnx"
     onnx.save(make_model([node("Conv", "x w")], INPUTS, {"w": normal(16, 16, 1, 1)}), model)
     result = slicewright_command("tune", model, *TARGET, "--trials", 6)
