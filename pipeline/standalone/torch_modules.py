@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.utils import _pair
 
 from slicewright.pipeline.standalone.torch_kernels import run_pass
 from slicewright.schedules.winograd.layer import MOST_ELEMENTS, KernelLayer
@@ -34,8 +35,8 @@ def _serves(conv: nn.Conv2d, input: Tensor) -> bool:
     tensors = [tensor for tensor in (input, conv.weight, conv.bias) if tensor is not None]
     if not all(map(_is_plain, tensors)) or input.dim() not in (3, 4):
         return False
-    weight, (left, right, top, bottom) = conv.weight, conv._reversed_padding_repeated_twice
-    height, width = input.shape[-2] + top + bottom, input.shape[-1] + left + right
+    weight, (top, left) = conv.weight, _padding(conv)
+    height, width = input.shape[-2] + 2 * top, input.shape[-1] + 2 * left
     return (
         tuple(weight.shape[2:]) in ((3, 3), (5, 5))
         and (conv.stride, conv.dilation, conv.groups) == ((1, 1), (1, 1), 1)
@@ -57,21 +58,29 @@ def _is_plain(tensor: Tensor) -> bool:
     )
 
 
+def _padding(conv: nn.Conv2d) -> tuple[int, int]:
+    if isinstance(conv.padding, str):
+        return (conv.weight.shape[2] // 2 * (conv.padding == "same"),) * 2
+    pads = _pair(conv.padding)
+    return pads[0], pads[-1]
+
+
 def _layer(conv: nn.Conv2d, input: Tensor) -> tuple[Tensor, KernelLayer]:
-    pads = conv._reversed_padding_repeated_twice
+    pad = _padding(conv)
     if conv.padding_mode != "zeros":
-        input, pads = functional.pad(input, pads, conv.padding_mode), [0] * 4
+        input, pad = functional.pad(input, conv._reversed_padding_repeated_twice, conv.padding_mode), (0, 0)
     last = any(one.stride(1) == 1 and not one.is_contiguous() for one in (input, conv.weight))
     shapes = tuple(input.shape), tuple(conv.weight.shape)
     layout: Any = "nhwc" if last else "nchw"
-    return input, KernelLayer(*shapes, (pads[2], pads[0]), layout=layout, bias=conv.bias is not None)
+    return input, KernelLayer(*shapes, pad, layout=layout, bias=conv.bias is not None)
 
 
 def _gradients(
     layer: KernelLayer, input: Tensor, weight: Tensor, gradient: Tensor, needed: tuple[bool, ...]
 ) -> tuple[Tensor | None, ...]:
     """Of the input, the weight and the bias."""
-    if torch.is_grad_enabled():  # for a second derivative, the backward pass must itself be recorded
+    # For a second derivative, the backward pass must itself be recorded.
+    if torch.is_grad_enabled() or not _is_plain(gradient):
         settings = [1, 1], layer.pad, [1, 1], False, [0, 0], 1
         return torch.ops.aten.convolution_backward(
             gradient, input, weight, weight.shape[:1], *settings, needed

@@ -9,15 +9,17 @@ from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.loops import LINE
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Candidate
-from slicewright.schedules.winograd.backward_weights import WeightsConfig, WeightsGradient
+from slicewright.schedules.winograd.backward_weights import WeightsGradient
 from slicewright.schedules.winograd.layer import KernelLayer, gradient_transform
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.tiled_image import TiledImage
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error
+from slicewright.schedules.winograd.weights_layout import WeightsConfig
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.cpu import CpuSpec
 
 DEPTHS = (32, 64)
+_MOST_CHANNELS = 128  # of either kind in a task
 ROWS = (1, 2, 3, 4, 6, 8, 16)  # the heights that cut a line of channels into the fewest register tiles
 
 
@@ -86,24 +88,14 @@ class WeightsModel:
         return product(range(self.lanes, (min(self.columns, 4) + 1) * self.lanes, self.lanes), heights)
 
     def splits(self, q: int, rows: int) -> Iterator[WeightsConfig]:
-        """A task's sums cover all channels or fit the second cache, so the parts go by powers of two."""
-        threads, panels = self.spec.threads, -(-self.right.channels // q)
-        parts = sorted({min(count, self.tiles) for count in (1, threads, 4 * threads)})
-        for row_parts, panel_parts in product(_halvings(self.left.lines), _halvings(panels)):
-            if max(self.left.lines / row_parts, self.right.lines / panel_parts) * LINE <= 128:
-                for depth, tile_parts, staged in product(DEPTHS, parts, (False, True)):
-                    if staged != (row_parts * panel_parts <= 2) or row_parts * panel_parts == 4:
-                        yield WeightsConfig(
-                            *self.tile[::-1],
-                            q,
-                            rows,
-                            self.local,
-                            depth,
-                            tile_parts,
-                            row_parts,
-                            panel_parts,
-                            staged,
-                        )
+        """Channels are halved until a task's sums are small. Tiles that many tasks share are staged."""
+        (height, t), threads, panels = self.tile, self.spec.threads, -(-self.right.channels // q)
+        tile_parts = sorted({min(count, self.tiles) for count in (1, threads, 4 * threads)})
+        for down, across in product(_halvings(self.left.lines), _halvings(panels)):
+            if max(self.left.lines / down, self.right.lines / across) * LINE <= _MOST_CHANNELS:
+                stagings = [False] * (down * across <= 4) + [True] * (down * across > 2)
+                for depth, parts, staged in product(DEPTHS, tile_parts, stagings):
+                    yield WeightsConfig(t, height, q, rows, self.local, depth, parts, down, across, staged)
 
     def g(self, q: int, rows: int) -> int:
         return max(costs.product_registers(rows, q // self.lanes), self.live)
