@@ -28,6 +28,7 @@ from slicewright.pipeline.frontend.protos import (
 OLDEST_OPSET = 7
 WORKING_OPSET = 21  # 22 adds only bfloat16, and ONNX Runtime lacks its RoiAlign and random operators
 NEWEST_OPSET = 28  # the last that ONNX Runtime accepts
+_ONLY_WIDENED = {("Gemm", 29)}  # to other ranks, which the older version's shape inference refuses
 
 
 @cache
@@ -48,7 +49,9 @@ def supported_opset(nodes: Iterable[onnx.NodeProto], version: int) -> int:
         raise ModelError(f"The model uses opset {version}, which is unknown. {advice}")
     for op in {node.op_type for node in all_nodes(nodes) if node.domain in ("", "ai.onnx")}:
         own, other = find_schema(op, version), find_schema(op, nearest)
-        if own and (other is None or own.since_version != other.since_version):
+        if own is None or (op, own.since_version) in _ONLY_WIDENED:
+            continue
+        if other is None or own.since_version != other.since_version:
             raise ModelError(f"The model uses {op} of opset {version}, which is not supported. {advice}")
     return nearest
 

@@ -71,6 +71,13 @@ def test_an_opset_past_onnx_runtime_is_taken_if_its_operators_are_older():
     assert load_graph(model).opsets[""] == 28
 
 
+def test_gemm_of_opset_29_is_taken_for_matrices_only():
+    weights = normal(3, 4)
+    assert load_graph(one_node("Gemm", normal(2, 3), weights, opset=29)[0]).types["y"].shape == (2, 4)
+    with pytest.raises(ModelError, match="rank 2"):
+        load_graph(one_node("Gemm", normal(5, 2, 3), weights, opset=29)[0])
+
+
 @pytest.mark.parametrize(("op", "opset"), [("Expm1", 29), ("Dropout", 6), ("Relu", 999)])
 def test_unsupported_opsets_are_named(op, opset):
     model, _ = one_node(op, X)
