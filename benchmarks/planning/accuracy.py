@@ -45,8 +45,6 @@ def median_seconds(bundles: dict[str, Path], inputs: dict[str, np.ndarray], roun
 
             run()
             samples[label] += repeat(run, 0.05, least=2)
-    for model in models.values():
-        model.close()
     return {label: statistics.median(seconds) for label, seconds in samples.items()}
 
 

@@ -16,6 +16,8 @@ from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.processor import Processor
 
 _MARGIN = 0.03  # by which a plan of more slices must win, since less may be noise
+_DRIFT = 1.25  # between a one-slice plan's time in the profile and in the race, which do the same work
+_STEADY_SECONDS = 1e-3  # a shorter run varies that much on a quiet machine too
 _CAUTION = 0.01  # of the plan's time, added to each slice for the cautious candidate
 
 
@@ -101,6 +103,16 @@ def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, R
     notes = plan_notes(profile, plan)
     if objective_value(plan) > min(map(objective_value, plans.values())) * (1 + _MARGIN):
         notes.append(f"The profile favours another plan, but '{chosen}' did better end to end and was kept.")
+    whole = [
+        results[label].seconds / (one.seconds or 1.0) for label, one in plans.items() if len(one.slices) == 1
+    ]
+    if max(plan.seconds or 0.0, result.seconds) > _STEADY_SECONDS and any(
+        not 1 / _DRIFT < ratio < _DRIFT for ratio in whole
+    ):
+        notes.append(
+            "The machine's speed changed while it was measured, so the profile is rough. "
+            "Run `slicewright profile` when it is quiet."
+        )
     if not in_time:
         notes.append(
             f"The deadline of {request.deadline_ms:g} ms was missed: the fastest plan measured "

@@ -16,7 +16,7 @@ from slicewright.pipeline.profiling.outline import outline_of, supported_units
 from slicewright.pipeline.profiling.power import measure_idle, measure_watts
 from slicewright.pipeline.profiling.remembered import recall, remember
 from slicewright.pipeline.profiling.transfers import measure_handover, measure_transfers
-from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units
+from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units, retime_in_turns
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.clock_control import ClockControl
@@ -69,13 +69,18 @@ class _Profiler:
     def __init__(self, bench: Bench, progress: Callable[[str], None], set_clocks: bool) -> None:
         self._bench, self._progress, self._set_clocks = bench, progress, set_clocks
         self._idle: dict[Meter, float] = {}
-        self._call_seconds: list[float] = []
 
     def profile(self, processors: Sequence[Processor], obstacle: str | None, name: str) -> Profile:
+        bench, transfers, times = self._bench, {}, {}
+        for processor in bench.processors:
+            self._progress(f"Measuring {sum(bench.able[processor.name])} units on {processor.name}")
+            transfers[processor] = measure_transfers(bench, processor)
+            times[processor] = measure_units(bench, processor, *transfers[processor])
+        times = retime_in_turns(bench, times)
         entries = []
         for processor in processors:
-            if processor in self._bench.processors:
-                entries.append(self._measure(processor))
+            if processor in times:
+                entries.append(self._complete(processor, times[processor], *transfers[processor]))
             elif obstacle or not processor.fallback:
                 reason = (obstacle or "it can run no layer") if processor.present else processor.description
                 entries.append(ProcessorProfile(name=processor.name, note=reason))
@@ -87,15 +92,14 @@ class _Profiler:
             machine=cpu_model() or platform.machine(),
             idle_watts=max(declared_idle, metered_idle),  # a meter may see only a part of the machine
             idle_source="measured" if metered_idle > declared_idle else "declared",
-            call_seconds=min(self._call_seconds, default=0.0),
+            call_seconds=min((one.call_seconds for one in times.values()), default=0.0),
         )
 
-    def _measure(self, processor: Processor) -> ProcessorProfile:
+    def _complete(
+        self, processor: Processor, times: UnitTimes, upload: Transfer, download: Transfer
+    ) -> ProcessorProfile:
+        """Adds its clocks, its power and its hand-overs."""
         bench, able = self._bench, self._bench.able[processor.name]
-        self._progress(f"Measuring {sum(able)} units on {processor.name}")
-        upload, download = measure_transfers(bench, processor)
-        times = measure_units(bench, processor, upload, download)
-        self._call_seconds.append(times.call_seconds)
         mhz = nominal_mhz(processor, self._mhz_under_load(processor))
         measured = [Measurement(mhz, times.seconds, self._watts(processor, times))]
 

@@ -48,9 +48,9 @@ def race(
                 run = partial(_latency, runner, inputs)
                 if not number:
                     run()
-                latencies[label] += repeat(run, _TURN_SECONDS, least=2, most=8)
+                latencies[label] += (turn := repeat(run, _TURN_SECONDS, least=2, most=8))
                 if plans[label].request.objective == "throughput":
-                    periods[label].append(_period(runner, dict(inputs), min(latencies[label])))
+                    periods[label].append(_period(runner, dict(inputs), float(np.mean(turn))))
             best = {label: min(periods[label] or latencies[label]) for label in runners}
             if min(best.values()) > (20 if len(runners) > 1 else 2) * _TURN_SECONDS:
                 break
@@ -71,8 +71,10 @@ def _latency(runner: Runner, inputs: Mapping[str, Any]) -> float:
 
 
 def _period(runner: Runner, inputs: dict[str, Any], latency: float) -> float:
-    """Between results, once the pipeline is full and before it drains."""
+    """Between results, once the pipeline is full and before it drains. They come in bursts, so count many."""
+    if len(runner.stages) == 1:
+        return latency
     depth = len(runner.stages) + 1
-    counted = depth * int(np.clip(_TURN_SECONDS / latency, 1, 8))
+    counted = depth * int(np.clip(_TURN_SECONDS / latency, 3, 8))
     moments = [time.perf_counter() for _ in pipelined([(runner, inputs)] * (counted + 2 * depth))]
     return (moments[depth - 1 + counted] - moments[depth - 1]) / counted

@@ -4,8 +4,8 @@ On a busy machine a long unit is interrupted in most runs and a short one in few
 from each one's quickest run, and only their sum from a typical one.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,7 @@ class UnitTimes:
     slice_seconds: float
     boundary_seconds_per_byte: float  # what a slice loses at its ends, besides the copies
     call_seconds: float
+    total: float  # of the processor's slices in a whole run, which the above add up to
 
 
 def measure_units(bench: Bench, processor: Processor, upload: Transfer, download: Transfer) -> UnitTimes:
@@ -35,7 +36,7 @@ def measure_units(bench: Bench, processor: Processor, upload: Transfer, download
     pieces, seconds, slice_seconds = timed(bench, processor, route)
     if processor.kind == "ort":
         bench.lap(route)  # opens the sessions
-    laps = repeat(partial(bench.lap, route), _SECONDS)
+    laps = repeat(partial(bench.lap, route), _SECONDS, most=60)
     whole = Lap(*(typical(series) for series in zip(*laps, strict=True)))
     total = whole.legs[own].sum()
 
@@ -53,7 +54,27 @@ def measure_units(bench: Bench, processor: Processor, upload: Transfer, download
         fitted = _copy_seconds(bench, upload, (name for name, _ in bench.variant.reads(0, route[0].end)))
         seconds[0] = max(seconds[0] + whole.hand_overs[0] - fitted, seconds[0] / 2)
     returned = _copy_seconds(bench, download, bench.variant.outputs)
-    return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0))
+    return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0), total)
+
+
+def retime_in_turns(bench: Bench, times: Mapping[Processor, UnitTimes]) -> dict[Processor, UnitTimes]:
+    """A machine's speed drifts, which would favour the processor that was measured at a good moment."""
+    if len(times) < 2 or sum(one.total for one in times.values()) > _SECONDS:  # long runs even it out
+        return dict(times)
+    routes = {processor: bench.route(processor) for processor in times}
+    samples: dict[Processor, list[float]] = {processor: [] for processor in times}
+
+    def turn() -> None:
+        for processor, route in routes.items():
+            _, *warm = repeat(partial(bench.lap, route), _SECONDS / 8, least=2, most=8)
+            samples[processor] += [lap.legs[own_legs(route, processor)].sum() for lap in warm]
+
+    repeat(turn, _SECONDS * len(times), most=10)
+    totals = {processor: float(typical(seconds)) for processor, seconds in samples.items()}
+    return {
+        processor: replace(one, seconds=one.seconds * totals[processor] / one.total, total=totals[processor])
+        for processor, one in times.items()
+    }
 
 
 def _time_kernels(

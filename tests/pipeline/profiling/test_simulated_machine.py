@@ -111,6 +111,14 @@ def test_interruptions_are_not_blamed_on_the_units_that_they_mostly_fall_in(mach
     assert seconds / seconds.sum() == pytest.approx(SECONDS["cpu"] / SECONDS["cpu"].sum(), rel=0.01)
 
 
+def test_a_slow_spell_does_not_count_against_the_processor_that_met_it(machine):
+    def announce(line):
+        machine.slowdown = 1.5 if line.endswith("on cpu") else 1.0
+
+    for measured in profile_variant(machine, [CPU, ORT], INPUTS, announce).processors:
+        assert measured.levels[0].seconds == pytest.approx(SECONDS[measured.name], rel=0.05)
+
+
 def test_a_fit_ignores_one_bad_sample():
     line = fit_transfer([1e3, 1e4, 1e5, 1e6, 2e6], [11e-6, 20e-6, 900e-6, 1010e-6, 2010e-6])
     assert (line.seconds, line.seconds_per_byte) == pytest.approx((10e-6, 1e-9))
@@ -140,7 +148,8 @@ def test_a_deadline_missed_in_fact_is_reported(machine):
     profile = machine.measure(CPU)
     machine.slowdown = 2.0
     plan = machine.choose([CPU], profile, Request(deadline_ms=40))
-    assert "deadline of 40 ms was missed" in plan.notes[0]
+    assert "speed changed while it was measured" in plan.notes[0]
+    assert "deadline of 40 ms was missed" in plan.notes[1]
 
 
 def test_a_hand_over_between_cores_copies_nothing(machine):
