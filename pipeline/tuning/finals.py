@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from slicewright.pipeline.job import log
+from slicewright.pipeline.tuning.search import REPORT_SECONDS
 from slicewright.pipeline.tuning.subject import Choices
 from slicewright.pipeline.tuning.track import Race, Track
 from slicewright.pipeline.tuning.trials import spell_death
@@ -13,7 +14,7 @@ from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.targets.workers.link import WorkerDied
 
-_MOST_HEATS = 20
+MOST_HEATS = 100
 _LONGEST_FINAL = 4  # heats
 _LEAST_GAIN = 0.003  # less is not worth leaving the default for
 
@@ -60,22 +61,32 @@ def _heats(
     deadline: float,
 ) -> Choices:
     """Each heat is one model with every problem's next entry. Without heats, the first entries go through."""
-    choices, best = (
-        {problem: configs[0] for problem, configs in entries.items()},
-        dict[Problem, tuple[float, float]](),
-    )
-    count = min(max(map(len, entries.values()), default=0), _MOST_HEATS)
+    choices = {problem: configs[0] for problem, configs in entries.items()}
+    bounds, ratios, reported = dict[Problem, float](), dict[Problem, float](), -math.inf
+    count = min(max(map(len, entries.values()), default=0), MOST_HEATS)
     for heat in range(count if count > 1 else 0):
-        if deadline - time.monotonic() < (2.2 if heat else 3.2) * track.heat_seconds:
+        if deadline - time.monotonic() < (3 if heat else 4) * track.heat_seconds:
             break
-        log.info("Racing finalist %d of each layer in the whole model", heat + 1)
         runners = {problem: configs[heat] for problem, configs in entries.items() if heat < len(configs)}
-        if race := _race(track, {**choices, **runners}, None):
-            for problem, config in runners.items():
-                if (bound := race.bound(posed_by[problem])) < best.get(problem, (math.inf,))[0]:
-                    best[problem], choices[problem] = (bound, race.ratio(posed_by[problem])), config
-    slower = {problem for problem, (_, ratio) in best.items() if ratio >= 1}
-    return {problem: config for problem, config in choices.items() if problem not in slower}
+        if not (race := _race(track, {**choices, **runners}, None)):
+            continue
+        for problem, config in runners.items():
+            if (bound := race.bound(posed_by[problem])) < bounds.get(problem, math.inf):
+                choices[problem], bounds[problem], ratios[problem] = (
+                    config,
+                    bound,
+                    race.ratio(posed_by[problem]),
+                )
+        if time.monotonic() > reported + REPORT_SECONDS:
+            reported, ms = time.monotonic(), 1e3 * track.unit_seconds
+            saved = sum(ms[posed_by[problem]].sum() * max(1 - ratio, 0) for problem, ratio in ratios.items())
+            log.info(
+                "Heat %d in the whole model: best so far %.3f ms, from %.3f ms",
+                heat + 1,
+                ms.sum() - saved,
+                ms.sum(),
+            )
+    return {problem: config for problem, config in choices.items() if ratios.get(problem, 0) < 1}
 
 
 def _race(track: Track, choices: Choices, until: float | None) -> Race | None:

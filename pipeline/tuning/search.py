@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from slicewright.schedules.tuning.study import Study, next_study
 from slicewright.targets.workers.farm import Farm
 
 BATCH = 6  # kernels that share a library, and turns with the default
-_REPORT_SECONDS = 5.0
+REPORT_SECONDS = 5.0
 
 
 class Search:
@@ -37,12 +38,12 @@ class Search:
         self.trials = self.failures = 0  # new ones
         self._ranker, self._benches = Ranker(self.studies, earlier), dict[Study, Bench]()
 
-    def run(self, deadline: float, most_trials: float = math.inf) -> None:
+    def run(self, deadline: Callable[[], float], most_trials: float) -> None:
         """On this machine, compiling and measuring take turns. Boards measure while more is compiled."""
         flying, asked, reported = dict[Future, tuple[Study, Batch]](), 0, -math.inf
         while True:
             room = 1 if self._farm.devices.local else self._farm.size + 1
-            wanted = time.monotonic() < deadline and asked < most_trials and len(flying) < room
+            wanted = time.monotonic() < deadline() and asked < most_trials and len(flying) < room
             if wanted and (study := next_study(self.studies)):
                 if batch := self._prepare(study, int(min(BATCH, most_trials - asked))):
                     asked += len(batch.configs) + len(batch.failed)
@@ -50,9 +51,9 @@ class Search:
             elif flying:
                 future = self._farm.first(flying)
                 self._collect(future, *flying.pop(future))
-                if time.monotonic() > reported + _REPORT_SECONDS:
+                if time.monotonic() > reported + REPORT_SECONDS:
                     reported = time.monotonic()
-                    self._report(deadline - reported)
+                    self._report(deadline() - reported)
             else:
                 return self._report(0)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from slicewright.pipeline.job import log
 from slicewright.pipeline.passes.layers import KernelChoice
-from slicewright.pipeline.tuning.finals import Verdict, run_finals
+from slicewright.pipeline.tuning.finals import MOST_HEATS, Verdict, run_finals
 from slicewright.pipeline.tuning.outcome import LayerOutcome, Outcome
 from slicewright.pipeline.tuning.search import Search
 from slicewright.pipeline.tuning.subject import Subject
@@ -17,8 +17,8 @@ from slicewright.schedules.tuning.store import Store
 from slicewright.schedules.tuning.study import Study
 from slicewright.targets.workers.farm import Farm
 
-_FINALS_SHARE = 0.17  # of the time
-_RACE_SHARE, _RACE_SECONDS = 0.005, (0.2, 10.0)
+_FINALS_SHARE = 0.3  # of the time, at most
+_RACE_SHARE, _RACE_SECONDS = 0.0015, (0.2, 10.0)
 
 
 def run_session(
@@ -31,8 +31,15 @@ def run_session(
     search = Search(subject, track.unit_seconds, store, farm, folder)
     store.warn()
     store.tidy(subject.posed_by)
+
+    def finals_due() -> float:
+        heats = min(max(len(study.finalists()) for study in search.studies), MOST_HEATS)
+        return deadline - max(
+            min(_FINALS_SHARE * budget, (heats + 2) * track.heat_seconds), track.heat_seconds
+        )
+
     try:
-        search.run(deadline - max(_FINALS_SHARE * budget, track.heat_seconds), most_trials)
+        search.run(finals_due, most_trials)
     except KeyboardInterrupt:
         log.warning("Confirming what was found. Interrupt again to quit; the trials are kept either way.")
         interrupted, deadline = True, time.monotonic()

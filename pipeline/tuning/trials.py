@@ -194,7 +194,7 @@ class Batch:
                 record=self.record,
                 weights={unit: self.weights[unit].name for unit in (0, *units)},
                 laps=int(np.clip(_TIMED_SECONDS / self.bench.seconds, *_LAPS)),
-                cache_bytes=0 if problem.cached else problem.spec.l3,
+                cache_bytes=problem.spec.l2 if problem.cached else problem.spec.l3,
                 **self._common,
             )
         except WorkerDied as death:  # of one that passed its check: find which

@@ -46,8 +46,10 @@ class Study:
         self.best = min(self.best, ratio)
 
     def finalists(self) -> list[Config]:
-        """Those that beat the default, best first, but with kernels unlike the ones before moved up."""
-        faster = sorted((c for c in self.ratios if self.ratios[c] < 1), key=self.ratios.__getitem__)
+        """Those that may beat the default, best first, but with unlike kernels moved up."""
+        faster = sorted(
+            (c for c in self.ratios if self.ratios[c] < 1 + 2 * _GAIN), key=self.ratios.__getitem__
+        )
         alike, scores = Counter[object](), {}
         for config in faster:
             scores[config] = self.ratios[config] + _GAIN * (

@@ -83,7 +83,7 @@ def platform(folder, address, key="board", cores=CORE):
 def test_tuning_uses_both_servers_and_outlives_one(boards, tmp_path, monkeypatch):
     """One is killed while both hold a batch, and a candidate crashes on the other."""
     monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path))
-    monkeypatch.setattr(finals, "_MOST_HEATS", 0)
+    monkeypatch.setattr(finals, "MOST_HEATS", 0)
     monkeypatch.setattr(finals, "_LONGEST_FINAL", 0)
     monkeypatch.setattr("slicewright.pipeline.tuning.search.BATCH", 2)
     monkeypatch.setattr("slicewright.pipeline.tuning.session._RACE_SECONDS", (0.01, 0.01))

@@ -21,7 +21,7 @@ def cache(cache, tmp_path, monkeypatch):
     (cache / "kernels").mkdir(exist_ok=True)
     (tmp_path / "kernels").symlink_to(cache / "kernels")
     monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path))
-    monkeypatch.setattr(finals, "_MOST_HEATS", 0)
+    monkeypatch.setattr(finals, "MOST_HEATS", 0)
     monkeypatch.setattr(finals, "_LONGEST_FINAL", 0)
     monkeypatch.setattr("slicewright.pipeline.tuning.session._RACE_SECONDS", (0.01, 0.01))
     return tmp_path

@@ -1,0 +1,1 @@
+"""What the tuner gains, and how few trials its ranker needs."""
