@@ -30,6 +30,7 @@ from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu.matmul import BatchedMatMul
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.window import WindowKernel
+from slicewright.schedules.winograd.channel_local import LocalConv
 from slicewright.schedules.winograd.forward import WinogradConv
 from slicewright.schedules.winograd.transforms import LARGEST_TILE
 from slicewright.schedules.workloads import (
@@ -299,7 +300,8 @@ class _Lowering:
         else:
             self._call(kernel, source, self._filters(kernel, arrange), *rest, output)
         if isinstance(kernel, WinogradConv):
-            return KernelChoice("winograd", kernel.config.t, kernel.config.q, tuned)
+            q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q
+            return KernelChoice("winograd", kernel.config.t, q, tuned)
         return KernelChoice("pointwise" if window.size == (1, 1) else "direct", None, kernel.config.q, tuned)
 
     def _normalise(self, fused: FusedNormalisation, conv: WinogradConv, *inputs: Place | Weight) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 
 from slicewright.schedules.cpu import direct_search
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
-from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.winograd import search
+from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.winograd import local_search, search
+from slicewright.schedules.winograd.channel_local import LocalConfig
 from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
 
-Config = DirectConfig | WinogradConfig
+Config = DirectConfig | WinogradConfig | LocalConfig
 
 
 def choose_convolution(
@@ -18,13 +19,16 @@ def choose_convolution(
 ) -> tuple[DirectConv | WinogradConv, bool]:
     """The kernel, and whether it is a tuned one. `tuned` gives the fields of a config, by the problem's key."""
     if fields := tuned(problem.key):
-        config = WinogradConfig(**fields) if "t" in fields else DirectConfig(**fields)
+        kind = DirectConfig if "t" not in fields else LocalConfig if "filters" in fields else WinogradConfig
+        config: Config = kind(**fields)
         if isinstance(config, DirectConfig) or max(config.t, config.height) <= problem.largest_tile:
             return make_kernel(problem, config), True
     return make_kernel(problem, default_config(problem)), False
 
 
 def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
+    if isinstance(config, LocalConfig):
+        return local_search.kernel(problem, config)
     return (
         search.kernel(problem, config)
         if isinstance(config, WinogradConfig)
@@ -36,4 +40,6 @@ def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
 def default_config(problem: Problem) -> Config:
     direct = min(direct_search.candidates(problem), key=lambda candidate: candidate.f)
     winograd = search.search(problem) if problem.largest_tile else None
-    return winograd.config if winograd and winograd.f < direct.f else direct.config
+    local = local_search.candidates(problem) if problem.largest_tile and local_search.may_pay(problem) else []
+    found: list[Candidate | None] = [direct, winograd, *(one for one in local if one.usable)]
+    return min(filter(None, found), key=lambda candidate: candidate.f).config

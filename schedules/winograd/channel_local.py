@@ -39,6 +39,7 @@ class LocalConv(WinogradConv):
         """Filters become [panel of input channels][point][output channel][q]."""
         if operand != 1:
             return constant
+        constant = self.phases.filters(constant) if self.phases else constant
         vertical, horizontal = self.transforms
         points = np.einsum("ir,js,kcrs->ijkc", vertical.filter, horizontal.filter, constant, optimize=True)
         return np.concatenate(pack_panels(points, self.local.q, self.conv.lanes), axis=None, dtype=np.float32)

@@ -1,6 +1,7 @@
 """f and g of the channel-local mapping on a CPU. Only its product differs from the broadcast mapping's."""
 
 import math
+from dataclasses import fields
 from itertools import product
 
 from slicewright.schedules.cpu import costs
@@ -15,7 +16,13 @@ _FILTERS = 4
 
 
 def kernel(problem: Problem, config: LocalConfig) -> LocalConv:
-    return LocalConv(problem.conv, config.transforms(problem.conv.lanes), local=config)
+    plain = search.kernel(problem, config.transforms(problem.conv.lanes))
+    return LocalConv(**{field.name: getattr(plain, field.name) for field in fields(plain)}, local=config)
+
+
+def may_pay(problem: Problem) -> bool:
+    """Whether the broadcast mapping leaves lanes idle. Only then does compiling a model try this one."""
+    return search.applies(problem) and problem.conv.group_filters < problem.conv.lanes
 
 
 class LocalModel:
