@@ -152,7 +152,7 @@ class Result:
 
     def _finish(self, block: Block, values: list[Value]) -> Value:
         for operation in self.epilogue.operations:
-            values.append(block.let(apply(operation, [values[number] for number in operation.inputs])))
+            values.append(block.hidden(apply(operation, [values[number] for number in operation.inputs])))
         return values[-1] if self.epilogue.operations else values[0]
 
     def _offset(self, block: Block, view: View, cell: Cell) -> Index:

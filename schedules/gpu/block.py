@@ -63,6 +63,13 @@ class Block(Nest):
             self.buffers[position] = tirx.decl_buffer((_UNBOUNDED,), dtype, "buffer", layout=None)
         return self.buffers[position]
 
+    def hidden(self, value: Value) -> Value:
+        """As `let`, but out of sight of TVM's range analysis.
+
+        That takes exponential time on nested activations, and can abort on a user's integers.
+        """
+        return self.register(value).get()
+
     def shared(self, size: int, dtype: str = "float32") -> tirx.Buffer:
         """Shared memory. OpenCL wants it declared outside all loops and branches."""
         buffer = tirx.decl_buffer((size,), dtype, "tile", scope="shared", layout=None, data_alignment=16)

@@ -21,8 +21,7 @@ class _Functions(LibraryFunctions):
         self._block = block
 
     def let(self, x: Value) -> Value:
-        # TVM reasons about named integers as if they were indices, and can abort on a user's.
-        return self._block.let(x) if "float" in dtype_of(x) else self._block.register(x).get()
+        return self._block.hidden(x)
 
 
 def _storage(dtype: str) -> str:
