@@ -49,7 +49,7 @@ class VectorMatrix:
 
     def stages(self) -> list[Stage]:
         operands = ["float32"] * self.conv.operands
-        listed = 8 * (self.conv.group_channels // self._parts + 1 + _ROWS)
+        listed = 8 * (self.conv.group_channels // self._parts + 1 + 2 * _ROWS)
         return [
             Stage(lambda: define(operands, self._multiply), self._parts, listed),
             Stage(lambda: define(operands, self._add_up), 1),
@@ -61,22 +61,26 @@ class VectorMatrix:
         lanes, columns = self.conv.lanes, self.conv.padded_filters
         first, last = map(nest.let, share(self.conv.group_channels, self._parts, task))
         count = nest.register(index(0))
-        # `listed` gets each factor that is not zero, and its row. Zeros fill up the last group.
+        # `listed` gets each factor that is not zero, and its row. Zeros fill up the last group and one more.
         with nest.loop(last - first) as i:
             factor = nest.let(nest.load(operands[0], first + i))
             nest.store(listed, 2 * count.get(), factor)
             nest.store(listed, 2 * count.get() + 1, index(i).astype("float32"))
             count.set(count.get() + tirx.Select(tirx.EQ(factor, splat(0.0, 1)), index(0), index(1)))
-        nest.store(listed, 2 * count.get(), splat(0.0, 2 * _ROWS))
+        nest.store(listed, 2 * count.get(), splat(0.0, 4 * _ROWS))
         with nest.loop(columns // lanes) as j:
             nest.store(sums, task * columns + j * lanes, splat(0.0, lanes))
         with nest.loop(divide(count.get() + (_ROWS - 1), _ROWS)[0]) as group:
             entries = [2 * (group * _ROWS + row) for row in range(_ROWS)]
             factors = [nest.let(splat(nest.load(listed, at), lanes)) for at in entries]
-            rows = [nest.let((first + nest.load(listed, at + 1).astype("int64")) * columns) for at in entries]
+            rows, ahead = (
+                [nest.let((first + nest.load(listed, at + skip).astype("int64")) * columns) for at in entries]
+                for skip in (1, 1 + 2 * _ROWS)
+            )
             with nest.loop(columns // lanes) as j:
                 total = nest.load(sums, task * columns + j * lanes, lanes)
-                for factor, row in zip(factors, rows, strict=True):
+                for factor, row, following in zip(factors, rows, ahead, strict=True):
+                    nest.prefetch(operands[1], following + j * lanes, 2)
                     total = fma(factor, nest.load(operands[1], row + j * lanes, lanes), total)
                 nest.store(sums, task * columns + j * lanes, total)
 
