@@ -64,6 +64,7 @@ def _soak(requests: int = 100_000) -> None:
     rows.append(["callbacks, of accepted requests", f"{result.callbacks} of {accepted}"])
     rows.append(["faults injected, runs stopped", f"{result.faults}, {result.interrupted}"])
     rows.append(["resident MiB after each tenth", " ".join(f"{size:.1f}" for size in result.resident_mib)])
+    rows.append(["Python's blocks after each tenth", " ".join(map(str, result.objects))])
     _print([["outcome", "requests"], *rows])
     if result.outcomes["wrong"] or result.callbacks != accepted:
         raise typer.Exit(1)

@@ -3,6 +3,7 @@
 import gc
 import logging
 import random
+import sys
 import threading
 from collections import Counter, deque
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -29,7 +30,7 @@ class Soak:
     faults: int = 0
     interrupted: int = 0  # runs that were stopped before their end
     resident_mib: list[float] = field(default_factory=list)  # after each tenth
-    objects: list[int] = field(default_factory=list)
+    objects: list[int] = field(default_factory=list)  # Python's allocated blocks
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -71,7 +72,7 @@ def soak(requests: int, folder: Path) -> Soak:
                 for client in [pool.submit(_client, engine, models, each, seed, result) for seed in seeds]:
                     client.result()
                 gc.collect()
-                result.objects.append(len(gc.get_objects()))
+                result.objects.append(sys.getallocatedblocks())
                 result.resident_mib.append(_resident_mib())
     finally:
         logging.getLogger("slicewright.engine").disabled = False
