@@ -10,7 +10,8 @@ from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import KernelOptions, Unit
-from slicewright.pipeline.passes.lower_cpu import Call, Weight, lower_cpu
+from slicewright.pipeline.passes.lower_cpu import lower_cpu
+from slicewright.pipeline.passes.lower_layer import Call, Weight
 from slicewright.pipeline.passes.place_tensors import Place
 from slicewright.pipeline.passes.plan_arena import ALIGNMENT, plan_arena
 from slicewright.schedules.cpu.kernel import OVERREAD

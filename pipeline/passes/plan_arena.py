@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import Unit
-from slicewright.pipeline.passes.lower_cpu import LoweredCpu
+from slicewright.pipeline.passes.lower_layer import LoweredCpu
 from slicewright.pipeline.passes.place_tensors import Buffer, Place
 from slicewright.pipeline.passes.plan_memory import Block, assign_by_owner, assign_offsets
 from slicewright.schedules.cpu.kernel import OVERREAD

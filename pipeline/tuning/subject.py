@@ -6,7 +6,8 @@ from functools import cached_property
 
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import KernelOptions, Layer, Unit
-from slicewright.pipeline.passes.lower_cpu import LoweredCpu, lower_cpu
+from slicewright.pipeline.passes.lower_cpu import lower_cpu
+from slicewright.pipeline.passes.lower_layer import LoweredCpu
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.targets.cpu import CpuSpec, common_spec

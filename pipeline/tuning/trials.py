@@ -14,7 +14,7 @@ from slicewright.pipeline.bundle.cpu_library import Step, link_library
 from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.passes.layers import Layer, Unit
-from slicewright.pipeline.passes.lower_cpu import Call, Weight
+from slicewright.pipeline.passes.lower_layer import Call, Weight
 from slicewright.pipeline.passes.place_tensors import Buffer, Place
 from slicewright.pipeline.passes.plan_arena import ALIGNMENT
 from slicewright.pipeline.profiling.statistics import typical
