@@ -21,7 +21,7 @@ from slicewright.pipeline.runtime.engine.scheduler import Scheduler
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
 from slicewright.pipeline.runtime.inputs import Tensors
-from slicewright.pipeline.runtime.workspace import memory_key
+from slicewright.pipeline.runtime.workspace import Workspace, memory_key
 from slicewright.targets.clocks import current_mhz, find_clock
 from slicewright.targets.processor import Processor
 
@@ -83,18 +83,21 @@ class Dispatcher:
         return future
 
     def submit(
-        self, request: Request, resident: Resident, inputs: Tensors, trial: bool = False
+        self, request: Request, resident: Resident, inputs: Tensors | Workspace, trial: bool = False
     ) -> RequestFuture:
         if self.forked:  # before the lock, which a thread of the parent may have held
             self.check_open()
         future = RequestFuture(self._callbacks, self._withdraw)
-        request.payload = Payload(resident, inputs, future)
+        if isinstance(inputs, Workspace):
+            request.payload = Payload(resident, None, future, inputs)
+        else:
+            request.payload = Payload(resident, inputs, future)
         with self.lock:
             if self.closed or resident.removed:
                 self.refuse(resident.name)
             if resident.costs.units == 0:  # its outputs are inputs or constants
                 workspace = resident.take_workspace()
-                workspace.begin(inputs)
+                workspace.begin(request.payload.inputs)
                 future._settle(workspace.outputs(), None)
                 return future
             try:
@@ -171,7 +174,8 @@ class Dispatcher:
         if now - resident.last_run < max(5 * need, _LEAST_PROBE_GAP):
             return False
         future = RequestFuture(self._callbacks, self._withdraw)
-        payload = Payload(resident, dropped.payload.inputs, future, is_probe=True)
+        inputs = dropped.payload.inputs or resident.blank_inputs()
+        payload = Payload(resident, inputs, future, is_probe=True)
         queue = self.scheduler.queues["background"]
         self._admit(Request(resident.name, now, math.inf, start, queue, payload=payload), trial=True)
         resident.probing = True
@@ -227,7 +231,7 @@ class Dispatcher:
         if payload.workspace is not None:
             payload.resident.give_back(payload.workspace)
         # A failed future's traceback can keep the request alive.
-        payload.workspace, payload.inputs = None, {}
+        payload.workspace = payload.inputs = None
         self._released.notify_all()
 
     def _recover(self) -> None:

@@ -15,6 +15,7 @@ from operator import mul
 CALIBRATION_RUNS = 2  # the faster of a unit's first two runs replaces its seed, since the first is cold
 _LEVEL_STEP = math.log(1.04)  # clocks that differ by less are one frequency
 _TELLING_SECONDS = 2e-3  # a shorter piece of a longer model counts for less
+_REWRITE_EVERY = 4  # runs, while they say nothing new of the table; the slowdown follows every one
 _SHORTEST = 1e-8
 _LONGEST_LAG = 5e-3
 
@@ -55,6 +56,7 @@ class Row:
         self.watts = list(watts)
         self.runs = [0] * len(self.seconds)  # counted up to CALIBRATION_RUNS
         self.least = [math.inf] * len(self.seconds)
+        self.followed = 0  # runs since then
         self.add_up()
 
     def add_up(self) -> None:
@@ -84,14 +86,13 @@ class UnitTimes:
         row = self.rows[level] = self.at(mhz, level)
         self._between.clear()
         part = slice(start, start + len(measured))
-        measured = [time if time > _SHORTEST else _SHORTEST for time in measured]
         if min(row.runs[part]) < CALIBRATION_RUNS:
             for unit, time in enumerate(measured, start):
-                _calibrate(row, unit, time / pace.slowdown)
+                _calibrate(row, unit, max(time, _SHORTEST) / pace.slowdown)
+            row.add_up()
         else:
             _follow(row, part, measured, pace, after_other_model=pace.last_times not in (None, self))
         pace.last_times = self
-        row.add_up()
 
     def _interpolate(self, mhz: float | None) -> Row:
         """Time is linear in 1/f between two frequencies, and proportional to it beyond those known."""
@@ -126,7 +127,7 @@ def _calibrate(row: Row, unit: int, measured: float) -> None:
 def _follow(row: Row, part: slice, measured: Sequence[float], pace: Pace, after_other_model: bool) -> None:
     """Share a run's surprise between the processor's slowdown and the model's table."""
     expected = row.time_to[part.stop] - row.time_to[part.start]
-    ratio = sum(measured) / expected
+    ratio = max(sum(measured), _SHORTEST) / expected
     weight = min(1.0, expected / min(row.time_to[-1], _TELLING_SECONDS))
     if ratio < 1:
         growth = ratio ** (0.3 * weight)
@@ -136,7 +137,11 @@ def _follow(row: Row, part: slice, measured: Sequence[float], pace: Pace, after_
     else:
         growth = 1.0
     pace.observe(ratio / growth, weight)
+    row.followed += 1
+    if abs(growth - 1) < 0.01 and row.followed % _REWRITE_EVERY:
+        return
     pairs = zip(row.seconds[part], measured, strict=True)
     shape = [0.9 * old + 0.1 * (new / ratio if new < 3 * old * ratio else 3 * old) for old, new in pairs]
     scale = growth * expected / sum(shape)
-    row.seconds[part] = [time * scale for time in shape]
+    row.seconds[part] = [max(time * scale, _SHORTEST) for time in shape]
+    row.add_up()

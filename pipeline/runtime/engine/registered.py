@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
-from copy import deepcopy
 
 import numpy as np
 
@@ -53,14 +52,10 @@ class RegisteredModel:
             variant, arrays = bundle.check_inputs(inputs)
         except ValueError as error:
             return dispatcher.failed(error)
-        copies = {
-            name: value.copy(order="K") if isinstance(value, np.ndarray) else deepcopy(value)
-            for name, value in arrays.items()
-        }
         resident = residents[variant.index]
         place = resident.start if wanted is None else resident.start._replace(wanted=wanted)
         request = Request(self.name, arrival, arrival + allowed, place, queue, run_late)
-        return dispatcher.submit(request, resident, copies)
+        return dispatcher.submit(request, resident, resident.keep(arrays))
 
     def __repr__(self) -> str:
         return f"<slicewright.RegisteredModel {self.name!r}>"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -64,6 +65,9 @@ class Resident:
         self.probing = False
         self._idle: list[Workspace] = []
         self._most_idle = len(able) + 2
+        self._only_cpu: tuple[Processor, ProcessorState] | None = None
+        if [each.kind for each in able] == ["cpu"] and set(variant.inputs).isdisjoint(variant.outputs):
+            self._only_cpu = next(iter(able)), states[0]
         self.executors: dict[str, Executor] = {}
         try:
             for processor in able:
@@ -89,6 +93,21 @@ class Resident:
             return None
         arrays = (np.zeros(tensor.shape, tensor.dtype) for tensor in known)
         return dict(zip(self.variant.inputs, arrays, strict=True))
+
+    def keep(self, inputs: Tensors) -> Tensors | Workspace:
+        """A copy of a caller's inputs, to start from, and to start again from if a processor fails.
+
+        With one processor there is no second start. If that is idle, they go straight into a workspace.
+        """
+        if self._only_cpu and self._only_cpu[1].job is None and self._idle:
+            workspace = self.take_workspace()
+            workspace.begin(inputs)
+            workspace.hand_over(self._only_cpu[0], 0, self.costs.units)
+            return workspace
+        return {
+            name: value.copy(order="K") if isinstance(value, np.ndarray) else deepcopy(value)
+            for name, value in inputs.items()
+        }
 
     def take_workspace(self) -> Workspace:
         try:

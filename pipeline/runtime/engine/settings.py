@@ -47,7 +47,7 @@ def policy_name(name: str) -> str:
 
 
 def find_queue(scheduler: Scheduler, policy: str) -> Queue:
-    queue = scheduler.queues.get(policy_name(policy))
+    queue = scheduler.queues.get(str(policy)) or scheduler.queues.get(policy_name(policy))
     if queue is None:
         raise SettingError(f"Unknown policy {policy!r}. The policies are {', '.join(scheduler.queues)}.")
     return queue

@@ -25,7 +25,7 @@ class Payload:
     """What the engine keeps with a request. The inputs stay to the end, in case it must start again."""
 
     resident: Resident
-    inputs: Tensors
+    inputs: Tensors | None  # None if they are only in the workspace
     future: RequestFuture
     workspace: Workspace | None = None
     device: str | None = None  # the last processor with a memory of its own that holds some of its tensors
@@ -80,7 +80,7 @@ class Worker:
             if payload.workspace is None:
                 payload.workspace = resident.take_workspace()
             workspace = payload.workspace
-            if job.request.place.holder is None:
+            if job.request.place.holder is None and payload.inputs is not None:
                 workspace.begin(payload.inputs)
                 payload.device = None
             if processor.kind not in ("cpu", "ort"):

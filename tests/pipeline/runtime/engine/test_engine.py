@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support.bundles import CORES, TWO_CORES, needs_two_cores, skipping_inputs
 from support.engine import PATIENCE
-from support.models import assert_matches, ints, make_model
+from support.models import assert_matches, ints, make_model, node
 
 import slicewright
 from slicewright import DeadlineMissed, Engine, EngineClosed, ProcessorFailed, QueueFull, SlicewrightError
@@ -65,6 +65,20 @@ def test_a_model_whose_output_is_its_input(tmp_path):
     bundle = slicewright.compile(make_model([], inputs, outputs="x"), output=tmp_path / "same")
     with Engine() as engine:
         assert engine.register(bundle).submit(inputs).result(PATIENCE)["x"].tolist() == [1, 2]
+
+
+def test_an_output_that_is_an_input_is_safe_from_the_caller(tmp_path, hooks):
+    inputs = {"x": ints(1, 2)}
+    bundle = slicewright.compile(
+        make_model([node("Neg", "x")], inputs, outputs="y x"), output=tmp_path / "both"
+    )
+    with Engine(FIRST) as engine:
+        model = engine.register(bundle)
+        gate = hooks.hold(FIRST)
+        future = model.submit(inputs)
+        inputs["x"][...] = 0
+        gate.open()
+    assert {name: array.tolist() for name, array in future.result(0).items()} == {"y": [-1, -2], "x": [1, 2]}
 
 
 def test_a_bad_input_fails_its_own_request_only(lookup_bundle, lookup):
