@@ -154,7 +154,8 @@ def _opencl(name: str, index: int) -> Processor:
 
     device = found[index]
     cores = devices.allowed_cores() if device.type & pyopencl.device_type.CPU else ()
-    return Processor(name, "opencl", cores=cores, device=index, description=device.name.strip())
+    description = device.name.strip() + ", which is this CPU and not a GPU" * bool(cores)
+    return Processor(name, "opencl", cores=cores, device=index, description=description)
 
 
 def _ort(name: str, platform: Platform) -> Processor:

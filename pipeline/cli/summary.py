@@ -79,6 +79,9 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
         if seconds is not None
     ]
     yield f"Time: {', '.join(times) or 'not measured'}"
+    for processor in variant.processors:
+        if processor.kind == "opencl" and processor.cores:
+            yield f"{processor.name} is a CPU here, so its times say nothing about a GPU"
     if plan.request.objective == "throughput" and plan.period_seconds:
         measured = (
             f", measured {1 / plan.measured_period_seconds:.1f}" if plan.measured_period_seconds else ""

@@ -16,6 +16,7 @@ from support.models import assert_matches, make_model, node, normal
 import slicewright
 from slicewright.pipeline.bundle.gpu_record import GpuRecord
 from slicewright.pipeline.bundle.kinds import load_program
+from slicewright.pipeline.cli.summary import print_summary
 from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.pipeline.runtime.device_program import DeviceError
 from slicewright.pipeline.runtime.loaded import LoadedBundle
@@ -72,6 +73,13 @@ def test_plans_that_cross(bundle, route):
     model = slicewright.load(bundle)
     for seed in (1, 2):
         assert_matches(model.run(skipping_inputs(seed=seed)), skipping_network(), skipping_inputs(seed=seed))
+
+
+def test_a_cpu_is_not_passed_off_as_a_gpu(bundle, capsys):
+    print_summary(bundle)
+    (device,) = resolve_targets("opencl")
+    assert ("say nothing about a GPU" in capsys.readouterr().out) == bool(device.cores)
+    assert ("not a GPU" in device.description) == bool(device.cores)
 
 
 def test_several_models_from_several_threads(bundle, tmp_path):
