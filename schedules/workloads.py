@@ -97,7 +97,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Conv:
-    """A float32 convolution. Operands: the NCHW input, constant filters (K, C/groups, R, S), the epilogue's."""
+    """A float32 convolution. Operands: the NCHW input, filters (K, C/groups, R, S), the epilogue's."""
 
     input: Shape
     output: Shape
@@ -108,7 +108,7 @@ class Conv:
 
 @dataclass(frozen=True)
 class ConvTranspose:
-    """As `Conv`, transposed, with constant filters (C, K, R, S) in one group. Only the top and left pads count."""
+    """As `Conv`, transposed, with filters (C, K, R, S) in one group. Only the top and left pads count."""
 
     input: Shape
     output: Shape
@@ -137,7 +137,7 @@ class MatMul:
 
 @dataclass(frozen=True)
 class Pool:
-    """Float32 pooling of an NCHW tensor. `"mean"` leaves padding out of the count; `"padded_mean"` counts it."""
+    """Float32 pooling of an NCHW tensor. `"mean"` does not count padding; `"padded_mean"` does."""
 
     input: Shape
     output: Shape

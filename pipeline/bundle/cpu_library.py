@@ -1,4 +1,4 @@
-"""Links kernels, the table of steps and the driver into a CPU library. No text of the model's goes into it."""
+"""Links kernels, the table of steps and the driver into a CPU library. No text of the model goes into it."""
 
 import hashlib
 import os
@@ -89,7 +89,7 @@ def _source(units: Sequence[Sequence[Step]], slices: Sequence[tuple[int, int]]) 
     entries = {f"slicewright_unit_{unit}": (unit, unit + 1) for unit in range(len(units))}
     entries |= {slice_symbol(*bounds): bounds for bounds in slices}
     lines += [
-        f"int64_t {symbol}(Pool *p, Memory *m) {{ return slicewright_run(p, m, {start}, {end}, NULL, NULL); }}"
+        f"int64_t {symbol}(Pool *p, Memory *m) {{ return slicewright_run(p, m, {start}, {end}, 0, 0); }}"
         for symbol, (start, end) in entries.items()
     ]
     return "\n".join(lines) + "\n"

@@ -255,7 +255,9 @@ class Lowering:
         """`operands` are the kernel's but for the filters, which `arrange` makes of the layer's constant."""
         conv = _convolution(operands, self.spec.isa.lanes, window, groups, epilogue)
         pooled = self.places[pool.outputs[0]] if pool and not conv.residuals else None
-        problem = Problem(conv, self.spec, self._largest_tile, pooled and pooled.view.strides, self.cached)
+        problem = Problem(
+            conv, self.spec, self._largest_tile, pooled.view.strides if pooled else None, self.cached
+        )
         kernel, tuned = choose_convolution(problem, self.options.tuned)
         self.lowered.problems.setdefault(self.layer.name, []).append(problem)
         source, *rest, output = operands
@@ -280,7 +282,7 @@ class Lowering:
 
     def _filters(self, kernel: Kernel, arrange: Callable[[np.ndarray], np.ndarray]) -> Weight:
         name = self.layer.inputs[1]
-        key = name, kernel, len(self.calls), type(self.layer.workload)
+        key = name, kernel, len(self.calls), type(self.layer.workload).__name__
         return Weight(key, lambda: kernel.pack(1, arrange(self.graph.constants[name])))
 
 

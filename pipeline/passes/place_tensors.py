@@ -43,7 +43,7 @@ class Place:
 
     @staticmethod
     def new(tensor: TensorType, order: Shape | None = None, spaced: bool = True) -> "Place":
-        """Rows of a multiple of 1 KiB are `spaced` by a cache line, or they would all share a few cache sets."""
+        """Rows of a multiple of 1 KiB are `spaced` by a cache line, or they would share a few cache sets."""
         size, shape = np.dtype(tensor.dtype).itemsize, list(tensor.shape)
         last = order[-1] if order else -1
         if spaced and shape and shape[last] * size % 1024 == 0 and tensor.size >= 8 * shape[last]:
@@ -145,7 +145,7 @@ class _Placer:
         return new
 
     def _images(self) -> set[str]:
-        """The tensors that lie channels last: what windows slide over, and the generic layers around those."""
+        """The tensors that lie channels last: what windows slide over, and generic layers around those."""
         images: set[str] = set()
         for layer in reversed(self.layers):
             if isinstance(layer.workload, Conv | ConvTranspose | Pool):
@@ -220,4 +220,4 @@ def _viewed(place: Place, operation: Operation) -> Place | None:
         if operation.op == "Transpose"
         else reshaped(place.view, shape)
     )
-    return view and place.seen_as(view)
+    return place.seen_as(view) if view else None

@@ -38,8 +38,8 @@ def assign_by_owner(blocks: Sequence[Block], alignment: int, threads: int) -> tu
     """As `assign_offsets`, but each address is always written by the same thread, or nearly so.
 
     Threads take equal bands of a tensor, and writing a line that another core's cache holds is several times
-    slower than fetching it. So blocks share a place only around a common centre and, with more than two bands,
-    only if their sizes are close.
+    slower than fetching it. So blocks share a place only around a common centre and, with more than two
+    bands, only if their sizes are close.
     """
     offsets, total = [0] * len(blocks), 0
     places: list[tuple[int, int, set[int]]] = []  # offset, size, and the steps at which it is taken

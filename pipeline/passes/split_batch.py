@@ -1,4 +1,4 @@
-"""Takes a large batch through a network's wide layers a few images at a time, so that they stay in the cache."""
+"""Takes a large batch through wide layers a few images at a time, so that they stay in the cache."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ _SMALL_FILTERS = 1 << 18  # bytes that cost little to read again for each image
 
 
 def batch_to_split(graph: Graph, layers: Sequence[Layer]) -> int | None:
-    """The layers' batch size, if they treat each image by itself and their filters can be read again for each."""
+    """The layers' batch size, if they treat each image by itself and their filters are small."""
     tensors = _tensors(graph, layers)
     sizes = {tensor.shape[0] if tensor and tensor.shape else 1 for tensor in tensors}
     batch = sizes.pop() if len(sizes) == 1 else 1

@@ -41,7 +41,7 @@ class Executor(Protocol):
         stop: StopFlag | None = None,
         seconds: np.ndarray | None = None,
     ) -> int:
-        """Run units `start` to `end - 1`, and return the first unit that has not finished: `end` unless stopped.
+        """Run units `start` to `end - 1`, and return the first that has not finished: `end` unless stopped.
 
         A CPU executor can stop inside a unit. The memory keeps its progress, and the next run that starts at
         that unit, on any executor of the same program, goes on from there. Other kinds stop between units.

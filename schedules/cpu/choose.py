@@ -1,6 +1,7 @@
 """Picks a convolution's kernel: the tuned one if there is a record, or else the candidate of least f."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +12,15 @@ from slicewright.schedules.winograd import local_search, search
 from slicewright.schedules.winograd.channel_local import LocalConfig
 from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
 
+_LEAST_GAIN = 0.92  # the direct kernel is more exact and its filters are smaller, so it wins a near tie
+
 Config = DirectConfig | WinogradConfig | LocalConfig
 
 
 def choose_convolution(
     problem: Problem, tuned: Callable[[str], Mapping[str, Any] | None]
 ) -> tuple[DirectConv | WinogradConv, bool]:
-    """The kernel, and whether it is a tuned one. `tuned` gives the fields of a config, by the problem's key."""
+    """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key."""
     if fields := tuned(problem.key):
         kind = DirectConfig if "t" not in fields else LocalConfig if "filters" in fields else WinogradConfig
         config: Config = kind(**fields)
@@ -41,5 +44,9 @@ def default_config(problem: Problem) -> Config:
     direct = min(direct_search.candidates(problem), key=lambda candidate: candidate.f)
     winograd = search.search(problem) if problem.largest_tile else None
     local = local_search.candidates(problem) if problem.largest_tile and local_search.may_pay(problem) else []
-    found: list[Candidate | None] = [direct, winograd, *(one for one in local if one.usable)]
+    found: list[Candidate | None] = [
+        replace(direct, f=_LEAST_GAIN * direct.f),
+        winograd,
+        *(one for one in local if one.usable),
+    ]
     return min(filter(None, found), key=lambda candidate: candidate.f).config

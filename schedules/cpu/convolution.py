@@ -1,6 +1,6 @@
 """A convolution as CPU kernels see it: a workload whose tensors have their places in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slicewright.schedules.cpu.output import tensor_operands
 from slicewright.schedules.workloads import Epilogue, Shape, View, Window
@@ -16,9 +16,9 @@ class Convolution:
     source: View
     output: View  # channels lie next to each other here and in `residuals`
     lanes: int
-    window: Window = Window()
+    window: Window
     groups: int = 1
-    epilogue: Epilogue = Epilogue()
+    epilogue: Epilogue = field(default_factory=Epilogue)
     residuals: tuple[View, ...] = ()  # the epilogue's "full" operands
 
     @property

@@ -1,8 +1,8 @@
 """The machine model behind f. Its unit is the slot: the time of one vector multiply-add at a core's peak.
 
-A core of any width does about one vector load and half a vector store in a slot, and its caches and memory keep
-about the same pace with it, so the same figures serve every instruction set. They were fitted to timings of
-the generated kernels; docs/winograd.md has the method.
+A core of any width does about one vector load and half a vector store in a slot, and its caches and memory
+keep about the same pace with it, so the same figures serve every instruction set. They were fitted to timings
+of the generated kernels; docs/winograd.md has the method.
 """
 
 import math
@@ -77,7 +77,7 @@ def overlapped(computing: float, fetching: float) -> float:
 
 
 def in_parallel(slots: float, spec: CpuSpec, *splits: tuple[float, int]) -> float:
-    """The time of the busiest thread, when each of `splits` cuts some equal items into parts: (items, parts)."""
+    """The time of the busiest thread, when each of `splits` cuts equal items into parts: (items, parts)."""
     tasks = math.prod(parts for _, parts in splits)
     if spec.threads == 1:
         return slots + RATES.task * tasks
@@ -95,7 +95,7 @@ def part_counts(items: int, threads: int) -> list[int]:
 
 
 def row_counts(tiles: int, most: int) -> list[int]:
-    """Heights of a register tile up to `most`: the three greatest that leave the last tile as full as can be."""
+    """Heights of a register tile up to `most`: the three greatest that leave the last tile fullest."""
     return sorted({-(-tiles // -(-tiles // rows)) for rows in range(1, most + 1)})[-3:]
 
 

@@ -1,4 +1,4 @@
-"""Direct convolution as a product of pixels and panels of filters. Pointwise and dense layers are cases of it."""
+"""Direct convolution as a product of pixels and panels of filters. It also serves dense layers."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -111,7 +111,10 @@ class DirectConv:
 
         def sweep_pixels(panel: Index, width: int) -> None:
             nest.blocks(
-                self.pixels.size, config.rows, *blocks, lambda *rows: writer.tile(*rows, panel, width)
+                self.pixels.size,
+                config.rows,
+                *blocks,
+                lambda block, rows: writer.tile(block, rows, panel, width),
             )
 
         def sweep_panels(block: Index, rows: int) -> None:

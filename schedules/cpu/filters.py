@@ -1,8 +1,10 @@
 """Rewrites filters so that the plain convolution kernels serve small groups and transposed convolution."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,28 +43,33 @@ class Phase:
         return filters[:, :, self.taps[0]][:, :, :, self.taps[1]]
 
 
+class _Run(NamedTuple):
+    """A phase along one axis."""
+
+    start: int
+    size: int
+    taps: list[int]
+    dilation: int
+    pad: int
+
+
 def phases(workload: ConvTranspose) -> list[Phase]:
-    window, axes = workload.window, []
-    for size, stride, dilation, pad, extent in zip(
-        window.size, window.strides, window.dilations, window.pads, workload.output[2:], strict=False
-    ):
-        axis = []
-        for start in range(min(stride, extent)):
-            taps = [tap for tap in reversed(range(size)) if (start + pad - tap * dilation) % stride == 0]
-            before = (taps[0] * dilation - start - pad) // stride if taps else 0
-            axis.append(
-                (
-                    start,
-                    len(range(start, extent, stride)),
-                    taps,
-                    dilation // math.gcd(stride, dilation),
-                    before,
-                )
-            )
-        axes.append(axis)
-    result = []
-    for pair in product(*axes):
-        start, size, taps, dilations, pads = zip(*pair, strict=True)
-        window = Window((len(taps[0]) or 1, len(taps[1]) or 1), (1, 1), dilations, (*pads, 0, 0))
-        result.append(Phase(start, size, window, taps))
-    return result
+    found = []
+    for y, x in product(_runs(workload, 0), _runs(workload, 1)):
+        size = len(y.taps) or 1, len(x.taps) or 1
+        window = Window(size, (1, 1), (y.dilation, x.dilation), (y.pad, x.pad, 0, 0))
+        found.append(Phase((y.start, x.start), (y.size, x.size), window, (y.taps, x.taps)))
+    return found
+
+
+def _runs(workload: ConvTranspose, axis: int) -> Iterator[_Run]:
+    window, extent = workload.window, workload.output[2 + axis]
+    stride, dilation, pad = window.strides[axis], window.dilations[axis], window.pads[axis]
+    for start in range(min(stride, extent)):
+        taps = [
+            tap for tap in reversed(range(window.size[axis])) if (start + pad - tap * dilation) % stride == 0
+        ]
+        before = (taps[0] * dilation - start - pad) // stride if taps else 0
+        yield _Run(
+            start, len(range(start, extent, stride)), taps, dilation // math.gcd(stride, dilation), before
+        )

@@ -136,6 +136,6 @@ class BatchedMatMul:
         blocks = share(-(-height // self._rows), self._row_parts, part)
 
         def sweep(panel: Index, width: int) -> None:
-            nest.blocks(height, self._rows, *blocks, lambda *rows: multiply(*rows, panel, width))
+            nest.blocks(height, self._rows, *blocks, lambda block, rows: multiply(block, rows, panel, width))
 
         nest.blocks(self.right.shape[-1], self.q, 0, -(-self._columns // self.q), sweep)

@@ -66,7 +66,7 @@ def _compile(function: tirx.PrimFunc, stage: CompiledStage, isa: InstructionSet)
 @contextmanager
 def _in_memory() -> Iterator[str]:
     """A file for LLVM, which aborts the process if a disk is full."""
-    with open(os.memfd_create("kernel"), "rb") as file:
+    with os.fdopen(os.memfd_create("kernel"), "rb") as file:
         yield f"/proc/self/fd/{file.fileno()}"
 
 

@@ -1,4 +1,4 @@
-"""A stage that copies an image into the temporary with a border of zeros, so that the next tests no bounds."""
+"""Copies an image into the temporary with a border of zeros, so that the next tests no bounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One vector times a large matrix. Its time is that of reading the matrix, so rows that meet a zero are skipped.
+"""One vector times a large matrix. Reading the matrix takes the time, so rows that meet a zero are skipped.
 
 After a Relu that is about half of them.
 """

@@ -88,7 +88,7 @@ class WindowKernel:
     def write_row(
         self, nest: Nest, operands: Sequence[tirx.Buffer], image: Index, y: Index, vectors: Sequence[Index]
     ) -> None:
-        """One row of outputs, in runs of pixels. Runs that touch the left or right padding get their own code."""
+        """One row of outputs, in runs of pixels. Runs that touch the padding get their own code."""
         conv, window = self.conv, self.conv.window
         width, size = conv.output.shape[3], window.size[1]
         if size > _WIDEST_UNROLLED or window.pads[1] > 4 * _WIDEST_UNROLLED:
@@ -122,7 +122,7 @@ class WindowKernel:
         count: int,
         like: int | None,
     ) -> None:
-        """`count` outputs from column `x` on, which meet the padding as those from column `like` do, if given."""
+        """`count` outputs from column `x` on, which meet the padding as those from column `like` do."""
         conv, lanes, strides = self.conv, self.conv.lanes, self.conv.source.strides
         output = Output(nest, conv.epilogue, operands[2 if self.mode == "depthwise" else 1 :], lanes)
         top, first, last = map(nest.let, self._taps(0, y))
@@ -204,7 +204,7 @@ class WindowKernel:
         return tirx.max(total, pixel) if self.mode == "max" else total + pixel
 
     def _taps(self, axis: int, position: Index, padded: bool = False) -> tuple[Index, Index, Index]:
-        """Where an output's window starts, and the range of its taps that lie in the image or the padded image."""
+        """Where an output's window starts, and the range of its taps within the image, or the `padded` one."""
         window = self.conv.window
         start, dilation = position * window.strides[axis] - window.pads[axis], window.dilations[axis]
         end = self.conv.source.shape[2 + axis] + (window.pads[2 + axis] if padded else 0)

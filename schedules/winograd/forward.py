@@ -96,7 +96,7 @@ class WinogradConv:
 
     @property
     def block_floats(self) -> int:
-        """Transformed tiles lie as [point][block][vector of channels][row][lane], the order of the product."""
+        """Transformed tiles lie as [point][block][vector of channels][row][lane], in the product's order."""
         return self.channel_vectors * self.config.rows * self.conv.lanes
 
     @property

@@ -18,7 +18,7 @@ _FLOATS_A_TASK = 1 << 14
 
 @dataclass(frozen=True)
 class Phases:
-    """Copies the image, padding included, so that a pixel's channels are [row phase][column phase][channel]."""
+    """Copies the padded image so that a pixel's channels are [row phase][column phase][channel]."""
 
     strided: Convolution
 

@@ -55,7 +55,7 @@ class TileModel:
         self.conv = conv = self.shape.conv
         self.tiles, self.points = self.shape.tiles, self.shape.points
         self.columns = conv.padded_filters // conv.lanes
-        down, across = self.shape.steps
+        down = self.shape.steps[0]
         (in_down, out_down, live_down), (in_across, out_across, live_across) = map(
             _sums, (height, t), conv.window.size
         )

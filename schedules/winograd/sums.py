@@ -1,7 +1,7 @@
 """Turns a constant matrix into straight-line sums that share work. No TVM is imported here.
 
-Interpolation points come in pairs p and -p. Two rows of an input or filter transform are then E + O and E - O,
-and two columns of an output transform only ever appear as their sum or their difference.
+Interpolation points come in pairs p and -p. Two rows of an input or filter transform are then E + O and
+E - O, and two columns of an output transform only ever appear as their sum or their difference.
 """
 
 from collections.abc import Callable, Sequence

@@ -28,8 +28,8 @@ class Transform:
         return math.sqrt((self.output**2 @ energy).max() / self.filter.shape[1])
 
 
-# By the number of finite points: the magnitudes of least `gain`, found by a numerical search, or powers of two
-# where those do as well.
+# By the number of finite points: the magnitudes of least `gain`, found by a numerical search, or powers of
+# two where those do as well.
 _MAGNITUDES = {
     4: (0.714, 1.768),
     5: (0.5**0.5, 2**0.5),
@@ -75,5 +75,5 @@ def _snap(matrix: np.ndarray) -> np.ndarray:
 
 
 def estimated_error(vertical: Transform, horizontal: Transform, channels: int = 64) -> float:
-    """The largest float32 error of a 2-D tile as a share of the output's peak. The sum over channels adds to it."""
+    """The largest float32 error of a 2-D tile as a share of the output's peak."""
     return 2.2e-7 * vertical.gain * horizontal.gain * math.sqrt(max(channels, 32) / 64)
