@@ -204,7 +204,7 @@ class WindowKernel:
         return tirx.max(total, pixel) if self.mode == "max" else total + pixel
 
     def _taps(self, axis: int, position: Index, padded: bool = False) -> tuple[Index, Index, Index]:
-        """Where an output's window starts, and the range of its taps within the image, or the `padded` one."""
+        """Where a window starts, and the range of its taps within the image, or the `padded` one."""
         window = self.conv.window
         start, dilation = position * window.strides[axis] - window.pads[axis], window.dilations[axis]
         end = self.conv.source.shape[2 + axis] + (window.pads[2 + axis] if padded else 0)
