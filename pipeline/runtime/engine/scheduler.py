@@ -208,12 +208,12 @@ class Scheduler:
 
     def _expire_waiting(self, queue: Queue, draft: Draft) -> None:
         now, wake = draft.now, self.wake
-        needs: dict[int, float] = {}  # by identity: a model's new requests share their place
+        needs: dict[Place, float] = {}
         for request in queue.waiting.copy():
-            need = needs.get(id(request.place))
+            need = needs.get(request.place)
             if need is None:
                 need = min([subgraph.seconds + subgraph.rest for subgraph in draft.subgraphs(request.place)])
-                needs[id(request.place)] = need
+                needs[request.place] = need
             if request.spent:
                 need = max(need - request.spent, 0.0)
             request.slack = request.deadline - now - need
