@@ -53,8 +53,7 @@ class Exports:
                 {other.name: ranges[other.name] for other in self._processors if other.kind == kind}
             )
         draft, self.variant = self.variant, self._load()
-        if any(other.kind == "cpu" and other.present for other in draft.processors):
-            self.variant.program("cpu")  # while the draft holds the weights, so they are not read again
+        self.variant.take_over(draft)
 
     def _load(self) -> LoadedVariant:
         variant = describe_variant(self._graph, self._units, self._exports, self._slices, self._folder)

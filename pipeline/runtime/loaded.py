@@ -107,6 +107,14 @@ class LoadedVariant:
                 self._programs[kind] = kinds.load_program(kind, self.folder, record)
             return self._programs[kind]
 
+    def take_over(self, draft: "LoadedVariant") -> None:
+        """Keep what an earlier export of the same model has loaded and is still the same."""
+        for kind, program in draft._programs.items():
+            if draft.variant.programs[kind] == self.variant.programs[kind]:
+                self._programs[kind] = program
+            elif kind == "cpu":
+                self.program(kind)  # shares the draft's weights, as long as those are held
+
     def supports(self, processor: Processor, unit: int) -> bool:
         """A provider of ONNX Runtime that is present is asked; for the rest, the manifest says."""
         if processor.kind not in self.variant.programs or not self.record(processor.kind).supported[unit]:

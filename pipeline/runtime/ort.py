@@ -4,6 +4,7 @@ import mmap
 import threading
 import time
 from collections import OrderedDict
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,10 @@ class OrtProgram:
     def refusal(self, processor: Processor, unit: int) -> str | None:
         """Why the provider cannot run the unit, if it cannot."""
         try:
-            self.session(processor, unit, unit + 1)
+            if len(self.record.units) <= _MOST_SESSIONS:
+                self.session(processor, unit, unit + 1)
+            else:  # too many to keep, so none is worth its threads
+                self._open(replace(processor, cores=()), unit, unit + 1)
         except OrtError as error:
             return str(error)
         return None
