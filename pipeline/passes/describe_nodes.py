@@ -1,5 +1,7 @@
 """Finds what each ONNX node computes, in the terms that kernels are written in."""
 
+import math
+
 import numpy as np
 
 from slicewright.pipeline.frontend.graph import Graph, Node
@@ -7,10 +9,11 @@ from slicewright.schedules.operators.match import match
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, MatMul, Operation, Pool, Window
 
 Heavy = Conv | ConvTranspose | Dense | MatMul | Pool
+_MOST_PHASES = 4096  # of a transposed convolution; each is a kernel call
 
 
 def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
-    """A workload with a kernel of its own, an operation for the generic kernels, or None if it is not native."""
+    """A workload with a kernel of its own, an operation for the generic kernels, or None if not native."""
     if any(name and name not in graph.types for name in (*node.inputs, *node.outputs)):
         return None
     outputs = [name for name in node.outputs if name]
@@ -62,11 +65,9 @@ def _convolution(
     window, groups = _window(node, filters.shape[2:]), node.attributes.get("group", 1)
     if node.op == "Conv":
         return Conv(source, result, window, groups)
-    return (
-        ConvTranspose(source, result, window)
-        if groups == 1 and not node.attributes.get("output_shape")
-        else None
-    )
+    if groups > 1 or node.attributes.get("output_shape") or math.prod(window.strides) > _MOST_PHASES:
+        return None
+    return ConvTranspose(source, result, window)
 
 
 def _window(node: Node, size: tuple[int, ...]) -> Window:

@@ -281,8 +281,9 @@ class Lowering:
             self.lowered.calls[layer], self.lowered.choices[layer.name] = [], KernelChoice("fused")
 
     def _filters(self, kernel: Kernel, arrange: Callable[[np.ndarray], np.ndarray]) -> Weight:
-        name = self.layer.inputs[1]
-        key = name, kernel, len(self.calls), type(self.layer.workload).__name__
+        name, workload = self.layer.inputs[1], self.layer.workload
+        # The kernel of a transposed convolution does not tell which taps it gets, but the window does.
+        key = name, kernel, len(self.calls), type(workload).__name__, getattr(workload, "window", None)
         return Weight(key, lambda: kernel.pack(1, arrange(self.graph.constants[name])))
 
 

@@ -61,6 +61,16 @@ def test_convolution_padding_rules(check):
     assert not check(*side_by_side(normal(2, 4, 9, 10), branches, 11), "--strict")
 
 
+def test_transposed_convolutions_that_share_filters_or_have_an_absurd_stride(check):
+    inputs = {"x": normal(1, 2, 3, 3)}
+    nodes = [
+        node("ConvTranspose", "x w", "a", strides=[2, 2], pads=[0, 0, 2, 2]),
+        node("ConvTranspose", "x w", "b", strides=[2, 2], pads=[1, 1, 1, 1]),
+        node("ConvTranspose", "x w", "c", strides=[300, 300]),
+    ]
+    assert check(make_model(nodes, inputs, {"w": normal(2, 2, 2, 2)}, "a b c"), inputs) == {"ConvTranspose"}
+
+
 def test_long_runs_of_activations_after_a_product(check):
     """They are fused into the product's kernel, whose compile time must not grow with their nesting."""
     runs = ["Tanh Exp Exp Log Erf Sin Sigmoid HardSwish Gelu", "Mish Selu Softsign Softplus Log Round Sign"]
