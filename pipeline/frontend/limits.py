@@ -1,7 +1,8 @@
 """Limits far above what real models need, checked before any time or memory is spent on the excess."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import onnx
 
@@ -34,6 +35,37 @@ def check_node_count(count: int) -> None:
             f"The model is past the limit of {MAX_NODES:,} nodes, counting subgraphs and inlined functions. "
             "Split it, or export long loops without unrolling them."
         )
+
+
+def check_encoded(model: memoryview) -> None:
+    """Count the main graph's nodes in the file itself: parsed, they take many times its size in memory."""
+    graphs = _messages(model, onnx.ModelProto.GRAPH_FIELD_NUMBER)
+    nodes = (node for graph in graphs for node in _messages(graph, onnx.GraphProto.NODE_FIELD_NUMBER))
+    check_node_count(sum(1 for _ in islice(nodes, MAX_NODES + 1)))
+
+
+def _messages(message: memoryview, field: int) -> Iterator[memoryview]:
+    """The encoded messages in a field. What is not well formed is left to the parser."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = 0
+        for count, byte in enumerate(message[position : position + 10]):
+            position += 1
+            value |= (byte & 127) << 7 * count
+            if byte < 128:
+                break
+        return value
+
+    while position < len(message):
+        (number, kind), size = divmod(varint(), 8), varint()
+        if number == 0 or kind not in (0, 2):  # a model and a graph hold only integers and strings of bytes
+            return
+        if kind == 2:
+            if number == field:
+                yield message[position : position + size]
+            position += size
 
 
 def check_structure(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:

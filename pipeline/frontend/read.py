@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from slicewright.pipeline.frontend.errors import ModelError, brief
-from slicewright.pipeline.frontend.limits import MAX_NESTING, check_tensor
+from slicewright.pipeline.frontend.limits import MAX_NESTING, check_encoded, check_tensor
 
 _LARGEST_FILE = 2**31  # what a protocol buffer can hold
 
@@ -25,6 +25,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         content = np.memmap(path, np.uint8, mode="r").data if path.stat().st_size else memoryview(b"")
     except OSError as error:
         raise ModelError(f"The model {path} cannot be read: {error.strerror}.") from error
+    check_encoded(content)
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError:

@@ -188,11 +188,10 @@ def calls(levels, width):
 
 
 def test_models_past_the_limits_are_refused_within_2_gb(tmp_path):
-    chain = [node("Relu", f"t{i}", f"t{i + 1}") for i in range(MAX_NODES + 1)]
     huge_weights = product()
     huge_weights.graph.initializer[0].dims[0] = 2**40
     models = {
-        "100,000 nodes, flat": make_model(chain, {"t0": X["x"]}, outputs=chain[-1].output),
+        "100,000 nodes, flat": product(),
         "100,000 nodes, in functions": calls(12, 10),
         "24 levels, of calls": calls(MAX_NESTING + 1, 1),
         "8 GiB, declared": huge_weights,
@@ -203,6 +202,9 @@ def test_models_past_the_limits_are_refused_within_2_gb(tmp_path):
     paths = [tmp_path / name for name in models]
     for path, model in zip(paths, models.values(), strict=True):
         path.write_bytes(model.SerializeToString())
+    more_nodes = onnx.ModelProto(graph=onnx.GraphProto(node=[node("Abs", "x")] * 1000))
+    with paths[0].open("ab") as file:  # encoded messages that follow one another are merged
+        file.write(more_nodes.SerializeToString() * (MAX_NODES // 10))
     script = """
 import sys
 from slicewright import SlicewrightError, compile
