@@ -44,6 +44,7 @@ struct Pool {
     int32_t count, threads;
     cpu_set_t cores;
     pid_t process;
+    double next_offer;
 };
 
 static double now(void) {
@@ -156,6 +157,16 @@ void slicewright_close(Pool *pool) {
 
 static int is_set(const int32_t *stop) { return stop && __atomic_load_n(stop, __ATOMIC_RELAXED); }
 
+/* Linux can leave a thread that has woken waiting for the next tick, 4 ms away. One that keeps the core for
+   long is a competitor and no client, and is then left to take its fair share by itself for a while. */
+static void offer_core(Pool *pool) {
+    double before = now();
+    if (before < pool->next_offer) return;
+    sched_yield();
+    double away = now() - before;
+    pool->next_offer = before + (away > 2e-3 ? 20 * away : 3e-4);
+}
+
 /* Runs the tasks in `memory->left`, and leaves there those that a stop kept from running. Returns their number. */
 static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step *step, const int32_t *stop) {
     for (uint32_t i = 0; i < step->operands; i++) {
@@ -170,12 +181,14 @@ static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step 
         dealt += length(memory->left[i]);
         atomic_store(&pool->lanes[i].tasks, memory->left[i]);
     }
-    while (run_task(pool, caller))
+    while (run_task(pool, caller)) {
+        if (memory->polite && !is_set(stop)) offer_core(pool);
         if (is_set(stop)) {
             for (int64_t i = 0; i < memory->lanes; i++)
                 left += length(memory->left[i] = atomic_exchange(&pool->lanes[i].tasks, 0));
             break;
         }
+    }
     while (atomic_load(&pool->done) != dealt - left) pause_briefly(&spins);
     return left;
 }

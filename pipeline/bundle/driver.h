@@ -24,6 +24,7 @@ typedef struct {
     int64_t stopped; /* 1 + the step to go on with, or 0 */
     int64_t lanes;
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
+    int64_t polite;            /* whether the caller offers its core to other threads between tasks */
 } Memory;
 
 typedef struct Pool Pool;

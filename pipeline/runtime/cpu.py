@@ -25,6 +25,7 @@ class _Request(ctypes.Structure):
         ("stopped", c_int64),
         ("lanes", c_int64),
         ("left", c_uint64 * 256),
+        ("polite", c_int64),
     )
 
 
@@ -41,6 +42,10 @@ class CpuMemory:
 
     def read(self, name: str) -> np.ndarray:
         return self._array(name).copy()
+
+    def set_polite(self, polite: bool) -> None:
+        """Whether its runs offer their core, between tasks, to threads that have woken."""
+        self._request.polite = polite
 
     def reset(self) -> None:
         self._request.stopped = 0

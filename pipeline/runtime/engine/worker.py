@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -90,6 +91,9 @@ class Worker:
                 outcome.suspect = payload.device
                 workspace.hand_over(processor, start, end)
                 outcome.suspect = processor.name
+            if processor.kind == "cpu":  # clients need a core too, to submit and to take their results
+                memory: Any = workspace.memory(processor)
+                memory.set_polite(job.request.queue.name == "background")
             executor = resident.executors[processor.name]
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
             if outcome.reached == resident.costs.units:
