@@ -8,7 +8,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, add_completion=False, pret
 
 
 @app.command("f")
-def _f(target: str = "cpu", training: bool = False, rounds: int = 7, build: bool = True) -> None:
+def _f(target: str = "cpu", training: bool = False, rounds: int = 11, build: bool = True) -> None:
     """f's pick against the fastest candidate. --rounds 0 only builds them, and --no-build only times them."""
     from winograd import choice
 

@@ -115,7 +115,9 @@ class LocalConv(WinogradConv):
                         register.set(fma(tile, weight, register.get()))
 
         channels = self.channel_vectors * lanes
-        nest.blocks(channels, local.q, 0, -(-channels // local.q), add_panel)
+        nest.blocks(
+            channels, local.q, nest.zero, -(-channels // local.q), add_panel
+        )  # unrolled, it would spill
         return [[nest.let(register.get()) for register in registers] for registers in sums]
 
     def _store_totals(self, nest: Nest, sums: list[list[Value]], products: tirx.Buffer, at: Index) -> None:

@@ -13,6 +13,7 @@ from slicewright.schedules.winograd.forward import WinogradConfig
 
 ROWS = (1, 2, 4, 6, 8, 12)
 _FILTERS = 4
+_STALL = 2.0  # how much longer such a fetch takes than one in a stream; measured with cold filters
 
 
 def kernel(problem: Problem, config: LocalConfig) -> LocalConv:
@@ -45,7 +46,9 @@ class LocalModel:
             summing += RATES.latency * math.log2(self.lanes) + RATES.store * height
             looping = RATES.tile + -(-vectors * self.lanes // q)
             slots += down * across * (vectors * step + summing + looping)
-        return model.points * slots
+        # The filters are read with a stride and no prefetch, so their first fetch stalls the product.
+        fetch = RATES.l3 if model.problem.cached else costs.memory_rate(model.spec)
+        return model.points * (slots + _STALL * fetch * vectors * total)
 
     def f(self, split: WinogradConfig, extra: float) -> float:
         model = self.model
