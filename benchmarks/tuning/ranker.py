@@ -7,6 +7,8 @@ import json
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +26,7 @@ from slicewright.pipeline.verification.repair import Repairs
 from slicewright.schedules.cpu.choose import Config, make_kernel
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.schedules.tuning.ranker import Ranker
-from slicewright.schedules.tuning.space import Space
+from slicewright.schedules.tuning.space import SETTINGS, Space
 from slicewright.schedules.tuning.study import Study
 from slicewright.targets.resolve import resolve_targets
 from slicewright.targets.workers.link import LocalLink
@@ -66,14 +68,19 @@ def measure(subject: Subject, configs: Sequence[Config]) -> dict[Config, float]:
     return {config: float(np.median(times)) for config, times in ratios.items()}
 
 
-def ranker_trials(space: Space, ratios: dict[Config, float], goal: float, seed: int) -> int:
-    """The default counts as the first."""
+def ranker_trials(space: Space, ratios: dict[Config, float], goal: float, seed: int, blind: bool) -> int:
+    """The default counts as the first. A `blind` search has no f, and starts from a random kernel."""
     study = Study(space.problem)
+    if blind:
+        space = copy(space)
+        space.candidates = [replace(candidate, f=1.0) for candidate in space.candidates]
+        study.default = list(ratios)[np.random.default_rng(seed).integers(len(ratios))]
+        study.asked = {study.default}
     study.space, ranker = space, Ranker([study], seed)
     tried = [study.default]
     while not any(ratios[config] <= goal for config in tried):
         for config in ranker.propose(study, BATCH):
-            study.tell(config, ratios[config])
+            study.tell(config, ratios[config] / ratios[study.default])
             tried.append(config)
     return 1 + next(number for number, config in enumerate(tried) if ratios[config] <= goal)
 
@@ -85,12 +92,14 @@ def main(
     ] = "1,192,32,28",
     targets: str = "cpu@0",
     seeds: int = 20,
+    knobs: Annotated[bool, typer.Option(help="Include every unrolling and prefetching.")] = True,
+    blind: Annotated[bool, typer.Option(help="Hide f, to see what the trees do alone.")] = False,
     compile_only: Annotated[bool, typer.Option(help="Fill the cache, and time nothing.")] = False,
 ) -> None:
     graph = load_graph(layer(*map(int, shape.split(","))), {})
     subject = Subject(graph, Repairs().units(graph), resolve_targets(targets), winograd=True)
     (problem,) = subject.posed_by
-    space = Space(problem)
+    space = Space(problem, SETTINGS if knobs else {kind: [{}] for kind in SETTINGS})
     configs = list(space)
     if compile_only:
         compile_kernels((make_kernel(problem, config) for config in configs), subject.spec.isa)
@@ -104,9 +113,9 @@ def main(
     times = np.array(list(ratios.values()))
     print(f"{len(times)} kernels; over the default: best {times.min():.3f}, median {np.median(times):.2f}")
     print("within  kernels  ranker: mean, median, most  random: mean, median, most")
-    for margin in (0.05, 0.02, 0.01) if seeds else ():
+    for margin in (0.05, 0.02) if seeds else ():
         goal = (1 + margin) * times.min()
-        ranked = [ranker_trials(space, ratios, goal, seed) for seed in range(seeds)]
+        ranked = [ranker_trials(space, ratios, goal, seed, blind) for seed in range(seeds)]
         drawn = [
             1 + np.argmax(np.random.default_rng(seed).permutation(times) <= goal) for seed in range(1000)
         ]

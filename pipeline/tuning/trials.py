@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -108,15 +108,15 @@ class Bench:
             if isinstance(place, Place) and place.buffer not in arena:
                 arena[place.buffer] = memory_bytes
                 memory_bytes += place.buffer.nbytes + -place.buffer.nbytes % ALIGNMENT
-        starts, chunks = dict[Weight, int](), list[Any]()
-        for weight in (operand for operand in operands if isinstance(operand, Weight)):
-            starts[weight] = sum(map(len, chunks))
+        starts, chunks = dict[Hashable, int](), list[Any]()
+        for key, weight in {each.key: each for each in operands if isinstance(each, Weight)}.items():
+            starts[key] = sum(map(len, chunks))
             array = np.ascontiguousarray(weight.make()).reshape(-1).view(np.uint8)
             chunks += [array, bytes(-array.size % ALIGNMENT)]
 
         def address(operand: Place | Weight) -> tuple[bool, int]:
             if isinstance(operand, Weight):
-                return True, starts[operand]
+                return True, starts[operand.key]
             return False, arena[operand.buffer] + operand.offset
 
         return _Built(

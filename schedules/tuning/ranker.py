@@ -16,7 +16,7 @@ import xgboost
 
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Candidate
-from slicewright.schedules.tuning.space import KINDS, SETTINGS, Space, inner_loop
+from slicewright.schedules.tuning.space import KINDS, Space, inner_loop
 from slicewright.schedules.tuning.study import Study
 
 _FIELDS = sorted({field.name for kind in KINDS for field in fields(kind)})
@@ -26,10 +26,11 @@ _MOST_ERROR = 0.7  # in the logarithm: how slow a hopeless kernel is teaches not
 _REFIT = 1.05  # the growth in trials after which the trees are grown again
 _SHORTLIST = 32
 
-# Added to a predicted log time. They spread the trials, since the trees know nothing of their own doubt.
+# Added to a predicted log time. They spread the trials, since trees cannot say how sure they are.
 _SAME_LOOP = 0.03
 _SAME_CANDIDATE = 0.01
 _OTHER_SETTING = 0.005
+_DOUBT = 0.03  # the spread of a random guess at f's error for an inner loop that has had no trial
 _NOISE = 0.01
 
 
@@ -78,13 +79,14 @@ class Ranker:
 
         def crowding(numbers: Any) -> np.ndarray:
             same_loop = _SAME_LOOP * np.log1p(by_loop[table.loops[numbers]])
-            return same_loop + _SAME_CANDIDATE * np.log1p(by_candidate[numbers])
+            return same_loop + doubt[table.loops[numbers]] + _SAME_CANDIDATE * np.log1p(by_candidate[numbers])
 
+        doubt = self._random.normal(0, _DOUBT, len(by_loop)) / np.sqrt(1 + by_loop)
         scores = self._predict(table.rows) + crowding(slice(None))
         options = [
             (number, values)
             for number in self._shortlist(study, scores, by_candidate)
-            for values in SETTINGS[type(space.candidates[number].config)]
+            for values in space.settings[type(space.candidates[number].config)]
         ]
         if not options:
             return []
@@ -109,7 +111,7 @@ class Ranker:
         chosen = [number for number in map(study.space.number, fastest) if number is not None]
         loops, by_loop = self._table(study).loops, Counter[int]()
         for number in np.argsort(scores + self._random.normal(0, _NOISE, len(scores))).tolist():
-            untried = asked[number] < len(SETTINGS[type(study.space.candidates[number].config)])
+            untried = asked[number] < len(study.space.settings[type(study.space.candidates[number].config)])
             if untried and by_loop[loops[number]] < _SHORTLIST // 8:
                 chosen.append(number)
                 by_loop[loops[number]] += 1

@@ -1,6 +1,6 @@
 """Every kernel that could serve one problem: what f can tell apart, times the settings that it cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from itertools import product
 from typing import Any, get_args
@@ -49,10 +49,10 @@ def inner_loop(config: Config) -> tuple[Any, ...]:
 
 
 class Space:
-    """`candidates` are in the order of f. Each stands for itself with any of its kind's `SETTINGS`."""
+    """`candidates` are in the order of f. Each stands for itself with any of its kind's `settings`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, settings: Mapping[Any, list[dict[str, Any]]] = SETTINGS) -> None:
+        self.problem, self.settings = problem, settings
         usable = sorted((found for found in _candidates(problem) if found.usable), key=lambda found: found.f)
         distinct: dict[tuple[Any, ...], Candidate] = {}
         for candidate in usable:
@@ -61,11 +61,13 @@ class Space:
         self._numbers = {key: number for number, key in enumerate(distinct)}
 
     def __len__(self) -> int:
-        return sum(len(SETTINGS[type(candidate.config)]) for candidate in self.candidates)
+        return sum(len(self.settings[type(candidate.config)]) for candidate in self.candidates)
 
     def __iter__(self) -> Iterator[Config]:
         for candidate in self.candidates:
-            yield from (replace(candidate.config, **values) for values in SETTINGS[type(candidate.config)])
+            yield from (
+                replace(candidate.config, **values) for values in self.settings[type(candidate.config)]
+            )
 
     def number(self, config: Config) -> int | None:
         """Which of the candidates stands for `config`."""
