@@ -11,10 +11,7 @@ from slicewright.pipeline.passes.place_tensors import (
     place_tensors,
 )
 from slicewright.pipeline.passes.split_batch import batch_to_split, images_at_once, split_unit
-from slicewright.schedules.workloads import (
-    Pool,
-    Window,
-)
+from slicewright.schedules.workloads import Conv, Pool, Window
 from slicewright.targets.cpu import CpuSpec
 
 _HALVING = Window((2, 2), (2, 2))
@@ -28,7 +25,7 @@ def lower_cpu(
     lowered = LoweredCpu(place_tensors(graph, layers))
     readers = Counter([*(name for layer in layers for name in layer.inputs), *graph.outputs])
     # Weights that fit the last cache beside the images are still there at the next run.
-    cached = sum(graph.constants[name].nbytes for name in readers if name in graph.constants) < spec.l3 // 4
+    cached = sum(_weight_bytes(graph, layer) for layer in layers) < spec.l3 // 4
 
     def lower(graph: Graph, layers: Sequence[Layer], lowered: LoweredCpu) -> LoweredCpu:
         for i, (layer, following) in enumerate(zip(layers, (*layers[1:], None), strict=True)):
@@ -54,6 +51,14 @@ def lower_cpu(
         lowered.choices |= parts[0].choices
         lowered.problems |= parts[0].problems
     return lowered
+
+
+def _weight_bytes(graph: Graph, layer: Layer) -> int:
+    """An estimate: Winograd's filters are about four times as large as the model's."""
+    workload = layer.workload
+    transformed = isinstance(workload, Conv) and workload.groups == 1 and workload.window.size != (1, 1)
+    stored = sum(graph.constants[name].nbytes for name in layer.inputs if name in graph.constants)
+    return stored * (4 if transformed else 1)
 
 
 def _halves(pool: Layer | None, layer: Layer) -> bool:

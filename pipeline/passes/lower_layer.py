@@ -1,5 +1,6 @@
 """Turns a layer into calls of CPU kernels on placed tensors and packed weights."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,8 +21,9 @@ from slicewright.pipeline.passes.place_tensors import (
     transposed,
 )
 from slicewright.schedules.cpu import vector_matrix
-from slicewright.schedules.cpu.choose import Problem, choose_convolution
+from slicewright.schedules.cpu.choose import Problem, choose_convolution, default_config
 from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.filters import groups_to_merge, merge_groups, phases
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.kernel import Kernel
@@ -46,6 +48,9 @@ from slicewright.schedules.workloads import (
     Window,
 )
 from slicewright.targets.cpu import CpuSpec
+
+Arrange = Callable[[np.ndarray], np.ndarray]  # makes a kernel's filters of the layer's constant
+_WORTH_A_CALL = 1 << 19  # multiplications for each thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +229,27 @@ class Lowering:
         # A NaN spreads over merged groups as it does over a Winograd tile, so one option turns off both.
         merged = groups_to_merge(workload.output[1], groups, lanes) if self._largest_tile else 1
         arrange = partial(merge_groups, groups=groups, count=merged)
-        return self._convolve(operands, workload.window, groups // merged, workload.epilogue, arrange, pool)
+        groups //= merged
+        products = math.prod((*workload.output, workload.input[1], *workload.window.size)) / groups**2
+        if groups > 1 and self._largest_tile and products >= _WORTH_A_CALL * self.spec.threads:
+            conv = _convolution(_group(operands, 0, groups), lanes, workload.window, 1, workload.epilogue)
+            if not isinstance(
+                default_config(Problem(conv, self.spec, self._largest_tile, None, self.cached)), DirectConfig
+            ):
+                return self._group_by_group(workload, operands, groups, arrange)
+        return self._convolve(operands, workload.window, groups, workload.epilogue, arrange, pool)
+
+    def _group_by_group(
+        self, workload: Conv, operands: Sequence[Place | Weight], groups: int, arrange: Arrange
+    ) -> KernelChoice:
+        """Winograd's kernels take one group."""
+        self.normalisation = None
+        for group in range(groups):
+            part = partial(_group_of_filters, arrange, group, groups)
+            choice = self._convolve(
+                _group(operands, group, groups), workload.window, 1, workload.epilogue, part
+            )
+        return choice
 
     def _conv_transpose(self, workload: ConvTranspose) -> KernelChoice:
         source = self._image(self.layer.inputs[0])
@@ -249,17 +274,18 @@ class Lowering:
         window: Window,
         groups: int,
         epilogue: Epilogue,
-        arrange: Callable[[np.ndarray], np.ndarray],
+        arrange: Arrange,
         pool: Layer | None = None,
     ) -> KernelChoice:
-        """`operands` are the kernel's but for the filters, which `arrange` makes of the layer's constant."""
+        """`operands` are the kernel's but for the filters."""
         conv = _convolution(operands, self.spec.isa.lanes, window, groups, epilogue)
         pooled = self.places[pool.outputs[0]] if pool and not conv.residuals else None
         problem = Problem(
             conv, self.spec, self._largest_tile, pooled.view.strides if pooled else None, self.cached
         )
         kernel, tuned = choose_convolution(problem, self.options.tuned)
-        self.lowered.problems.setdefault(self.layer.name, []).append(problem)
+        if problem not in self.lowered.problems.setdefault(self.layer.name, []):
+            self.lowered.problems[self.layer.name].append(problem)
         source, *rest, output = operands
         if isinstance(kernel, WinogradConv) and kernel.pooled and pool and pooled:
             output = pooled
@@ -280,7 +306,7 @@ class Lowering:
         for layer in fused.layers:
             self.lowered.calls[layer], self.lowered.choices[layer.name] = [], KernelChoice("fused")
 
-    def _filters(self, kernel: Kernel, arrange: Callable[[np.ndarray], np.ndarray]) -> Weight:
+    def _filters(self, kernel: Kernel, arrange: Arrange) -> Weight:
         name, workload = self.layer.inputs[1], self.layer.workload
         # The kernel of a transposed convolution does not tell which taps it gets, but the window does.
         key = name, kernel, len(self.calls), type(workload).__name__, getattr(workload, "window", None)
@@ -292,6 +318,22 @@ def _convolution(
 ) -> Convolution:
     source, *residuals, output = (_tidy(operand.view) for operand in operands if isinstance(operand, Place))
     return Convolution(source, output, lanes, window, groups, epilogue, tuple(residuals))
+
+
+def _group(operands: Sequence[Place | Weight], group: int, groups: int) -> list[Place | Weight]:
+    """One group's channels of each image, and of each constant with a value a channel."""
+
+    def part(operand: Place | Weight) -> Place | Weight:
+        if isinstance(operand, Weight):
+            return Weight((operand.key, group, groups), lambda: operand.make().reshape(groups, -1)[group])
+        batch, channels, *size = operand.view.shape
+        return operand.along(1, group * channels // groups, (batch, channels // groups, *size))
+
+    return [part(operand) for operand in operands]
+
+
+def _group_of_filters(arrange: Arrange, group: int, groups: int, filters: np.ndarray) -> np.ndarray:
+    return np.split(arrange(filters), groups)[group]
 
 
 def _tidy(view: View) -> View:

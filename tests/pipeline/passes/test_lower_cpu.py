@@ -105,3 +105,14 @@ def test_a_vector_with_zeros_times_a_matrix(tmp_path, zeros):
     np.testing.assert_allclose(loaded.run({"x": x})["y"], x.astype(np.float64) @ matrix + bias, atol=1e-5)
     x[0, 1000] = np.nan
     assert np.isnan(loaded.run({"x": x})["y"]).all()
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(64, 16), (66, 2)])
+def test_groups_take_winograd_one_by_one(lower, channels, groups):
+    nodes = [
+        node("Conv", "x w b", "a", name="grouped", pads=[1] * 4, group=groups),
+        node("Add", "a x", "y"),
+    ]
+    weights = {"w": filters(channels, channels // groups, 3, 3), "b": normal(channels)}
+    _, lowered = lower(nodes, {"x": normal(1, channels, 64, 64)}, weights)
+    assert algorithms(lowered, "grouped") == ["winograd"]
