@@ -71,7 +71,7 @@ class _Session:
 
 class OrtProgram:
     def __init__(self, folder: Path, record: OrtRecord) -> None:
-        self.record = record
+        self.record, self._folder = record, folder.absolute()
         self._model = onnx.load_model_from_string((folder / record.graph).read_bytes())
         graph = self._model.graph
         self._types = {value.name: value for value in (*graph.input, *graph.output)}
@@ -153,9 +153,14 @@ class OrtProgram:
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = max(len(processor.cores), 1)
         options.add_session_config_entry("session.force_spinning_stop", "1")  # spin only during a run
+        # A new session's threads spin all the same, by default for tens of milliseconds.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
         if provider != CPU_PROVIDER:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        if self._weights is not None:
+        if max(self.record.weight_bytes, default=0) >= 2**31:  # so large a tensor is taken only from a file
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(self._folder))
+        elif self._weights is not None:
             options.add_external_initializers_from_files_in_memory(
                 [self.record.weights], [self._weights], [len(self._weights)]
             )

@@ -112,11 +112,14 @@ def test_a_sessions_threads_keep_to_its_cores_and_rest_between_runs(tmp_path):
     before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
     workspace = variant.new_workspace()
     workspace.begin(inputs)
-    workspace.run(processor, variant.new_executor(processor), 0, 1)
+    assert variant.supports(processor, 0)  # opens the session
     (thread,) = map(int, set(os.listdir("/proc/self/task")) - before)  # noqa: PTH208
     assert os.sched_getaffinity(thread) == {CORES[1]}
     assert sorted(os.sched_getaffinity(0)) == CORES
     clock = ~thread << 3 | 6  # the kernel's name for that thread's CPU time
+    time.sleep(0.1)
+    assert time.clock_gettime(clock) < 0.01
+    workspace.run(processor, variant.new_executor(processor), 0, 1)
     used = time.clock_gettime(clock)
     time.sleep(0.1)
     assert time.clock_gettime(clock) - used < 0.005
