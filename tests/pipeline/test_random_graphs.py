@@ -9,10 +9,13 @@ from support.random_graphs import random_graph
 
 import slicewright
 from slicewright.pipeline.bundle.manifest import read_manifest
+from slicewright.pipeline.passes import split_batch
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_a_random_network(seed, tmp_path):
+def test_a_random_network(seed, tmp_path, monkeypatch):
+    if seed % 2:  # a batch then goes image by image, as one of large images does
+        monkeypatch.setattr(split_batch, "_CACHED_BYTES", 1)
     model, inputs = random_graph(seed)
     bundle = slicewright.compile(model, "cpu,ort", tmp_path / "out", pins="*=cpu")
     (variant,) = read_manifest(bundle).variants

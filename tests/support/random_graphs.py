@@ -27,7 +27,7 @@ class _Graph:
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.choose, self.between = self.random.choice, self.random.randint
         self.nodes, self.weights = [], {}
-        shape = self.choose((1, 1, 2)), self.choose(_CHANNELS), self.between(4, 18), self.between(4, 18)
+        shape = self.choose((1, 1, 2, 3)), self.choose(_CHANNELS), self.between(4, 18), self.between(4, 18)
         self.inputs = {"x": self.normal(shape)}
         self.values = dict(self.inputs)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -9,6 +10,9 @@ import pytest
 from onnx import helper
 from support.command import slicewright_command
 from support.models import assert_matches, floats, ints, make_model, node, normal
+
+import slicewright
+from slicewright.pipeline.bundle.manifest import read_manifest
 
 
 @pytest.fixture
@@ -225,3 +229,22 @@ def test_shapes_that_depend_on_data(check):
     inputs = {"x": normal(4, 6), "target": ints(3, 8)}
     nodes = [node("Relu", "x", "a"), node("NonZero", "a", "places"), node("Reshape", "a target")]
     assert check(make_model(nodes, inputs, outputs="y places"), inputs) == {"NonZero", "Reshape"}
+
+
+@pytest.mark.parametrize("target", ["cpu", "ort"])
+def test_a_model_over_2_gb(tmp_path, target):
+    rows, last = 2**19 + 1, normal(1024)
+    with (tmp_path / "table.bin").open("wb") as file:  # a hole, then the last row
+        file.seek((rows - 1) * last.nbytes)
+        file.write(last.tobytes())
+    model = make_model([node("Gather", "table ids")], {"ids": ints(0)})
+    table = model.graph.initializer.add(name="table", dims=[rows, 1024], data_type=onnx.TensorProto.FLOAT)
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    bundle = slicewright.compile(tmp_path / "model.onnx", target, tmp_path / "out", strict=True)
+    loaded, verification = slicewright.load(bundle), read_manifest(bundle).variants[0].verification
+    outputs = loaded.run({"ids": ints(rows - 1)})
+    shutil.rmtree(bundle)
+    assert verification.error == 0
+    np.testing.assert_array_equal(outputs["y"], [last])
