@@ -45,6 +45,17 @@ def main(arguments: list[str] | None = None) -> int:
         return 1
 
 
+def _unpack(path: Path, folder: Path, wanted: list[str]) -> list[str]:
+    """Extracts the `wanted` networks, or all, and returns the names of all."""
+    packed = set()
+    with tarfile.open(path) as archive:
+        for member in archive:
+            packed.add(name := member.name.partition("/")[0])
+            if name in wanted or not wanted:
+                archive.extract(member, folder, filter="data")
+    return sorted(packed)
+
+
 def _run(options: argparse.Namespace, scratch: Path) -> int:
     names = options.networks or DEFAULT_NETWORKS
     if options.pack:
@@ -60,9 +71,7 @@ def _run(options: argparse.Namespace, scratch: Path) -> int:
 
     print(f"GPU: {require_gpu().description}. Times are measured medians, in microseconds.")
     if options.kit:
-        with tarfile.open(options.kit / ARCHIVE) as archive:
-            archive.extractall(scratch, filter="data")
-        packed = sorted(path.name for path in scratch.iterdir())
+        packed = _unpack(options.kit / ARCHIVE, scratch, options.networks)
         names = options.networks or packed
         if unknown := set(names).difference(packed):
             raise SlicewrightError(

@@ -68,8 +68,13 @@ class Lowering:
         names = [name for layer in unit.layers for name in (*layer.inputs, *layer.outputs)]
         if any(not 0 < self._views[name].span <= MOST_ELEMENTS for name in names):
             raise UnsupportedError("a tensor is empty, or too large for 32-bit indices")
-        lowered = self._normalised(unit)
-        return lowered | {layer: self._alone(layer) for layer in unit.layers[2 * len(lowered) :]}
+        lowered: dict[Layer, Lowered] = {}
+        pending = list(unit.layers)
+        while pending:
+            fused = self._normalised(unit, *pending[:2]) if len(pending) > 1 else {}
+            lowered |= fused or {pending[0]: self._alone(pending[0])}
+            del pending[: 2 if fused else 1]
+        return lowered
 
     def _alone(self, layer: Layer) -> Lowered:
         if self._is_view(layer):
@@ -79,9 +84,8 @@ class Lowering:
         assert lowered is not None
         return lowered
 
-    def _normalised(self, unit: Unit) -> dict[Layer, Lowered]:
-        """The first two layers as one, if they are a convolution and its InstanceNormalization."""
-        first, second = unit.layers[0], unit.layers[:2][-1]
+    def _normalised(self, unit: Unit, first: Layer, second: Layer) -> dict[Layer, Lowered]:
+        """Two layers as one, if they are a convolution and its InstanceNormalization."""
         conv, norm, between = first.workload, second.workload, first.outputs[0]
         if not (isinstance(conv, Conv) and isinstance(norm, Generic)):
             return {}

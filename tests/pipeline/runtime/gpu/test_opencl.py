@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,12 @@ def bundle(tmp_path_factory):
         ("unet", {"size": 64, "base": 16}, {"winograd", "transposed", "generic"}),
     ],
 )
-def test_whole_network(tmp_path, name, options, algorithms):
+def test_whole_network(tmp_path, monkeypatch, name, options, algorithms):
+    if name == "mobilenetv2":  # optimising its many small kernels takes PoCL far longer than running them
+        opencl = import_module("slicewright.pipeline.runtime.opencl")
+        monkeypatch.setattr(
+            opencl, "build", lambda *given, build=opencl.build: build(*given, "-cl-opt-disable")
+        )
     model, inputs = NETWORKS[name](**options), {"input": normal(1, 3, options["size"], options["size"])}
     folder = slicewright.compile(model, "opencl", tmp_path / "bundle", strict=True)
     variant = LoadedBundle(folder).variants[0].variant
