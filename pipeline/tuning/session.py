@@ -81,7 +81,7 @@ def _layers(
                     _spell(tuned.choices[layer.name]) if won else None,
                     float(before[number]),
                     float(before[number]) * (verdict.race.ratio([number]) if verdict.race and won else 1.0),
-                    sum(trials[problem] for problem in problems),
+                    sum(trials[problem] for problem in set(problems)),
                 )
 
 
