@@ -21,7 +21,7 @@ def board(tmp_path):
     return tmp_path / "board.toml"
 
 
-def every_kind_of_kernel():
+def many_kinds_of_kernel():
     nodes = [
         node("Conv", "x w0 b0", "a0", strides=[2, 2]),
         node("Clip", "a0 low high", "a"),
@@ -50,7 +50,7 @@ def every_kind_of_kernel():
 
 @pytest.mark.skipif(not emulated.AVAILABLE, reason="needs gcc-aarch64-linux-gnu and qemu-user")
 def test_kernels_give_onnx_runtimes_results_under_qemu(board, tmp_path):
-    model = every_kind_of_kernel()
+    model = many_kinds_of_kernel()
     bundle = slicewright.compile(model, "cpu", tmp_path / "out", strict=True, platform=board)
     assert_matches(emulated.run_emulated(bundle, INPUTS, tmp_path), model, INPUTS)
 
@@ -68,5 +68,5 @@ def test_without_the_linker_the_package_is_named(board, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC_aarch64", raising=False)
     with pytest.raises(slicewright.SlicewrightError, match="Install Debian's gcc-aarch64-linux-gnu"):
-        slicewright.compile(every_kind_of_kernel(), "cpu", tmp_path / "out", platform=board)
+        slicewright.compile(many_kinds_of_kernel(), "cpu", tmp_path / "out", platform=board)
     assert not (tmp_path / "out").exists()
