@@ -79,7 +79,8 @@ def main(
         for model in models:
             bundle = (bundles or Path(scratch)) / Path(model).stem
             if not bundle.exists():
-                slicewright.compile(NETWORKS[model]() if model in NETWORKS else model, "cpu,ort", bundle)
+                source = NETWORKS[model]() if model in NETWORKS else model
+                slicewright.compile(source, "cpu,ort", bundle)
             print(measure(bundle, rounds), flush=True)
 
 

@@ -44,6 +44,9 @@ def choose_plan(
     if len(candidates) > 1:
         progress(f"Timing {len(candidates)} plans end to end")
     results = race(variant, processors, candidates, inputs, set_clocks)
+    if len(candidates) > 1 and _drifted(candidates, results):  # the race may have met a slow spell
+        again = race(variant, processors, candidates, inputs, set_clocks)
+        results = {label: Result(*map(min, results[label], again[label])) for label in candidates}
     if all(_late(request, result) for result in results.values()):
         candidates |= _with_slack(planner, candidates, results)
         results = race(variant, processors, candidates, inputs, set_clocks)
@@ -103,12 +106,7 @@ def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, R
     notes = plan_notes(profile, plan)
     if objective_value(plan) > min(map(objective_value, plans.values())) * (1 + _MARGIN):
         notes.append(f"The profile favours another plan, but '{chosen}' did better end to end and was kept.")
-    whole = [
-        results[label].seconds / (one.seconds or 1.0) for label, one in plans.items() if len(one.slices) == 1
-    ]
-    if max(plan.seconds or 0.0, result.seconds) > _STEADY_SECONDS and any(
-        not 1 / _DRIFT < ratio < _DRIFT for ratio in whole
-    ):
+    if _drifted(plans, results):
         notes.append(
             "The machine's speed changed while it was measured, so the profile is rough. "
             "Run `slicewright profile` when it is quiet."
@@ -167,6 +165,15 @@ def _unmeasured_plan(
         "are not checked. `slicewright profile` on the machine that it is for makes a real plan."
     )
     return Plan(request=request, slices=slices, notes=notes)
+
+
+def _drifted(plans: Mapping[str, Plan], results: Mapping[str, Result]) -> bool:
+    whole = [
+        (plan.seconds or 0.0, results[label].seconds)
+        for label, plan in plans.items()
+        if len(plan.slices) == 1
+    ]
+    return any(max(pair) > max(_DRIFT * min(pair), _STEADY_SECONDS) for pair in whole)
 
 
 def _late(request: Request, result: Result) -> bool:

@@ -144,6 +144,23 @@ def test_a_mixed_plan_that_loses_end_to_end_is_dropped(machine):
     assert "'cpu alone' did better" in note
 
 
+def test_a_race_that_met_a_slow_spell_is_run_again(machine):
+    profile = machine.measure(CPU, ORT)
+    new_executor, opened = machine.new_executor, []
+
+    def recovering(processor):
+        opened.append(
+            processor
+        )  # a race opens four: one for each processor alone, and two for the mixed plan
+        machine.slowdown, machine.hidden_cost = (1.5, 0.02) if len(opened) <= 4 else (1.0, 0.0)
+        return new_executor(processor)
+
+    machine.new_executor = recovering
+    plan = machine.choose([CPU, ORT], profile, Request())
+    assert ([part.processor for part in plan.slices], plan.notes) == (["cpu", "ort"], [])
+    assert plan.measured_seconds == pytest.approx(plan.seconds, rel=0.01)
+
+
 def test_a_deadline_missed_in_fact_is_reported(machine):
     profile = machine.measure(CPU)
     machine.slowdown = 2.0
