@@ -12,6 +12,7 @@ from slicewright.pipeline.standalone.kernel import new_array, one_processor, ope
 from slicewright.pipeline.standalone.search import KernelSearch
 from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.targets.cache import cache_folder
+from slicewright.targets.processor import Processor
 from winograd.layers import NETWORKS, RESNET, layer, name
 
 CANDIDATES = 12
@@ -44,27 +45,32 @@ def prepare(target: str, training: bool) -> None:
 
 
 def measure(target: str, training: bool, rounds: int) -> Table:
-    processor, ratios = one_processor(target), dict[str, list[float]]()
-    assert processor.cpu
-    ballast = np.ones(3 * processor.cpu.l3 // 8, np.int64)
-    table = Table("", "layer", "f's t, q", "ms", "fastest t, q", "ms", "ratio", box=None)
+    """Noise favours the fastest of a dozen, so it also has a rematch with f's pick, both loaded anew."""
+    processor, ratios = one_processor(target), dict[str, list[tuple[float, float]]]()
+    table = Table("", "layer", "f's t, q", "ms", "fastest t, q", "ms", "ratio", "in a rematch", box=None)
     for group, label, case in cases(training):
         paths = sorted(_folder(target, group, label).glob("*.so"))
-        described = [read_description(path.read_bytes(), path) for path in paths]
-        runs = [open_library(p.read_bytes(), one, processor) for p, one in zip(paths, described, strict=True)]
-        seconds = _time(case, runs, ballast, rounds)
+        seconds = _time(case, paths, processor, rounds)
         best = seconds.index(min(seconds))
-        ratios.setdefault(group, []).append(seconds[0] / seconds[best])
-        cells = [(f"{described[i].t}, {described[i].q}", f"{1e3 * seconds[i]:.2f}") for i in (0, best)]
-        table.add_row(group, label, *cells[0], *cells[1], f"{ratios[group][-1]:.3f}")
-    ratios["all"] = [ratio for group in ratios.values() for ratio in group]
-    for group, values in ratios.items():
-        table.add_row(group, "geometric mean", *[""] * 4, f"{statistics.geometric_mean(values):.3f}")
+        again = _time(case, [paths[0], paths[best]], processor, 2 * rounds) if best else [1.0, 1.0]
+        ratios.setdefault(group, []).append((seconds[0] / seconds[best], max(again[0] / again[1], 1)))
+        cells = []
+        for i in (0, best):
+            described = read_description(paths[i].read_bytes(), paths[i])
+            cells += [f"{described.t}, {described.q}", f"{1e3 * seconds[i]:.2f}"]
+        table.add_row(group, label, *cells, *(f"{ratio:.3f}" for ratio in ratios[group][-1]))
+    ratios["all"] = [pair for group in ratios.values() for pair in group]
+    for group, pairs in ratios.items():
+        means = (f"{statistics.geometric_mean(column):.3f}" for column in zip(*pairs, strict=True))
+        table.add_row(group, "geometric mean", *[""] * 4, *means)
     return table
 
 
-def _time(case: KernelLayer, runs: list[Callable], ballast: np.ndarray, rounds: int) -> list[float]:
+def _time(case: KernelLayer, paths: list[Path], processor: Processor, rounds: int) -> list[float]:
     """Median seconds, taking turns. As in a network, the filters are cold and the image is fresh."""
+    assert processor.cpu
+    ballast, libraries = np.ones(3 * processor.cpu.l3 // 8, np.int64), [path.read_bytes() for path in paths]
+    runs = [open_library(one, read_description(one, Path()), processor) for one in libraries]
     generator, arrays = np.random.default_rng(0), [new_array(one.view) for one in case.arguments]
     for array in arrays:
         array[...] = generator.random(array.shape, np.float32)
