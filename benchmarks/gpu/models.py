@@ -37,7 +37,8 @@ def make_model(name: str, size: int, batch: int) -> onnx.ModelProto:
         return _attention(size, batch)
     if name not in NETWORKS:
         raise SlicewrightError(f"There is no network {name}. Choose among attention, {', '.join(NETWORKS)}.")
-    model = NETWORKS[name](batch=batch, size=size)
+    # The usual U-Net repeats VGG's layers, and has four times the weights to pack.
+    model = NETWORKS[name](batch=batch, size=size, **({"base": 32} if name == "unet" else {}))
     norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
     # A normalisation's factor is folded into the filters, which only keep repeating if it is one number.
     factors = {node.input[position] for node in norms for position in (1, 4)}

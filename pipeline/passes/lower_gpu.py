@@ -116,7 +116,7 @@ class Lowering:
     def _once(self, choose: Callable[..., Chosen | None], *arguments: object) -> Lowered | None:
         if arguments not in self._known:
             chosen = choose(*arguments)
-            self._known[arguments] = chosen and self._generate(chosen)
+            self._known[arguments] = self._generate(chosen) if chosen else None
         return self._known[arguments]
 
     def _generate(self, chosen: Chosen) -> Lowered:

@@ -32,7 +32,8 @@ def open_kernel(
     memory, executor, lock = program.new_memory(processor), program.new_executor(processor), threading.Lock()
 
     def call(arrays: Sequence[np.ndarray | None]) -> float:
-        given = [pair for pair in zip(description.arguments, arrays, strict=True) if pair[1] is not None]
+        pairs = zip(description.arguments, arrays, strict=True)
+        given = [(argument, array) for argument, array in pairs if array is not None]
         seconds = np.zeros(2)
         with lock:
             for argument, array in given:

@@ -9,7 +9,7 @@ from tvm import tirx
 from slicewright.schedules.gpu.block import STATUS, Block, Index, Value
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.operators import tensors
-from slicewright.schedules.operators.functions import LibraryFunctions, convert, dtype_of
+from slicewright.schedules.operators.functions import LibraryFunctions, convert
 from slicewright.schedules.operators.tensors import Tensor
 from slicewright.schedules.workloads import Shape, View
 

@@ -37,7 +37,8 @@ def kernel_for(layer: KernelLayer, option: Option) -> Kernel:
         return GradientKernel(source, views[1], tiles, option.config)
     flipped = layer.direction == "backward-data"
     if flipped:
-        filters = View(*((b, a, *rest) for a, b, *rest in (filters.shape, filters.strides)))
+        shape, strides = ((b, a, *rest) for a, b, *rest in (filters.shape, filters.strides))
+        filters = View(shape, strides)
     output = sum(argument.role == "input" for argument in layer.arguments)
     first = output - len(tiles.conv.epilogue.operands)
     result = Result(views[output], 1, tiles.conv.epilogue, tuple(views[first:output]), first)

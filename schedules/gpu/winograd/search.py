@@ -34,7 +34,8 @@ def candidates(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE
     for t in range(max(problem.conv.window.size) + 1, LARGEST_TILE + 1):
         tiles = Tiles(problem, t)
         for q in spec.block_sizes():
-            for config in (*_broadcast(tiles, spec, q), *_local(tiles, spec, q)):
+            configs: list[Tiling | Local] = [*_broadcast(tiles, spec, q), *_local(tiles, spec, q)]
+            for config in configs:
                 error, partial_sums = costs.error(tiles, config), problem.gradient * config.splits
                 addressable = max(*tiles.floats, partial_sums * tiles.floats[1]) <= MOST_ELEMENTS
                 found.append(
