@@ -95,7 +95,8 @@ def _build(
 def _check_pins(job: Job, units: Sequence[Unit]) -> None:
     """A mistyped pattern should not cost a compile."""
     layers = [(number, layer) for number, unit in enumerate(units) for layer in unit.layers]
-    names = [(number, named.name) for number, layer in layers for named in (layer, *layer.nodes)]
+    names = [(number, layer.name) for number, layer in layers]
+    names += [(number, node.name) for number, layer in layers for node in layer.nodes]
     match_pins(names, job.request.pins, [processor.name for processor in job.processors])
 
 

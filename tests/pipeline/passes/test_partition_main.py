@@ -27,7 +27,7 @@ def partitioned_graphs(draw):
         nodes.append(Node(f"node{i}", "Op", (*reads, "weight"), tuple(writes), {}, None))
         names += writes
     outputs = draw(st.lists(st.sampled_from([*names, "weight"]), min_size=1, unique=True))
-    types = {name: TensorType((2, 3)) for name in [*names, "weight"] if draw(st.booleans())}
+    types = {name: TensorType((2, 3)) for name in ["weight", *(x for x in names if draw(st.booleans()))]}
     cuts = draw(st.sets(st.integers(0, len(nodes))))
     return Graph("g", nodes, INPUTS, tuple(outputs), types, {"weight": None}, {}), sorted(
         {0, *cuts, len(nodes)}
