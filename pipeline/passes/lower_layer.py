@@ -309,7 +309,8 @@ class Lowering:
     def _filters(self, kernel: Kernel, arrange: Arrange) -> Weight:
         name, workload = self.layer.inputs[1], self.layer.workload
         # The kernel of a transposed convolution does not tell which taps it gets, but the window does.
-        key = name, kernel, len(self.calls), type(workload).__name__, str(getattr(workload, "window", ""))
+        window = getattr(workload, "window", None)
+        key = name, repr(kernel), len(self.calls), type(workload).__name__, window
         return Weight(key, lambda: kernel.pack(1, arrange(self.graph.constants[name])))
 
 
