@@ -163,11 +163,13 @@ def tile_models(problem: Problem) -> list[TileModel]:
     return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 3]
 
 
-def candidates(problem: Problem) -> list[Candidate[WinogradConfig]]:
+def candidates(problem: Problem, only_usable: bool = False) -> list[Candidate[WinogradConfig]]:
     """Each tile and register tile, with the split into tasks that suits it best."""
     found = []
     for model in tile_models(problem) if applies(problem) else ():
         for q, rows in model.register_tiles():
+            if only_usable and not (model.eligible and model.g(q, rows) <= problem.spec.isa.registers):
+                continue
             config = min(model.splits(q, rows), key=model.f)
             found.append(
                 Candidate(
@@ -178,5 +180,4 @@ def candidates(problem: Problem) -> list[Candidate[WinogradConfig]]:
 
 
 def search(problem: Problem) -> Candidate[WinogradConfig] | None:
-    usable = [candidate for candidate in candidates(problem) if candidate.usable]
-    return min(usable, key=lambda candidate: candidate.f, default=None)
+    return min(candidates(problem, only_usable=True), key=lambda candidate: candidate.f, default=None)
