@@ -19,9 +19,8 @@ _HEADER = Path(__file__).with_name("driver.h")
 @dataclass(frozen=True)
 class Step:
     stage: CompiledStage
-    operands: tuple[
-        tuple[bool, int], ...
-    ]  # whether it is in the weights, and its offset; the temporary is last
+    # For each, whether it is in the weights, and its offset. The temporary is last.
+    operands: tuple[tuple[bool, int], ...]
 
 
 def link_library(units: Sequence[Sequence[Step]], slices: Sequence[tuple[int, int]], machine: str) -> bytes:

@@ -7,9 +7,7 @@ from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.fuse_normalisation import find_normalisation
 from slicewright.pipeline.passes.layers import KernelOptions, Layer, Unit
 from slicewright.pipeline.passes.lower_layer import LoweredCpu, Lowering
-from slicewright.pipeline.passes.place_tensors import (
-    place_tensors,
-)
+from slicewright.pipeline.passes.place_tensors import place_tensors
 from slicewright.pipeline.passes.split_batch import batch_to_split, images_at_once, split_unit
 from slicewright.schedules.workloads import Conv, Pool, Window
 from slicewright.targets.cpu import CpuSpec

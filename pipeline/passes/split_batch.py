@@ -60,7 +60,6 @@ def _tensors(graph: Graph, layers: Sequence[Layer]) -> list[TensorType | None]:
 
 def _splits(graph: Graph, layer: Layer, batch: int) -> bool:
     workload = layer.workload
-    constants = [graph.types[name] for name in layer.inputs if name in graph.constants]
     if isinstance(workload, Conv | ConvTranspose):
         images = graph.types[layer.inputs[0]].nbytes + graph.types[layer.outputs[0]].nbytes
         # Winograd's filters are about four times as large.
@@ -77,7 +76,7 @@ def _splits(graph: Graph, layer: Layer, batch: int) -> bool:
             _keeps_images(operation, [(values[i].shape, fixed[i]) for i in operation.inputs], batch)
             for operation in workload.operations
         )
-    return isinstance(workload, Pool) and not constants
+    return isinstance(workload, Pool) and graph.constants.keys().isdisjoint(layer.inputs)
 
 
 def _keeps_images(operation: Operation, operands: Sequence[tuple[Shape, bool]], batch: int) -> bool:
