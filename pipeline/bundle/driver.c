@@ -2,7 +2,10 @@
 
    A step's tasks are dealt out as one range, or lane, for each thread, so a core keeps working on the part of
    the image that is in its cache. A thread that has finished takes tasks from the far end of other lanes.
-   The caller waits for tasks, never for threads, so a thread that is late or descheduled delays nothing. */
+   The caller waits for tasks, never for threads, so a thread that is late or descheduled delays nothing.
+
+   Between cores on different dies a cache line takes five times as long to move, so few are shared: a thread
+   watches one counter between steps, and reports its tasks once a step. */
 #define _GNU_SOURCE
 #include "driver.h"
 
@@ -37,9 +40,10 @@ struct Pool {
     Lane lanes[MOST_LANES];
     Worker workers[MOST_LANES];
     LINE _Atomic uint32_t done, failed;
-    LINE _Atomic int32_t lanes_in_use, caller, closing; /* the caller is the worker it stands in for, or -1 */
+    LINE _Atomic int32_t caller, closing; /* the caller is the worker it stands in for, or -1 */
+    LINE _Atomic uint32_t steps_dealt, lanes_in_use;
     /* Only read by a thread that holds a task, which the step cannot end without. */
-    LINE Function function;
+    Function function;
     char *operands[MOST_OPERANDS];
     int32_t count, threads;
     cpu_set_t cores;
@@ -76,14 +80,19 @@ static int64_t take(Lane *lane, int from_front) {
 
 /* Returns whether there was a task to run. */
 static int run_task(Pool *pool, int32_t worker) {
-    int32_t lanes = atomic_load(&pool->lanes_in_use);
     int64_t task = take(&pool->lanes[worker], 1);
-    for (int32_t other = 1; task < 0 && other < lanes; other++)
+    uint32_t lanes = atomic_load(&pool->lanes_in_use);
+    for (uint32_t other = 1; task < 0 && other < lanes; other++)
         task = take(&pool->lanes[(worker + other) % lanes], 0);
     if (task < 0) return 0;
     if (pool->function(pool->operands, pool->workers[worker].scratch, task)) atomic_store(&pool->failed, 1);
-    atomic_fetch_add(&pool->done, 1);
     return 1;
+}
+
+static void join_step(Pool *pool, int32_t worker) {
+    uint32_t ran = 0;
+    while (run_task(pool, worker)) ran++;
+    if (ran) atomic_fetch_add(&pool->done, ran);
 }
 
 static void wake(Worker *worker) {
@@ -103,12 +112,16 @@ static void *work(void *argument) {
     CPU_ZERO(&core);
     CPU_SET(self->core, &core);
     sched_setaffinity(0, sizeof core, &core);
-    uint32_t spins = 0;
+    uint32_t spins = 0, joined = 0;
     double idle_since = 0;
     while (!atomic_load(&pool->closing)) {
         if (is_needed(pool, number)) {
-            while (is_needed(pool, number))
-                if (!run_task(pool, number)) pause_briefly(&spins);
+            while (is_needed(pool, number)) {
+                uint32_t dealt = atomic_load(&pool->steps_dealt);
+                if (dealt != joined) join_step(pool, number);
+                else pause_briefly(&spins);
+                joined = dealt;
+            }
             idle_since = now();
         } else if (atomic_load(&pool->caller) < 0 && now() - idle_since < LINGER_SECONDS) {
             pause_briefly(&spins);
@@ -167,21 +180,25 @@ static void offer_core(Pool *pool) {
     pool->next_offer = before + (away > 2e-3 ? 20 * away : 3e-4);
 }
 
-/* Runs the tasks in `memory->left`, and leaves there those that a stop kept from running. Returns their number. */
+/* Runs the tasks in `memory->left`, and leaves there those that a stop kept back. Returns their number. */
 static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step *step, const int32_t *stop) {
     for (uint32_t i = 0; i < step->operands; i++) {
         const Operand *operand = &operands[step->first_operand + i];
         pool->operands[i] = (operand->in_weights ? memory->weights : memory->arena) + operand->offset;
     }
     pool->function = step->function;
-    atomic_store(&pool->done, 0);
-    atomic_store(&pool->lanes_in_use, memory->lanes > pool->count ? (int32_t)memory->lanes : pool->count);
-    uint32_t dealt = 0, left = 0, spins = 0;
+    atomic_store_explicit(&pool->done, 0, memory_order_relaxed);
+    atomic_store_explicit(&pool->lanes_in_use, memory->lanes > pool->count ? memory->lanes : pool->count,
+                          memory_order_relaxed);
+    uint32_t dealt = 0, ran = 0, left = 0, spins = 0;
     for (int64_t i = 0; i < memory->lanes; i++) {
         dealt += length(memory->left[i]);
-        atomic_store(&pool->lanes[i].tasks, memory->left[i]);
+        atomic_store_explicit(&pool->lanes[i].tasks, memory->left[i], memory_order_release);
     }
+    /* Only now, or a thread would find its own lane still empty and take from another. */
+    if (dealt > 1) atomic_fetch_add(&pool->steps_dealt, 1);
     while (run_task(pool, caller)) {
+        ran++;
         if (memory->polite && !is_set(stop)) offer_core(pool);
         if (is_set(stop)) {
             for (int64_t i = 0; i < memory->lanes; i++)
@@ -189,7 +206,7 @@ static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step 
             break;
         }
     }
-    while (atomic_load(&pool->done) != dealt - left) pause_briefly(&spins);
+    while (atomic_load(&pool->done) != dealt - left - ran) pause_briefly(&spins);
     return left;
 }
 
