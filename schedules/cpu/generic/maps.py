@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from slicewright.schedules.cpu.generic.affine import Affine
+from slicewright.schedules.cpu.generic.affine import Affine, Loop
 from slicewright.schedules.cpu.generic.evaluate import Evaluator, from_storage, locate, to_storage
 from slicewright.schedules.cpu.generic.memory import (
     Memory,
@@ -15,7 +15,14 @@ from slicewright.schedules.cpu.generic.memory import (
     store_interleaved,
     store_stepping,
 )
-from slicewright.schedules.cpu.generic.order import Axis, Position, element_cost, merge_loops, power_of_two
+from slicewright.schedules.cpu.generic.order import (
+    Axis,
+    Position,
+    element_cost,
+    innermost_first,
+    merge_axes,
+    power_of_two,
+)
 from slicewright.schedules.cpu.generic.trace import Box, Load, Term, terms_of
 from slicewright.schedules.cpu.loops import Nest
 from slicewright.schedules.operators.functions import Value, spread
@@ -26,16 +33,18 @@ _TILE_COST = 128  # bounds a tile's code
 
 def map_nests(boxes: Sequence[Box], lanes: int) -> list["MapNest"]:
     """Boxes that fill each other's gaps, as the halves of a channel shuffle do, share a nest."""
-    alike: defaultdict[object, list[tuple[Box, list[Axis]]]] = defaultdict(list)
+    alike: defaultdict[object, list[tuple[Box, list[Loop]]]] = defaultdict(list)
     for number, box in enumerate(boxes):
-        axes = merge_loops(box, box.loops, box.address) or [Axis((), 1)]
-        pattern = tuple((axis.extent, axis.step(box.address)) for axis in axes)
-        alike[(box.place, pattern) if 1 < pattern[-1][1] <= _INTERLEAVED else number].append((box, axes))
+        loops = innermost_first(box.loops, box.address)
+        pattern = tuple((loop.extent, box.address.step(loop)) for loop in loops)
+        has_gaps = pattern and 1 < pattern[0][1] <= _INTERLEAVED
+        alike[(box.place, pattern) if has_gaps else number].append((box, loops))
     nests = []
     for group in alike.values():
-        columns = zip(*(axes for _, axes in group), strict=True)
-        shared = [Axis(sum((axis.loops for axis in column), ()), column[0].extent) for column in columns]
-        nests.append(MapNest([box for box, _ in group], shared, lanes))
+        members = [box for box, _ in group]
+        columns = zip(*(loops for _, loops in group), strict=True)
+        axes = merge_axes(members, [Axis(column, column[0].extent) for column in columns])
+        nests.append(MapNest(members, axes or [Axis((), 1)], lanes))
     return nests
 
 

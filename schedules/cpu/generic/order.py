@@ -47,13 +47,23 @@ def power_of_two(limit: int) -> int:
 
 def merge_loops(box: Box, loops: Iterable[Loop], guide: Affine) -> list[Axis]:
     """`loops` in the order of `guide`'s steps, outermost first, joined where every address allows."""
-    addresses = [box.address, *(t.address for t in terms_of([box.value]) if isinstance(t, Load | Counter))]
+    return merge_axes([box], [Axis((loop,), loop.extent) for loop in innermost_first(loops, guide)])
+
+
+def innermost_first(loops: Iterable[Loop], guide: Affine) -> list[Loop]:
+    return sorted(loops, key=lambda loop: abs(guide.step(loop)))
+
+
+def merge_axes(boxes: Sequence[Box], outwards: Iterable[Axis]) -> list[Axis]:
+    """Outermost first, joined where every address of every box allows."""
+    reads = (t.address for t in terms_of(box.value for box in boxes) if isinstance(t, Load | Counter))
+    addresses = [*(box.address for box in boxes), *reads]
     axes: list[Axis] = []
-    for loop in sorted(loops, key=lambda loop: abs(guide.step(loop))):
-        if axes and all(a.step(loop) == axes[-1].step(a) * axes[-1].extent for a in addresses):
-            axes[-1] = Axis(axes[-1].loops, axes[-1].extent * loop.extent)
+    for axis in outwards:
+        if axes and all(axis.step(a) == axes[-1].step(a) * axes[-1].extent for a in addresses):
+            axes[-1] = Axis(axes[-1].loops, axes[-1].extent * axis.extent)
         else:
-            axes.append(Axis((loop,), loop.extent))
+            axes.append(axis)
     return axes[::-1]
 
 

@@ -28,11 +28,14 @@ def test_functions_call_no_library(isa):
         assert not re.search(r"^\s+(callq?|bl)\s", assembly, re.MULTILINE)
 
 
-def test_a_channel_shuffle_is_one_pass_of_whole_vectors():
-    joined = Node("Concat", rand(1, 58, 7, 7), rand(1, 58, 7, 7, seed=1), axis=1)
+@pytest.mark.parametrize("sliced", [False, True], ids=["alike", "one half is part of a wider tensor"])
+def test_a_channel_shuffle_is_one_pass_of_whole_vectors(sliced):
+    kept = Node("Slice", rand(1, 116, 7, 7), ints(0), ints(58), ints(1)) if sliced else rand(1, 58, 7, 7)
+    joined = Node("Concat", kept, rand(1, 58, 7, 7, seed=1), axis=1)
     swapped = Node("Transpose", Node("Reshape", joined, ints(1, 2, 58, 7, 7)), perm=[0, 2, 1, 3, 4])
     (code,) = source(Node("Reshape", swapped, ints(1, 116, 7, 7)))
     assert set(re.findall(r"(?:load|store) (<\d+ x float>|float)", code)) == {"<16 x float>"}
+    assert "scatter" not in code
 
 
 def test_a_layout_conversion_moves_whole_vectors():
