@@ -177,13 +177,19 @@ class Lowering:
         return KernelChoice("generic")
 
     def _pool(self, workload: Pool) -> KernelChoice:
-        source = self._image(self.layer.inputs[0])
-        conv = Convolution(source.view, self._output.view, self.spec.isa.lanes, workload.window)
-        self._call(
-            WindowKernel(conv, workload.mode, self.spec.isa.registers, self.spec.threads),
-            source,
-            self._output,
-        )
+        def pool(source: Place, window: Window, output: Place) -> None:
+            conv = Convolution(source.view, output.view, self.spec.isa.lanes, window)
+            kernel = WindowKernel(conv, workload.mode, self.spec.isa.registers, self.spec.threads)
+            self._call(kernel, source, output)
+
+        source, window = self._image(self.layer.inputs[0]), workload.window
+        batch, channels, height, width = workload.input
+        if window == Window((height, width)) and min(height, width) > 1:
+            # Row by row first, so that each thread reads the band of the image that it wrote, and only once.
+            rows = Place.new(TensorType((batch, channels, height, 1)), CHANNELS_LAST)
+            pool(source, Window((1, width)), rows)
+            source, window = rows, Window((height, 1))
+        pool(source, window, self._output)
         return KernelChoice("pool")
 
     def _matmul(self, workload: MatMul) -> KernelChoice:

@@ -95,6 +95,16 @@ def test_a_large_batch_goes_a_few_images_at_a_time(lower):
     assert len(units) == 1 and lowered.problems["first"][0].conv.output.shape[0] == 2
 
 
+@pytest.mark.parametrize(("op", "reference"), [("GlobalAveragePool", np.mean), ("GlobalMaxPool", np.max)])
+@pytest.mark.parametrize("shape", [(1, 37, 9, 20), (3, 5, 2, 7), (2, 256, 8, 3), (1, 20, 1, 9), (1, 1, 4, 4)])
+def test_a_global_pool(tmp_path, op, reference, shape):
+    x = normal(*shape) - 3
+    model = make_model([node(op, "x", "y")], {"x": x}, {}, "y")
+    loaded = slicewright.load(slicewright.compile(model, targets="cpu", output=tmp_path / "out", strict=True))
+    expected = reference(x.astype(np.float64), axis=(2, 3), keepdims=True)
+    np.testing.assert_allclose(loaded.run({"x": x})["y"], expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("zeros", [0.0, 0.6, 1.0])
 def test_a_vector_with_zeros_times_a_matrix(tmp_path, zeros):
     matrix, bias = filters(1001, 300), normal(300)
