@@ -23,6 +23,9 @@ from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 from slicewright.targets.resolve import resolve_targets
 
+_WATCH_SECONDS = 10.0  # a shared host's slow spells last up to a few seconds
+_WATCH_RUNS = 5000  # which spares tiny models the wait
+
 
 def profile_bundle(
     bundle: LoadedBundle,
@@ -31,11 +34,12 @@ def profile_bundle(
     samples: Sequence[Tensors],
     set_clocks: bool,
     progress: Callable[[str], None],
+    watch_seconds: float | None = None,
 ) -> list[tuple[Profile, Plan]]:
     """By variant. The bundle changes only once every variant has its new plan."""
     given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
     results = [
-        profile_again(bundle, index, request, platform, given.get(index), set_clocks, progress)
+        profile_again(bundle, index, request, platform, given.get(index), set_clocks, progress, watch_seconds)
         for index in range(len(bundle.variants))
     ]
     update_bundle(bundle, results)
@@ -50,6 +54,7 @@ def profile_again(
     inputs: Tensors | None,
     set_clocks: bool,
     progress: Callable[[str], None],
+    watch_seconds: float | None = None,
 ) -> tuple[Profile, Plan]:
     """One variant, on checked `inputs` or else on made-up ones. Nothing is written."""
     processors = [local_processor(_redeclared(processor, platform)) for processor in bundle.processors]
@@ -59,10 +64,19 @@ def profile_again(
     _check_runs_here(variant, local)
     inputs = made_up_inputs(variant, local) if inputs is None else inputs
     local, notes = check_newcomers(variant, local, inputs)
+    if watch_seconds is None:
+        watch_seconds = min(_WATCH_SECONDS, _WATCH_RUNS * _run_seconds(variant, local, inputs, runs=2))
     profile = profile_variant(
-        variant, local, inputs, progress, set_clocks, bundle.manifest.name, cached=False
+        variant,
+        local,
+        inputs,
+        progress,
+        set_clocks,
+        bundle.manifest.name,
+        cached=False,
+        watch_seconds=watch_seconds,
     )
-    plan = choose_plan(variant, local, profile, request, inputs, progress, set_clocks)
+    plan = choose_plan(variant, local, profile, request, inputs, progress, set_clocks, watch_seconds)
     return profile, plan.model_copy(update={"notes": plan.notes + notes})
 
 
@@ -86,13 +100,22 @@ def _check_runs_here(variant: LoadedVariant, processors: Sequence[Processor]) ->
             )
 
 
+def _run_seconds(
+    variant: LoadedVariant, processors: Sequence[Processor], inputs: Tensors, runs: int
+) -> float:
+    """The quickest of `runs` on the first processor that is present."""
+    present = [processor for processor in processors if processor.present]
+    with closing(Bench(variant, present, supported_units(variant, processors), inputs)) as bench:
+        route = bench.route(present[0]) if variant.units else []
+        return min(float(bench.lap(route).legs.sum()) for _ in range(runs))
+
+
 def made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:
     """The bundle keeps no samples. Ones suit masks, counts and most indices; zeros suit the other indices."""
     fix = "Give real ones with --sample-inputs FILE.npz."
     if untyped := [name for name in variant.inputs if name not in variant.types]:
         raise SlicewrightError(f"No value can be made up for the input {untyped[0]!r}. {fix}")
-    present = [processor for processor in processors if processor.present]
-    able, rng = supported_units(variant, processors), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for whole_number in (1, 0):
         inputs = {}
         for name in variant.inputs:
@@ -101,8 +124,7 @@ def made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> T
             values = rng.random(shape, np.float32) if dtype.kind == "f" else np.full(shape, filling)
             inputs[name] = np.asarray(values).astype(dtype)
         try:
-            with closing(Bench(variant, present, able, inputs)) as bench:
-                bench.lap(bench.route(present[0]) if variant.units else [])
+            _run_seconds(variant, processors, inputs, runs=1)
         except (InputError, IndexError) as error:
             refusal = str(error)
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -29,6 +30,7 @@ def choose_plan(
     inputs: Mapping[str, Any] | None,
     progress: Callable[[str], None],
     set_clocks: bool = False,
+    watch_seconds: float = 0.0,
 ) -> Plan:
     if not variant.units:
         return make_plan(profile, request)
@@ -43,13 +45,16 @@ def choose_plan(
     candidates = _candidates(planner)
     if len(candidates) > 1:
         progress(f"Timing {len(candidates)} plans end to end")
-    results = race(variant, processors, candidates, inputs, set_clocks)
-    if len(candidates) > 1 and _drifted(candidates, results):  # the race may have met a slow spell
-        again = race(variant, processors, candidates, inputs, set_clocks)
+    run = partial(
+        race, variant, processors, inputs=inputs, set_clocks=set_clocks, watch_seconds=watch_seconds
+    )
+    results = run(candidates)
+    if len(candidates) > 1 and not watch_seconds and _drifted(candidates, results):
+        again = run(candidates)  # the race may have met a slow spell
         results = {label: Result(*map(min, results[label], again[label])) for label in candidates}
     if all(_late(request, result) for result in results.values()):
         candidates |= _with_slack(planner, candidates, results)
-        results = race(variant, processors, candidates, inputs, set_clocks)
+        results = run(candidates)
     return _winner(profile, candidates, results)
 
 
@@ -109,7 +114,7 @@ def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, R
     if _drifted(plans, results):
         notes.append(
             "The machine's speed changed while it was measured, so the profile is rough. "
-            "Run `slicewright profile` when it is quiet."
+            "Run `slicewright profile` when it is quiet, or with more --seconds."
         )
     if not in_time:
         notes.append(

@@ -36,8 +36,12 @@ def profile_variant(
     set_clocks: bool = False,
     name: str = "model",
     cached: bool = True,
+    watch_seconds: float = 0.0,
 ) -> Profile:
-    """A processor that cannot be measured here is listed with no levels, and with the reason."""
+    """A processor that cannot be measured here is listed with no levels, and with the reason.
+
+    Whole runs are timed for `watch_seconds`, or else briefly.
+    """
     able = supported_units(variant, processors)
     obstacle = _obstacle(variant, processors, able, inputs)
     usable = [] if obstacle else [p for p in processors if p.present and any(able[p.name])]
@@ -46,7 +50,7 @@ def profile_variant(
             progress("The cached measurements still hold")
             return known.model_copy(update={"model": known.model.model_copy(update={"name": name})})
         began = time.perf_counter()
-        profile = _Profiler(bench, progress, set_clocks).profile(processors, obstacle, name)
+        profile = _Profiler(bench, progress, set_clocks, watch_seconds).profile(processors, obstacle, name)
         remember(bench, processors, profile, time.perf_counter() - began)
     return profile
 
@@ -66,8 +70,11 @@ def _obstacle(
 
 
 class _Profiler:
-    def __init__(self, bench: Bench, progress: Callable[[str], None], set_clocks: bool) -> None:
+    def __init__(
+        self, bench: Bench, progress: Callable[[str], None], set_clocks: bool, watch_seconds: float
+    ) -> None:
         self._bench, self._progress, self._set_clocks = bench, progress, set_clocks
+        self._watch_seconds = watch_seconds
         self._idle: dict[Meter, float] = {}
 
     def profile(self, processors: Sequence[Processor], obstacle: str | None, name: str) -> Profile:
@@ -76,7 +83,9 @@ class _Profiler:
             self._progress(f"Measuring {sum(bench.able[processor.name])} units on {processor.name}")
             transfers[processor] = measure_transfers(bench, processor)
             times[processor] = measure_units(bench, processor, *transfers[processor])
-        times = retime_in_turns(bench, times)
+        if self._watch_seconds >= 1:
+            self._progress(f"Timing whole runs for {self._watch_seconds:.0f} s")
+        times = retime_in_turns(bench, times, self._watch_seconds)
         entries = []
         for processor in processors:
             if processor in times:
@@ -137,14 +146,16 @@ class _Profiler:
         self, processor: Processor, upload: Transfer, download: Transfer
     ) -> tuple[list[Measurement], list[float]]:
         """At every frequency, and how long each setting took but the first, which starts the guard."""
-        measured, calls = [], []
+        measured, calls, frequencies = [], [], frequencies_of(processor)
         with ClockControl() as control:
-            for mhz in frequencies_of(processor):
+            for mhz in frequencies:
                 self._progress(f"Measuring {processor.name} at {mhz:g} MHz")
                 began = time.perf_counter()
                 control.set(processor, mhz)
                 calls.append(time.perf_counter() - began)
                 times = measure_units(self._bench, processor, upload, download)
+                share = self._watch_seconds / len(frequencies)
+                times = retime_in_turns(self._bench, {processor: times}, share)[processor]
                 measured.append(Measurement(mhz, times.seconds, self._watts(processor, times)))
         return measured, calls[1:]
 

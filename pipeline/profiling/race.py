@@ -4,12 +4,13 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slicewright.pipeline.planning.plan import Plan
-from slicewright.pipeline.profiling.statistics import repeat, typical
+from slicewright.pipeline.profiling.statistics import repeat, usual
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.pipelining import pipelined
 from slicewright.pipeline.runtime.route import Leg
@@ -17,7 +18,7 @@ from slicewright.pipeline.runtime.runner import Runner
 from slicewright.targets.clock_control import ClockControl
 from slicewright.targets.processor import Processor
 
-_ROUNDS = 4
+_ROUNDS, _MOST_ROUNDS = 4, 12
 _TURN_SECONDS = 0.08
 _HOPELESS = 2.0  # times the leader's, after two rounds
 
@@ -33,7 +34,9 @@ def race(
     plans: Mapping[str, Plan],
     inputs: Mapping[str, Any],
     set_clocks: bool,
+    watch_seconds: float,
 ) -> dict[str, Result]:
+    """A few rounds, more if they disagree on the leader, and in any case for `watch_seconds`."""
     by_name = {processor.name: processor for processor in processors}
     latencies: dict[str, list[float]] = {label: [] for label in plans}
     periods: dict[str, list[float]] = {label: [] for label in plans}
@@ -43,24 +46,30 @@ def race(
         for label, plan in plans.items():
             route = [Leg(by_name[part.processor], part.start, part.end, part.mhz) for part in plan.slices]
             runners[label] = stack.enter_context(closing(Runner(variant, route, set_clock=set_clock)))
-        for number in range(_ROUNDS):
+        began, leaders = time.perf_counter(), set()
+        for number in count(1):
+            scores = {}
             for label, runner in runners.items():
                 run = partial(_latency, runner, inputs)
-                if not number:
+                if number == 1:
                     run()
                 latencies[label] += (turn := repeat(run, _TURN_SECONDS, least=2, most=8))
                 if plans[label].request.objective == "throughput":
                     periods[label].append(_period(runner, dict(inputs), float(np.mean(turn))))
+                scores[label] = periods[label][-1] if periods[label] else float(np.median(turn))
+            leaders.add(min(scores, key=scores.__getitem__))
             best = {label: min(periods[label] or latencies[label]) for label in runners}
-            if min(best.values()) > (20 if len(runners) > 1 else 2) * _TURN_SECONDS:
+            slow = min(best.values()) > (20 if len(runners) > 1 else 2) * _TURN_SECONDS
+            settled = slow or number >= (_ROUNDS if len(leaders) == 1 else _MOST_ROUNDS)
+            if settled and time.perf_counter() - began >= watch_seconds:
                 break
-            if number:
+            if number > 1:
                 runners = {
                     label: runners[label] for label in best if best[label] < _HOPELESS * min(best.values())
                 }
     return {
-        label: Result(float(typical(latencies[label])), float(typical(periods[label] or latencies[label])))
-        for label in plans
+        label: Result(usual(seconds, watch_seconds), usual(periods[label] or seconds, watch_seconds))
+        for label, seconds in latencies.items()
     }
 
 

@@ -34,10 +34,12 @@ def profile_remotely(
     samples: Sequence[Tensors],
     set_clocks: bool,
     progress: Callable[[str], None],
+    watch_seconds: float | None = 0.0,
 ) -> list[tuple[Profile, Plan]]:
     """As `profile_bundle`. A variant is measured on one device, and several variants on as many at once."""
     described = read_platform(platform)
     given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
+    patience = _PATIENCE + 3 * (watch_seconds or 0.0) * len(bundle.processors)
     devices = find_devices(described.rpc, described.machine, __name__)
     progress(f"Sending the bundle to {devices.name}")
     with (
@@ -53,8 +55,11 @@ def profile_remotely(
             for path in sample:
                 write_npz(path, given[index])
             arguments = {"index": index, "request": request, "platform": copy.name, "set_clocks": set_clocks}
-            job = partial(_ask, arguments | {"sample": sample[0].name if sample else None})
-            futures.append(farm.submit(job, [*files, *sample], _PATIENCE))
+            job = partial(
+                _ask,
+                arguments | {"sample": sample[0].name if sample else None, "watch_seconds": watch_seconds},
+            )
+            futures.append(farm.submit(job, [*files, *sample], patience))
         results = [farm.first([future]).result() for future in futures]
     update_bundle(bundle, results)
     return results
@@ -73,11 +78,16 @@ def greet() -> None:
 
 
 def measure(
-    index: int, request: Request, platform: Path, sample: Path | None, set_clocks: bool
+    index: int,
+    request: Request,
+    platform: Path,
+    sample: Path | None,
+    set_clocks: bool,
+    watch_seconds: float | None,
 ) -> tuple[Profile, Plan]:
     bundle, inputs = LoadedBundle(Path()), read_npz(sample) if sample else None
     checked = bundle.check_inputs(inputs)[1] if inputs else None
-    return profile_again(bundle, index, request, platform, checked, set_clocks, lambda _: None)
+    return profile_again(bundle, index, request, platform, checked, set_clocks, lambda _: None, watch_seconds)
 
 
 if __name__ == "__main__":

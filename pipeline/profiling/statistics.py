@@ -15,6 +15,11 @@ def typical(samples: Any) -> Any:
     return ordered[(len(ordered) - 1) // 4]
 
 
+def usual(samples: Sequence[float], watch_seconds: float) -> float:
+    """A long watch meets disturbances as often as real use does, so its median counts. A glance may not."""
+    return float(np.median(samples) if watch_seconds else typical(samples))
+
+
 def repeat(run: Callable[[], Any], seconds: float, least: int = 3, most: int = 15) -> list[Any]:
     """The results of as many runs as fit in `seconds`. Only a run of ten times that escapes `least`."""
     results, began = [run()], time.perf_counter()

@@ -4,6 +4,7 @@ On a busy machine a long unit is interrupted in most runs and a short one in few
 from each one's quickest run, and only their sum from a typical one.
 """
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 
 from slicewright.pipeline.planning.profile import Transfer
 from slicewright.pipeline.profiling.bench import Bench, Lap, evenly, own_legs, split
-from slicewright.pipeline.profiling.statistics import repeat, typical
+from slicewright.pipeline.profiling.statistics import repeat, typical, usual
 from slicewright.pipeline.runtime.route import Leg
 from slicewright.targets.processor import Processor
 
@@ -57,9 +58,12 @@ def measure_units(bench: Bench, processor: Processor, upload: Transfer, download
     return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0), total)
 
 
-def retime_in_turns(bench: Bench, times: Mapping[Processor, UnitTimes]) -> dict[Processor, UnitTimes]:
+def retime_in_turns(
+    bench: Bench, times: Mapping[Processor, UnitTimes], watch_seconds: float
+) -> dict[Processor, UnitTimes]:
     """A machine's speed drifts, which would favour the processor that was measured at a good moment."""
-    if len(times) < 2 or sum(one.total for one in times.values()) > _SECONDS:  # long runs even it out
+    evened_out = sum(one.total for one in times.values()) > _SECONDS  # by the length of the runs
+    if not times or (not watch_seconds and (len(times) < 2 or evened_out)):
         return dict(times)
     routes = {processor: bench.route(processor) for processor in times}
     samples: dict[Processor, list[float]] = {processor: [] for processor in times}
@@ -69,8 +73,11 @@ def retime_in_turns(bench: Bench, times: Mapping[Processor, UnitTimes]) -> dict[
             _, *warm = repeat(partial(bench.lap, route), _SECONDS / 8, least=2, most=8)
             samples[processor] += [lap.legs[own_legs(route, processor)].sum() for lap in warm]
 
-    repeat(turn, _SECONDS * len(times), most=10)
-    totals = {processor: float(typical(seconds)) for processor, seconds in samples.items()}
+    if watch_seconds:
+        repeat(turn, watch_seconds, most=sys.maxsize)
+    else:
+        repeat(turn, _SECONDS * len(times), most=10)
+    totals = {processor: usual(seconds, watch_seconds) for processor, seconds in samples.items()}
     return {
         processor: replace(one, seconds=one.seconds * totals[processor] / one.total, total=totals[processor])
         for processor, one in times.items()

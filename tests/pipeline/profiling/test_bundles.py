@@ -80,6 +80,13 @@ def test_a_platform_file_brings_energy_and_limits(bundle, tmp_path):
     assert "from declared power" in result.stdout and placed(bundle) == ["ort"]
 
 
+@pytest.mark.parametrize("seconds", ["-1", "nan", "inf"])
+def test_a_senseless_duration_is_refused(bundle, seconds):
+    assert (
+        "--seconds must be from 0 to" in slicewright_command("profile", bundle, "--seconds", seconds).stderr
+    )
+
+
 def test_a_full_disk_leaves_the_bundle_as_it_was(bundle, monkeypatch):
     before, room = contents(bundle), [True, True]
 

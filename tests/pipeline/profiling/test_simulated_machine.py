@@ -8,10 +8,11 @@ import pytest
 from support.machine import limits, tree_fixture, write  # noqa: F401
 
 from slicewright.pipeline.bundle.manifest import ProgramRecord, UnitRecord, Variant
-from slicewright.pipeline.planning.plan import Request
+from slicewright.pipeline.planning.plan import Plan, Request, Slice
 from slicewright.pipeline.planning.planner import make_plan
 from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
+from slicewright.pipeline.profiling.race import race
 from slicewright.pipeline.profiling.statistics import fit_transfer
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.schedules.workloads import TensorType
@@ -117,6 +118,35 @@ def test_a_slow_spell_does_not_count_against_the_processor_that_met_it(machine):
 
     for measured in profile_variant(machine, [CPU, ORT], INPUTS, announce).processors:
         assert measured.levels[0].seconds == pytest.approx(SECONDS[measured.name], rel=0.05)
+
+
+def spells(machine, slowdown):
+    """Makes the machine's speed follow `slowdown(time)`."""
+    spend = machine.spend
+
+    def spend_and_change(*arguments):
+        spend(*arguments)
+        machine.slowdown = slowdown(machine.now)
+
+    machine.spend = spend_and_change
+
+
+@pytest.mark.parametrize(("slow_seconds", "usually"), [(3, 1.0), (8, 1.5)])
+def test_a_long_watch_finds_the_usual_speed_whatever_it_begins_in(machine, slow_seconds, usually):
+    spells(machine, lambda now: 1.5 if now % 10 < slow_seconds else 1.0)
+    profile = machine.measure(CPU, watch_seconds=10)
+    assert profile.processors[0].levels[0].seconds == pytest.approx(usually * SECONDS["cpu"], rel=0.02)
+    plan = choose_plan(machine, [CPU], profile, Request(), INPUTS, print, watch_seconds=10)
+    assert plan.measured_seconds == pytest.approx(plan.seconds, rel=0.02)
+    assert 20 < machine.now < 23
+
+
+def test_a_race_goes_on_if_its_rounds_disagree(machine):
+    spells(machine, lambda now: 1.0 if 0.18 < now < 0.36 or now > 1.3 else 1.5)  # ort's first turn is lucky
+    plans = {name: Plan(slices=[Slice(processor=name, start=0, end=6)]) for name in SECONDS}
+    results = race(machine, [CPU, ORT], plans, INPUTS, set_clocks=False, watch_seconds=0)
+    for name, result in results.items():
+        assert result.seconds == pytest.approx(SECONDS[name].sum(), rel=0.01)
 
 
 def test_a_fit_ignores_one_bad_sample():

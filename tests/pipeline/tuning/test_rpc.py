@@ -117,7 +117,7 @@ def test_compile_and_profile_measure_there(boards, tmp_path):
     assert LoadedBundle(bundle).variants[0].plan.measured_seconds > 0
 
     result = slicewright_command(
-        "profile", bundle, *platform(tmp_path, boards.server), "--objective", "energy"
+        "profile", bundle, *platform(tmp_path, boards.server), "--objective", "energy", "--seconds", "0.1"
     )
     assert "Measuring on" in result.stderr
     plan = LoadedBundle(bundle).variants[0].plan
