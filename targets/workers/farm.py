@@ -77,6 +77,7 @@ class Farm:
         self._greeted: set[Link] = set()
         self._trouble: Exception | None = None
         self._last_seen = time.monotonic()
+        self._last_hopes: set[Link] | None = None  # those being greeted when the grace ran out
         self._most = 0
         threading.Thread(target=self._recruit, name="farm", daemon=True).start()
 
@@ -94,7 +95,7 @@ class Farm:
         """Waits for one to end. Raises if no device is left."""
         while not (done := wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done):
             self._watch()
-        self._last_seen = time.monotonic()
+        self._last_seen, self._last_hopes = time.monotonic(), None
         return done.pop()
 
     def run(self, run: Callable[[Link], Any], files: Collection[Path], patience: float) -> Any:
@@ -177,7 +178,11 @@ class Farm:
             self._trouble = LinkLost("it has stopped answering")
             self._drop(link)
         if self.size:
-            self._last_seen = now
-        elif now - self._last_seen > (GRACE_SECONDS if self._trouble and not self._in_use else QUEUE_SECONDS):
+            self._last_seen, self._last_hopes = now, None
+        elif self._trouble and now - self._last_seen > GRACE_SECONDS:
+            with self._lock:
+                hopes = self._in_use if self._last_hopes is None else self._last_hopes
+                self._last_hopes = self._in_use.keys() & hopes
+        if self._last_hopes == set() or now - self._last_seen > QUEUE_SECONDS:
             reason = str(self._trouble or "none came free").rstrip(".")
             raise SlicewrightError(f"No device of {self.devices.name} can be used: {reason}.")

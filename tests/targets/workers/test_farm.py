@@ -82,6 +82,23 @@ def test_losing_every_device_ends_the_wait(monkeypatch, count, message):
         pool.run(lose, [], 600)
 
 
+def test_refusals_that_overlap_end_the_wait(monkeypatch):
+    """Each greeting lasts until the next device is being greeted, so one always is."""
+    monkeypatch.setattr(farm, "GRACE_SECONDS", 0)
+    boards, greeted, turn = [Board() for _ in range(20)], [], threading.Condition()
+
+    def refuse(link):
+        with turn:
+            greeted.append(link)
+            turn.notify_all()
+            turn.wait_for(lambda: link is not greeted[-1] or link is boards[-1], timeout=5)
+        raise SlicewrightError("another CPU")
+
+    with farm_of(boards, refuse) as pool, pytest.raises(SlicewrightError, match="another CPU"):
+        pool.run(lambda link: None, [], 600)
+    assert len(greeted) < len(boards)
+
+
 def test_a_worker_that_cannot_start_says_why():
     link = ThisMachine("absent_module").open()
     with closing(link), pytest.raises(SlicewrightError, match="No module named absent_module"):
