@@ -1,14 +1,15 @@
 """Plans real models over `cpu,ort`, and times the plan against its prediction and against each alone.
 
-python -m benchmarks.planning.accuracy resnet50 mobilenetv2 model.onnx [--bundles FOLDER]
+python -m benchmarks.planning.accuracy resnet50 mobilenetv2 model.onnx [--trials N] [--bundles FOLDER]
 """
 
 import shutil
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
@@ -19,6 +20,15 @@ from slicewright.pipeline.planning.plan import Plan, Request, Slice
 from slicewright.pipeline.profiling.again import made_up_inputs, profile_bundle
 from slicewright.pipeline.profiling.statistics import repeat
 from slicewright.pipeline.runtime.loaded import LoadedBundle
+
+WATCHES = {"profile": None, "brief": 0.0}  # `--seconds`: the default, and as short as in `compile`
+
+
+class Outcome(NamedTuple):
+    processors: str
+    seconds: float
+    error: float  # of the prediction
+    over_better: float  # the plan's time over that of the better processor alone
 
 
 def forced(bundle: Path, processor: str, folder: Path) -> Path | None:
@@ -31,39 +41,60 @@ def forced(bundle: Path, processor: str, folder: Path) -> Path | None:
     return copy
 
 
-def median_seconds(bundles: dict[str, Path], inputs: dict[str, np.ndarray], rounds: int) -> dict[str, float]:
-    """Through the public interface, in turns."""
+def timed(model: slicewright.Model, inputs: dict[str, np.ndarray]) -> float:
+    began = time.perf_counter()
+    model.run(inputs)
+    return time.perf_counter() - began
+
+
+def in_turns(
+    bundles: dict[str, Path], inputs: dict[str, np.ndarray], seconds: float
+) -> dict[str, np.ndarray]:
+    """Each turn's median, through the public interface. The order changes from round to round."""
     models = {label: slicewright.load(bundle) for label, bundle in bundles.items()}
-    samples: dict[str, list[float]] = {label: [] for label in models}
-    for _ in range(rounds):
-        for label, model in models.items():
-
-            def run(model: slicewright.Model = model) -> float:
-                began = time.perf_counter()
-                model.run(inputs)
-                return time.perf_counter() - began
-
-            run()
-            samples[label] += repeat(run, 0.05, least=2)
-    return {label: statistics.median(seconds) for label, seconds in samples.items()}
+    turns: dict[str, list[float]] = {label: [] for label in models}
+    random, ends = np.random.default_rng(0), time.monotonic() + seconds
+    while time.monotonic() < ends:
+        for label in random.permutation(list(models)):
+            _, *warm = repeat(partial(timed, models[label], inputs), 0.04, least=2, most=8)
+            turns[label].append(statistics.median(warm))
+    return {label: np.array(medians) for label, medians in turns.items()}
 
 
-def measure(bundle: Path, rounds: int) -> str:
+def trial(bundle: Path, seconds: float) -> dict[str, Outcome]:
+    """Plans afresh with each watch. The timing that follows shares no run with the planning."""
     loaded = LoadedBundle(bundle)
-    ((_, plan),) = profile_bundle(loaded, Request(), None, [], False, lambda line: None)
     inputs = made_up_inputs(loaded.variants[0], loaded.processors)
-    with tempfile.TemporaryDirectory() as folder:
-        alone = {name: copy for name in ("cpu", "ort") if (copy := forced(bundle, name, Path(folder)))}
-        seconds = median_seconds({"plan": bundle, **alone}, inputs, rounds)
-    used = ", ".join(dict.fromkeys(part.processor for part in plan.slices))
+    with tempfile.TemporaryDirectory() as name:
+        alone = {kind: copy for kind in ("cpu", "ort") if (copy := forced(bundle, kind, Path(name)))}
+        copies = {label: shutil.copytree(bundle, Path(name, label)) for label in WATCHES}
+        plans = {}
+        for label, watch in WATCHES.items():
+            ((_, plans[label]),) = profile_bundle(
+                LoadedBundle(copies[label]), Request(), None, [], False, lambda line: None, watch
+            )
+        turns = in_turns(copies | alone, inputs, seconds)
+    medians = {label: float(np.median(series)) for label, series in turns.items()}
+    better = turns[min(alone, key=medians.__getitem__)]
+    return {
+        label: Outcome(
+            "+".join(dict.fromkeys(part.processor for part in plan.slices)),
+            medians[label],
+            (plan.seconds or 0) / medians[label] - 1,
+            float(np.median(turns[label] / better)),
+        )
+        for label, plan in plans.items()
+    }
+
+
+def row(model: str, trials: list[dict[str, Outcome]]) -> str:
+    outcomes = [outcome for one in trials for outcome in one.values()]
     cells = [
-        bundle.name,
-        f"{used} ({len(plan.slices)})",
-        f"{(plan.seconds or 0) * 1e3:.2f}",
-        f"{seconds['plan'] * 1e3:.2f}",
-        f"{(plan.seconds or 0) / seconds['plan'] - 1:+.1%}",
-        *(f"{seconds[name] * 1e3:.2f}" if name in alone else "-" for name in ("cpu", "ort")),
-        f"{seconds['plan'] / min(seconds[name] for name in alone):.3f}",
+        model,
+        ", ".join(dict.fromkeys(outcome.processors for outcome in outcomes)),
+        f"{statistics.median(one['profile'].seconds for one in trials) * 1e3:.3g}",
+        *(", ".join(f"{one[label].error:+.0%}" for one in trials) for label in WATCHES),
+        f"{max(outcome.over_better for outcome in outcomes):.2f}",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -71,17 +102,18 @@ def measure(bundle: Path, rounds: int) -> str:
 def main(
     models: Annotated[list[str], typer.Argument(help="Built-in networks, or ONNX files of fixed shapes.")],
     bundles: Annotated[Path | None, typer.Option(help="Keep the bundles here, and reuse them.")] = None,
-    rounds: int = 8,
+    trials: int = 3,
+    seconds: Annotated[float, typer.Option(min=1, help="How long each trial times the plans.")] = 15,
 ) -> None:
-    print("| model | plan (slices) | predicted ms | measured ms | error | cpu ms | ort ms | plan / better |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Model | Plans | Measured ms | Errors, `profile` | Errors, brief | Worst plan / better |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for model in models:
             bundle = (bundles or Path(scratch)) / Path(model).stem
             if not bundle.exists():
                 source = NETWORKS[model]() if model in NETWORKS else model
                 slicewright.compile(source, "cpu,ort", bundle)
-            print(measure(bundle, rounds), flush=True)
+            print(row(bundle.name, [trial(bundle, seconds) for _ in range(trials)]), flush=True)
 
 
 if __name__ == "__main__":
