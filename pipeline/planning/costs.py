@@ -55,6 +55,8 @@ class Costs:
         unit_seconds = self.run + self.crossings.returned @ download
         self.slice_seconds = np.array([processor.slice_seconds for processor in processors])
         self.arriving = unit_seconds + self.crossings.read @ upload + self.slice_seconds  # from elsewhere
+        arrival = _rates(processor.arrival for processor in processors)
+        self.arriving[1:] += arrival[0] + np.outer(self.crossings.live_bytes[1:-1], arrival[1])
         self.staying = self.crossings.copied_in @ upload
         self.staying[: len(self.crossings.next_row)] += np.repeat(
             unit_seconds, np.diff(self.crossings.first_row[:-1]), axis=0

@@ -84,12 +84,15 @@ class ProcessorProfile(Record):
     download: Transfer = Transfer()
     slice_seconds: Amount = 0.0  # starting a slice on it
     handover: Transfer = Transfer()  # taking over within one memory: once, by the bytes live at the cut
+    arrival: Transfer = Transfer()  # the same from another memory, besides the copies; from version 2
     switch_seconds: Amount = 0.0  # changing its frequency
 
 
 class Profile(StoredFile):
     NOUN = "profile"
+    VERSION = 2
 
+    version: int = Field(default=VERSION, ge=1)
     model: Outline
     processors: list[ProcessorProfile] = Field(min_length=1)
     machine: str = ""

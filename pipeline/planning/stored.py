@@ -51,7 +51,7 @@ class StoredFile(Record):
             raise SlicewrightError(f"{source} is not a valid {cls.NOUN}, {first_problem(error)}") from None
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=1) + "\n"
+        return self.model_copy(update={"version": self.VERSION}).model_dump_json(indent=1) + "\n"
 
     def write(self, path: Path) -> None:
         path.write_text(self.to_json(), encoding="utf-8")

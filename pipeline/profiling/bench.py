@@ -1,16 +1,20 @@
 """Runs a whole model with stopwatches on it. Every timing is of units in sequence, as in real use."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from slicewright.pipeline.planning.profile import Transfer
+from slicewright.pipeline.profiling.statistics import repeat, typical
 from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import Leg
 from slicewright.targets.processor import Processor
+
+_STRETCHES = 8
 
 
 class Lap(NamedTuple):
@@ -72,6 +76,23 @@ class Bench:
         self.workspace.outputs()
         return lap._replace(ends=ends + time.perf_counter() - began)
 
+    def in_turns(self, routes: Sequence[Sequence[Leg]], seconds: float) -> list[Lap]:
+        """A typical lap of each route. One that is not timed comes first, to fill the caches."""
+
+        def turn(route: Sequence[Leg]) -> Lap:
+            self.lap(route)
+            return self.lap(route)
+
+        rounds = repeat(lambda: [turn(route) for route in routes], seconds)
+        return [typical_lap(laps) for laps in zip(*rounds, strict=True)]
+
+    def bytes_of(self, name: str) -> int:
+        types = self.variant.types
+        return types[name].nbytes if name in types else self.seen_bytes.get(name, 0)
+
+    def copy_seconds(self, transfer: Transfer, names: Iterable[str]) -> float:
+        return sum(transfer.seconds + transfer.seconds_per_byte * self.bytes_of(name) for name in names)
+
     def note_sizes(self, legs: Sequence[Leg]) -> None:
         """After a lap: the tensors whose size depends on data, which stay in ONNX Runtime's memory."""
         for leg in legs:
@@ -89,6 +110,16 @@ class Bench:
         if processor.name not in self._executors:
             self._executors[processor.name] = self.variant.new_executor(processor)
         return self._executors[processor.name]
+
+
+def typical_lap(laps: Sequence[Lap]) -> Lap:
+    return Lap(*(typical(series) for series in zip(*laps, strict=True)))
+
+
+def stretches(bench: Bench, processor: Processor) -> list[Leg]:
+    """Its route, cut into legs of many units, as a mixed plan has them."""
+    units = np.flatnonzero(bench.able[processor.name]).tolist()
+    return split(bench.route(processor), processor, evenly([*units, units[-1] + 1], _STRETCHES + 1))
 
 
 def split(legs: Sequence[Leg], processor: Processor, cuts: Sequence[int]) -> list[Leg]:

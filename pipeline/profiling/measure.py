@@ -15,7 +15,7 @@ from slicewright.pipeline.profiling.levels import Measurement, build_levels, fre
 from slicewright.pipeline.profiling.outline import outline_of, supported_units
 from slicewright.pipeline.profiling.power import measure_idle, measure_watts
 from slicewright.pipeline.profiling.remembered import recall, remember
-from slicewright.pipeline.profiling.transfers import measure_handover, measure_transfers
+from slicewright.pipeline.profiling.transfers import measure_arrival, measure_handover, measure_transfers
 from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units, retime_in_turns
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import memory_key
@@ -89,7 +89,7 @@ class _Profiler:
         entries = []
         for processor in processors:
             if processor in times:
-                entries.append(self._complete(processor, times[processor], *transfers[processor]))
+                entries.append(self._complete(processor, times[processor], transfers))
             elif obstacle or not processor.fallback:
                 reason = (obstacle or "it can run no layer") if processor.present else processor.description
                 entries.append(ProcessorProfile(name=processor.name, note=reason))
@@ -105,10 +105,11 @@ class _Profiler:
         )
 
     def _complete(
-        self, processor: Processor, times: UnitTimes, upload: Transfer, download: Transfer
+        self, processor: Processor, times: UnitTimes, transfers: Mapping[Processor, tuple[Transfer, Transfer]]
     ) -> ProcessorProfile:
         """Adds its clocks, its power and its hand-overs."""
         bench, able = self._bench, self._bench.able[processor.name]
+        upload, download = transfers[processor]
         mhz = nominal_mhz(processor, self._mhz_under_load(processor))
         measured = [Measurement(mhz, times.seconds, self._watts(processor, times))]
 
@@ -139,6 +140,7 @@ class _Profiler:
             download=_dearer(download, times.boundary_seconds_per_byte),
             slice_seconds=times.slice_seconds,
             handover=measure_handover(bench, processor),
+            arrival=measure_arrival(bench, processor, transfers),
             switch_seconds=_USUAL_SWITCH_SECONDS if switch is None else switch,
         )
 

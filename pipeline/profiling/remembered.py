@@ -52,4 +52,5 @@ def _path(bench: Bench, processors: Sequence[Processor]) -> Path:
     """The variant names its code and weights by their hashes."""
     instruments = [(find_clock(processor), find_meter(processor)) for processor in processors]
     identity = (platform.node(), bench.variant.variant.model_dump_json(), list(processors), instruments)
-    return cache_folder("profiles") / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
+    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    return cache_folder("profiles") / f"{digest}.v{Profile.VERSION}.json"

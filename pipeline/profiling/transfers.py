@@ -1,16 +1,19 @@
-"""What it costs to move tensors to and from a processor, and to take over from one with the same memory."""
+"""What it costs to move tensors to and from a processor, and to take over from another."""
 
 import time
+from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from slicewright.pipeline.planning.crossings import find_crossings
 from slicewright.pipeline.planning.profile import Transfer
-from slicewright.pipeline.profiling.bench import Bench, evenly, split
+from slicewright.pipeline.profiling.bench import Bench, Lap, evenly, split, stretches
 from slicewright.pipeline.profiling.outline import outline_of
 from slicewright.pipeline.profiling.statistics import fit_transfer, repeat, typical
 from slicewright.pipeline.runtime.backend import Memory
+from slicewright.pipeline.runtime.route import Leg
 from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.processor import Processor
 
@@ -53,8 +56,55 @@ def measure_handover(bench: Bench, processor: Processor) -> Transfer:
     shared = [leg._replace(processor=peer) if leg.end in cuts else leg for leg in alone]
     laps = typical(repeat(lambda: [bench.lap(alone).legs, bench.lap(shared).legs], 0.3, most=9))
     extra = [laps[1, index] - laps[0, index] for index, leg in enumerate(alone) if leg.start in cuts]
+    return _fit_at_cuts(bench, dict(zip(cuts, extra, strict=True)))
+
+
+def measure_arrival(
+    bench: Bench, processor: Processor, transfers: Mapping[Processor, tuple[Transfer, Transfer]]
+) -> Transfer:
+    """How much longer a slice takes after one in another memory, beyond the fitted copies.
+
+    Within a run the copies meet cold caches, and the processor's threads have gone to sleep.
+    """
+    peers = [p for p in bench.processors if memory_key(p) != memory_key(processor)]
+    if not peers:
+        return Transfer()
+    peer = max(peers, key=lambda p: np.logical_and(bench.able[processor.name], bench.able[p.name]).sum())
+    alone = stretches(bench, processor)
+    lent = [
+        index
+        for index, (leg, following) in enumerate(pairwise(alone))
+        if leg.processor is following.processor is processor
+        and all(bench.able[peer.name][leg.start : leg.end])
+    ]
+    if not lent:
+        return Transfer()
+    mixed = [
+        [leg._replace(processor=peer) if i in lent and i % 2 == odd else leg for i, leg in enumerate(alone)]
+        for odd in (0, 1)
+    ]
+    *laps, usual = bench.in_turns([*mixed, alone], 0.4)
+
+    def beyond_copies(route: list[Leg], lap: Lap, index: int) -> float:
+        leg, seconds = route[index], lap.legs[index] + lap.hand_overs[index]
+        for name, maker in bench.variant.reads(leg.start, leg.end):
+            source = next((other.processor for other in route if other.start <= maker < other.end), processor)
+            if memory_key(source) != memory_key(processor):
+                seconds -= bench.copy_seconds(transfers[source][1], [name])
+                seconds -= bench.copy_seconds(transfers[processor][0], [name])
+        return seconds
+
+    extra = {
+        alone[i].end: beyond_copies(mixed[i % 2], laps[i % 2], i + 1) - beyond_copies(alone, usual, i + 1)
+        for i in lent
+    }
+    return _fit_at_cuts(bench, extra)
+
+
+def _fit_at_cuts(bench: Bench, seconds: Mapping[int, float]) -> Transfer:
     model = outline_of(bench.variant, bench.seen_bytes)
-    return fit_transfer(find_crossings(model, True, len(both)).live_bytes[cuts].tolist(), extra)
+    live_bytes = find_crossings(model, True, len(model.units)).live_bytes
+    return fit_transfer([live_bytes[cut] for cut in seconds], list(seconds.values()))
 
 
 def _there_and_back(memory: Memory, name: str, array: np.ndarray) -> tuple[float, float]:

@@ -5,19 +5,20 @@ from each one's quickest run, and only their sum from a typical one.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from slicewright.pipeline.planning.profile import Transfer
-from slicewright.pipeline.profiling.bench import Bench, Lap, evenly, own_legs, split
+from slicewright.pipeline.profiling.bench import Bench, evenly, own_legs, split, stretches, typical_lap
 from slicewright.pipeline.profiling.statistics import repeat, typical, usual
 from slicewright.pipeline.runtime.route import Leg
 from slicewright.targets.processor import Processor
 
-_SECONDS = 0.4  # for each of the two series of laps
+_SECONDS = 0.4  # for each series of laps
 _MOST_SESSIONS = 192  # past this, ONNX Runtime's units are timed in groups
 
 
@@ -30,31 +31,28 @@ class UnitTimes:
     total: float  # of the processor's slices in a whole run, which the above add up to
 
 
+class _Shares(NamedTuple):
+    """As in `UnitTimes`, but only the proportions of `seconds` count."""
+
+    seconds: np.ndarray
+    slice_seconds: float
+    boundary_seconds_per_byte: float
+
+
 def measure_units(bench: Bench, processor: Processor, upload: Transfer, download: Transfer) -> UnitTimes:
     route = bench.route(processor)
     own = own_legs(route, processor)
     timed = _time_sessions if processor.kind == "ort" else _time_kernels
-    pieces, seconds, slice_seconds = timed(bench, processor, route)
-    if processor.kind == "ort":
-        bench.lap(route)  # opens the sessions
-    laps = repeat(partial(bench.lap, route), _SECONDS, most=60)
-    whole = Lap(*(typical(series) for series in zip(*laps, strict=True)))
+    seconds, slice_seconds, per_byte = timed(bench, processor, route)
+    whole = typical_lap(repeat(partial(bench.lap, route), _SECONDS, most=60))
     total = whole.legs[own].sum()
-
-    per_byte = 0.0
-    if processor.kind == "ort":
-        pieces = [pieces[index] for index in own_legs(pieces, processor)]
-        quickest = min(lap.legs[own].sum() for lap in laps)
-        seconds, per_byte = _remove_boundaries(
-            bench, pieces, [route[i] for i in own], seconds, slice_seconds, quickest
-        )
     overhead = sum(slice_seconds + per_byte * _boundary_bytes(bench, route[index]) for index in own)
     seconds *= max(total - overhead, 0.1 * total) / seconds.sum()
 
     if route[0].processor is processor:  # an image is converted at another rate than the line's
-        fitted = _copy_seconds(bench, upload, (name for name, _ in bench.variant.reads(0, route[0].end)))
+        fitted = bench.copy_seconds(upload, (name for name, _ in bench.variant.reads(0, route[0].end)))
         seconds[0] = max(seconds[0] + whole.hand_overs[0] - fitted, seconds[0] / 2)
-    returned = _copy_seconds(bench, download, bench.variant.outputs)
+    returned = bench.copy_seconds(download, bench.variant.outputs)
     return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0), total)
 
 
@@ -84,9 +82,7 @@ def retime_in_turns(
     }
 
 
-def _time_kernels(
-    bench: Bench, processor: Processor, route: list[Leg]
-) -> tuple[list[Leg], np.ndarray, float]:
+def _time_kernels(bench: Bench, processor: Processor, route: list[Leg]) -> _Shares:
     """The executor times its own units. What a call takes beyond them is the cost of a slice."""
     able = np.array(bench.able[processor.name])
     pieces = split(route, processor, evenly(np.flatnonzero(able).tolist(), 5)[1:-1])
@@ -97,61 +93,52 @@ def _time_kernels(
         for index in own_legs(pieces, processor)
     ]
     seconds = np.maximum(np.min([lap.units for lap in laps], axis=0), 1e-9) * able
-    return pieces, seconds, max(float(typical(beyond)), 0.0)
+    return _Shares(seconds, max(float(typical(beyond)), 0.0), 0.0)
 
 
-def _time_sessions(
-    bench: Bench, processor: Processor, route: list[Leg]
-) -> tuple[list[Leg], np.ndarray, float]:
-    """A session for each unit. The quickest of them shows what a session costs at most."""
-    units = np.flatnonzero(bench.able[processor.name]).tolist()
-    pieces = split(route, processor, evenly(units, _MOST_SESSIONS))
-    bench.lap(pieces)  # opens the sessions
-    quickest = np.min([lap.legs for lap in repeat(partial(bench.lap, pieces), _SECONDS)], axis=0)
-    bench.note_sizes(pieces)
-    own = own_legs(pieces, processor)
-    seconds = np.zeros(len(bench.variant.units))
-    for index in own:
-        piece = pieces[index]
-        seconds[piece.start : piece.end] = quickest[index] / (piece.end - piece.start)
-    return pieces, seconds, min(0.8 * float(quickest[own].min()), 100e-6)
+def _time_sessions(bench: Bench, processor: Processor, route: list[Leg]) -> _Shares:
+    """Sessions of one unit share out the time of each stretch, and stretches that of the whole.
+
+    The quickest session shows what a session costs at most.
+    """
+    able = np.array(bench.able[processor.name], float)
+    singles = split(route, processor, evenly(np.flatnonzero(able).tolist(), _MOST_SESSIONS))
+    bench.lap(singles)  # opens the sessions
+    quickest = np.min([lap.legs for lap in repeat(partial(bench.lap, singles), _SECONDS)], axis=0)
+    bench.note_sizes(singles)
+    shares = _Shares(able, min(0.8 * float(quickest[own_legs(singles, processor)].min()), 100e-6), 0.0)
+
+    def own(legs: list[Leg], seconds: np.ndarray) -> dict[Leg, float]:
+        return {legs[index]: seconds[index] for index in own_legs(legs, processor)}
+
+    longer = stretches(bench, processor)
+    in_stretches, whole = bench.in_turns([longer, route], _SECONDS)
+    for pieces in own(singles, quickest), own(longer, in_stretches.legs):
+        shares = _remove_boundaries(bench, shares, pieces, own(route, whole.legs))
+    return shares
 
 
 def _remove_boundaries(
-    bench: Bench,
-    pieces: Sequence[Leg],
-    whole: Sequence[Leg],
-    seconds: np.ndarray,
-    slice_seconds: float,
-    total: float,
-) -> tuple[np.ndarray, float]:
+    bench: Bench, shares: _Shares, pieces: Mapping[Leg, float], whole: Mapping[Leg, float]
+) -> _Shares:
     """ONNX Runtime fuses operators and keeps its own layout within a session, but not across two.
 
     What the pieces took beyond the whole is put down to the bytes at their ends. It leaves the units' times
-    and returns as a cost of cutting.
+    and returns as a cost of cutting. Within a piece, the units keep their proportions.
     """
-    sizes = np.array([_boundary_bytes(bench, piece) for piece in pieces])
-    lost = seconds.sum() - total - slice_seconds * (len(pieces) - len(whole))
-    cut_bytes = sizes.sum() - sum(_boundary_bytes(bench, leg) for leg in whole)
+    sizes = {piece: _boundary_bytes(bench, piece) for piece in pieces}
+    lost = sum(pieces.values()) - sum(whole.values()) - shares.slice_seconds * (len(pieces) - len(whole))
+    cut_bytes = sum(sizes.values()) - sum(_boundary_bytes(bench, leg) for leg in whole)
     per_byte = max(lost, 0.0) / cut_bytes if cut_bytes > 0 else 0.0
-    corrected = seconds.copy()
-    for piece, size in zip(pieces, sizes, strict=True):
-        part = corrected[piece.start : piece.end]
-        part *= max(1 - (slice_seconds + per_byte * size) / part.sum(), 0.1)
-    return corrected, float(per_byte)
+    seconds = shares.seconds.copy()
+    for piece, took in pieces.items():
+        part = seconds[piece.start : piece.end]
+        part *= max(took - shares.slice_seconds - per_byte * sizes[piece], 0.1 * took) / part.sum()
+    return _Shares(seconds, shares.slice_seconds, float(per_byte))
 
 
 def _boundary_bytes(bench: Bench, leg: Leg) -> int:
     variant = bench.variant
     later = {name for name, _ in variant.reads(leg.end, len(variant.units))}.union(variant.outputs)
     made = [name for unit in variant.units[leg.start : leg.end] for name in unit.outputs if name in later]
-    return sum(_bytes(bench, name) for name in (*dict(variant.reads(leg.start, leg.end)), *made))
-
-
-def _copy_seconds(bench: Bench, transfer: Transfer, names: Iterable[str]) -> float:
-    return sum(transfer.seconds + transfer.seconds_per_byte * _bytes(bench, name) for name in names)
-
-
-def _bytes(bench: Bench, name: str) -> int:
-    types = bench.variant.types
-    return types[name].nbytes if name in types else bench.seen_bytes.get(name, 0)
+    return sum(map(bench.bytes_of, (*dict(variant.reads(leg.start, leg.end)), *made)))

@@ -81,6 +81,7 @@ def random_profile(rng, count, frequencies):
                 upload=transfer(),
                 download=transfer(),
                 handover=transfer(),
+                arrival=transfer(),
                 slice_seconds=rng.uniform(0, 3e-4),
                 switch_seconds=rng.uniform(0, 1e-3),
             )
@@ -127,10 +128,12 @@ def cost_of(profile, placement):
             seconds[index] += sum(copy(here.upload, name) for name in set(unit.inputs) - held)
             seconds[index] += sum(copy(here.download, name) for name in unit.outputs if name in model.outputs)
             held.update(unit.inputs, unit.outputs)
+            live = sum(size[name] for name in waiting(0, index))
             if index == stay[0]:
                 seconds[index] += here.slice_seconds
+                if index:
+                    seconds[index] += here.arrival.seconds + here.arrival.seconds_per_byte * live
             elif here is not placement[index - 1][0]:
-                live = sum(size[name] for name in waiting(0, index))
                 seconds[index] += here.slice_seconds + here.handover.seconds
                 seconds[index] += here.handover.seconds_per_byte * live
             elif chosen is not placement[index - 1][1]:

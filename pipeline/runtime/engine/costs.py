@@ -97,7 +97,7 @@ class ModelCosts:
             return _seconds(self._links[target].handover, size)
         down = _seconds(self._links[source].download, size) if source else 0.0
         up = _seconds(self._links[target].upload, size) + self._links[target].slice_seconds if target else 0.0
-        return down + up
+        return down + up + (_seconds(self._links[target].arrival, size) if source and target else 0.0)
 
     def _on_processor(
         self, state: ProcessorState, place: Place, routes: _Routes, pinned: bool

@@ -43,6 +43,18 @@ def test_version_1_files_open_and_mean_the_same():
         assert (plan.seconds, plan.joules) == pytest.approx((0.007, 0.058))
 
 
+def test_a_version_2_profile_adds_the_cost_of_arriving():
+    profile = SAMPLES.with_name("version_2") / "profile.json"
+    plan = Plan.model_validate_json(slicewright_command("plan", profile, "--json").stdout)
+    assert plan.seconds == pytest.approx(0.007 + 0.0002 + 2000 * 5e-8)
+
+
+def test_an_old_profile_is_written_again_in_the_current_version():
+    old = Profile.read(PROFILE)
+    again = Profile.model_validate_json(old.to_json())
+    assert (again.version, again.model, again.processors) == (2, old.model, old.processors)
+
+
 def test_the_table_shows_the_plan_its_rivals_and_its_notes():
     text = slicewright_command("plan", PROFILE, "--objective", "Energy", "--any-frequency").stdout
     for expected in ("least energy", "600 MHz", "cpu alone", "greedy", "--set-clocks", "opencl is left out"):
@@ -58,7 +70,7 @@ def test_a_profile_saved_on_windows(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2, "new": 0', "Upgrade Slicewright"),
+        ('"version": 1', '"version": 99, "new": 0', "Upgrade Slicewright"),
         ('"idle_watts"', '"idle_wats"', "idle_wats"),
         ("0.003, 0.002, null", "0.003, 0.002", "gpu has 2 seconds for 3 units"),
         ("0.003, 0.002, null", "-1, 0.002, null", "processors.1.levels.0.seconds.0"),

@@ -41,6 +41,7 @@ class Machine(LoadedVariant):
         self.now, self.joules, self.rng, self.cores = 0.0, 0.0, np.random.default_rng(0), None
         self.zone = self.policy = None
         self.noise, self.slowdown, self.hidden_cost = 0.0, 1.0, 0.0
+        self.memory, self.cold, self.unfused = None, (0.0, 0.0), {}
 
     def spend(self, seconds, watts=0.0):
         self.now += seconds
@@ -69,7 +70,10 @@ class Machine(LoadedVariant):
                 CALL + self.hidden_cost * (start > 0) + WAKE * (start > 0 and self.cores != processor.cores)
             )
             self.spend(BOUNDARY * (SIZES[start] + SIZES[end]) * (processor.kind == "ort"))
-            self.cores = processor.cores
+            self.spend(self.unfused.get(end, 0.0) * (processor.kind == "ort"))
+            if start and memory is not self.memory:
+                self.spend(self.cold[0] + self.cold[1] * SIZES[start])
+            self.cores, self.memory = processor.cores, memory
             clock = limits(self.policy)[1] / 2e6 if self.policy else 1.0
             for unit in range(start, end):
                 took = SECONDS[processor.kind][unit] * self.slowdown * (0.5 + 0.5 / clock)
@@ -160,6 +164,25 @@ def test_what_ort_loses_at_a_cut_is_no_part_of_its_units(machine):
     plan = machine.choose([CPU, ORT], profile, Request())
     assert [(part.processor, part.end) for part in plan.slices] == [("cpu", 4), ("ort", 6)]
     assert len(plan.timings) == 3
+    for timing in plan.timings:
+        assert timing.predicted_seconds == pytest.approx(timing.measured_seconds, rel=0.01)
+
+
+def test_a_fusion_that_only_the_finest_cuts_break_shifts_no_time_between_stretches(machine, monkeypatch):
+    monkeypatch.setattr("slicewright.pipeline.profiling.bench._STRETCHES", 2)
+    machine.unfused = {5: 0.02}
+    seconds = machine.measure(ORT).processors[0].levels[0].seconds
+    assert [sum(seconds[:3]), sum(seconds[3:])] == pytest.approx([22e-3, 14e-3], rel=0.01)
+
+
+@pytest.mark.parametrize("cold", [(0.0, 0.0), (1e-3, 0.0), (5e-4, 4e-8)])
+def test_arriving_from_another_memory_is_measured_within_runs(machine, cold):
+    machine.cold = cold
+    profile = machine.measure(CPU, ORT)
+    for measured in profile.processors:
+        assert (measured.arrival.seconds, measured.arrival.seconds_per_byte) == pytest.approx(cold)
+    plan = machine.choose([CPU, ORT], profile, Request())
+    assert len(plan.slices) == 2
     for timing in plan.timings:
         assert timing.predicted_seconds == pytest.approx(timing.measured_seconds, rel=0.01)
 

@@ -153,7 +153,8 @@ def mixed_profiles(draw):
     times["cpu@1"] = times["cpu@0"]
     times["ort"] = draw(st.lists(time, min_size=count, max_size=count))
     copy = {"gpu": Transfer(seconds=draw(st.sampled_from([0, 0.001])))}
-    return chain(times, resources={"ort": ["core 0", "core 1"]}, upload=copy, download=copy)
+    resources = {"ort": ["core 0", "core 1"]}
+    return chain(times, resources=resources, upload=copy, download=copy, arrival=copy)
 
 
 @given(mixed_profiles())
@@ -173,7 +174,7 @@ def test_a_lone_request_takes_the_quickest_route_over_the_segments(profile):
         ]
         if None not in parts:
             visits = sum(name == "gpu" for name, _ in itertools.groupby(names))
-            best = min(best, sum(parts) + 2 * copy * visits)
+            best = min(best, sum(parts) + 2 * copy * visits + copy * (visits - (names[0] == "gpu")))
     assert board.run().ended(request) == approx(best * 1e3)
 
 
