@@ -28,12 +28,14 @@ def test_several_shapes_share_a_bundle_and_its_weights(tmp_path):
     network = make_model(
         [node("MatMul", "x w")], {"x": normal(1, 64)}, {"w": normal(64, 64)}, shapes={"x": ["n", 64]}
     )
-    shapes = [{"x": (rows, 64)} for rows in (40, 48, 40)]
+    shapes = [{"x": (rows, 64)} for rows in (40, 48, 96, 40)]
     bundle = slicewright.compile(network, "cpu,ort", tmp_path / "out", input_shapes=shapes)
-    assert len(read_manifest(bundle).variants) == 2
-    assert len(list(bundle.glob("ort-weights*"))) == len(list(bundle.glob("cpu-weights*"))) == 1
+    variants = read_manifest(bundle).variants
+    packings = {variant.programs["cpu"].choices["y"].q for variant in variants}  # they depend on the CPU
+    assert len(list(bundle.glob("cpu-weights*"))) == len(packings) < len(variants) == 3
+    assert len(list(bundle.glob("ort-weights*"))) == 1
     model = slicewright.load(bundle)
-    for rows in (48, 40, 48):
+    for rows in (48, 40, 96, 48):
         assert_matches(model.run({"x": normal(rows, 64)}), network, {"x": normal(rows, 64)})
     with pytest.raises(SlicewrightError, match=r"got 'x' \(2, 64\).*'x' \(40, 64\) or 'x' \(48, 64\)"):
         model.run({"x": normal(2, 64)})

@@ -81,8 +81,11 @@ def test_a_tile_that_rounds_too_much_on_real_inputs_is_made_smaller(build):
     """Relu hides the dead pixel's own windows, but its rounding error reaches the rest of its tile."""
     model, inputs = rectified_blur()
     chosen = build(model)[1].programs["cpu"].choices["blur"]
-    inputs["x"][0, :, 9, 9] = -3000
-    loaded, variant = build(model, sample_inputs=inputs, strict=True)
+    for value in (-30, -300, -3000):  # the error grows with the tile, which depends on the CPU
+        inputs["x"][0, :, 9, 9] = value
+        loaded, variant = build(model, sample_inputs=inputs, strict=True)
+        if variant.verification.repairs:
+            break
     assert (variant.programs["cpu"].choices["blur"].t or 0) < chosen.t
     assert "'blur'" in variant.verification.repairs[0] and "t at most" in variant.verification.repairs[0]
     assert_matches(loaded.run(inputs), model, inputs)
