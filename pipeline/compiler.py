@@ -49,7 +49,7 @@ def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: in
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
     graph = load_graph(job.model, case.shapes)
     verifier = Verifier(job.model, graph, case.samples)
-    repairs = Repairs()
+    repairs = verifier.first_repairs
     while True:
         units = repairs.units(graph)  # fuses layers, then cuts units
         options = KernelOptions(winograd=job.winograd, largest_tile=repairs.largest_tile, tuned=store.tuned)

@@ -63,6 +63,7 @@ class Verifier:
         halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
         self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
         self.inputs: Tensors | None = None  # valid ones, if any are known
+        self.first_repairs = Repairs()  # what the graph alone calls for, to compile with at first
         if samples is None:
             self._make_up_inputs()
         else:
