@@ -10,6 +10,7 @@ from slicewright.pipeline.passes.lower_cpu import lower_cpu
 from slicewright.pipeline.passes.lower_layer import LoweredCpu
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.targets.cpu import CpuSpec, common_spec
 from slicewright.targets.processor import Processor
 
@@ -53,7 +54,7 @@ class Subject:
         return next(layer for layer in layers if problem in self.default.problems.get(layer.name, ()))
 
     def options(self, choices: Choices) -> KernelOptions:
-        by_key = {problem.key: vars(config) for problem, config in choices.items()}
+        by_key = {problem_key(problem): vars(config) for problem, config in choices.items()}
         return KernelOptions(winograd=self.winograd, tuned=by_key.get)
 
     def lower(self, choices: Choices, only: Unit | None = None) -> LoweredCpu:

@@ -8,6 +8,7 @@ from typing import Any
 from slicewright.schedules.cpu import direct_search
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.winograd import local_search, search
 from slicewright.schedules.winograd.channel_local import LocalConfig
 from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
@@ -21,7 +22,7 @@ def choose_convolution(
     problem: Problem, tuned: Callable[[str], Mapping[str, Any] | None]
 ) -> tuple[DirectConv | WinogradConv, bool]:
     """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key."""
-    if fields := tuned(problem.key):
+    if fields := tuned(problem_key(problem)):
         kind = DirectConfig if "t" not in fields else LocalConfig if "filters" in fields else WinogradConfig
         config: Config = kind(**fields)
         if isinstance(config, DirectConfig) or max(config.t, config.height) <= problem.largest_tile:

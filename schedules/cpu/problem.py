@@ -1,6 +1,6 @@
 """A convolution to find a kernel for, and a kernel that might serve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from slicewright.schedules.cpu.convolution import Convolution
@@ -13,16 +13,13 @@ Config = TypeVar("Config")
 
 @dataclass(frozen=True)
 class Problem:
+    """Tuning records name it by `problem_key`."""
+
     conv: Convolution
     spec: CpuSpec
     largest_tile: int = LARGEST_TILE  # 0 rules Winograd out
     pooled: Shape | None = None  # the strides of the output's 2x2 maximum, if only that is needed
     cached: bool = False  # whether the filters stay in the last cache from one run to the next
-
-    @property
-    def key(self) -> str:
-        """Names the problem in tuning records."""
-        return repr(replace(self, largest_tile=LARGEST_TILE))
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from slicewright.schedules.cpu.choose import Config
+from slicewright.schedules.tuning.keys_v1 import version_1_key
 from slicewright.schedules.tuning.space import KINDS
 from slicewright.targets.cpu import CpuSpec
 
 FORMAT = "slicewright-tuning"
-VERSION = 1
+VERSION = 2  # 1 differs only in its keys: see `keys_v1`
 # Raise this when a config comes to mean other code, or to run at another speed beside the default.
-# A change to the fields of a config makes its records stale without that.
+# A config may gain a field whose default means the code as it was. Losing one makes its records stale.
 SCHEDULE_VERSION = 1
 
 DAMAGED, STALE, NEWER = "damaged", "stale", "of a newer format"
@@ -66,7 +67,7 @@ class Record(BaseModel):
         if self.config is None:
             return None
         for kind in KINDS:
-            if self.config.keys() == {field.name for field in fields(kind)}:
+            if self.config.keys() <= {field.name for field in fields(kind)}:
                 try:
                     return _adapter(kind).validate_json(json.dumps(self.config), strict=True)
                 except ValueError:
@@ -74,9 +75,10 @@ class Record(BaseModel):
         raise Unusable(STALE)
 
 
-def workload_name(key: str, winograd: bool) -> str:
-    """`key` is a problem's: shapes, layouts, fused operators and the processor."""
-    return hashlib.sha256(ascii((key, winograd)).encode()).hexdigest()[:32]
+def workload_names(key: str, winograd: bool) -> list[str]:
+    """The name that new records get for a `problem_key`, then the one that version 1 gave, if any."""
+    keys = filter(None, (key, version_1_key(key)))
+    return [hashlib.sha256(ascii((each, winograd)).encode()).hexdigest()[:32] for each in keys]
 
 
 def processor_name(spec: CpuSpec) -> str:

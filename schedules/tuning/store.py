@@ -12,13 +12,15 @@ from filelock import FileLock
 
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning.records import (
     FORMAT,
     NEWER,
+    VERSION,
     Record,
     Unusable,
     processor_name,
-    workload_name,
+    workload_names,
 )
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
@@ -44,21 +46,23 @@ class Store:
 
     def tuned(self, key: str) -> Mapping[str, Any] | None:
         """For `KernelOptions`. The project's file goes before the cache, so that builds are alike."""
-        name = workload_name(key, self._winograd)
-        self._kept_is_used |= name in self._kept
-        record = self._kept.get(name) or self._newest_winner(name)
+        names = workload_names(key, self._winograd)
+        kept = _newest(map(self._kept.get, names))
+        self._kept_is_used |= kept is not None
+        record = kept or self._newest_winner(names)
         config = record and record.kernel_config()
         return vars(config) if config else None
 
     def winner(self, problem: Problem) -> Record | None:
         """The newest, from the cache or the project's file."""
-        return self._newest_winner(self._name(problem))
+        return self._newest_winner(self._names(problem))
 
     def trials(self, problem: Problem) -> list[Record]:
-        return [record for record in self._records(self._name(problem)) if record.kind == "trial"]
+        oldest_first = reversed(self._names(problem))
+        return [record for name in oldest_first for record in self._records(name) if record.kind == "trial"]
 
     def record(self, problem: Problem, config: Config | None, **rest: Any) -> Record:
-        name, processor = self._name(problem), processor_name(problem.spec)
+        name, processor = self._names(problem)[0], processor_name(problem.spec)
         return Record(workload=name, processor=processor, config=vars(config) if config else None, **rest)
 
     def add(self, records: Iterable[Record]) -> None:
@@ -73,7 +77,8 @@ class Store:
     def tidy(self, problems: Iterable[Problem]) -> None:
         """Drop these problems' damaged and stale lines from the cache."""
         with self._lock():
-            for path in filter(Path.exists, (self._path(self._name(problem)) for problem in problems)):
+            paths = (self._path(name) for problem in problems for name in self._names(problem))
+            for path in filter(Path.exists, paths):
                 lines = _lines(path.read_bytes())
                 kept = [line for line in lines if _fault(line) in (None, NEWER)]
                 if kept != lines:
@@ -82,13 +87,18 @@ class Store:
     def export(self, problems: Iterable[Problem]) -> int:
         """Put these problems' winners in the project's file, beside its others. Returns their number."""
         assert self._project
-        winners = {record.workload: record.line() for record in map(self.winner, problems) if record}
+        winners, replaced = set[bytes](), list[str]()
+        for problem in problems:
+            if record := self.winner(problem):
+                names = self._names(problem)
+                winners.add(record.model_copy(update={"version": VERSION, "workload": names[0]}).line())
+                replaced += names
         with self._lock():
             lines = _project_lines(self._project) if self._project.exists() else []
-            others = [line for line in lines if not any(name.encode() in line for name in winners)]
+            others = [line for line in lines if not any(name.encode() in line for name in replaced)]
             try:
                 self._project.parent.mkdir(parents=True, exist_ok=True)
-                _replace(self._project.resolve(), sorted([*others, *winners.values()]) if winners else lines)
+                _replace(self._project.resolve(), sorted([*others, *winners]) if winners else lines)
             except OSError as error:
                 raise SlicewrightError(
                     f"Cannot write the records {self._project}: {error.strerror}."
@@ -112,8 +122,8 @@ class Store:
                 stacklevel=1,
             )
 
-    def _name(self, problem: Problem) -> str:
-        return workload_name(problem.key, self._winograd)
+    def _names(self, problem: Problem) -> list[str]:
+        return workload_names(problem_key(problem), self._winograd)
 
     def _path(self, workload: str) -> Path:
         return self._folder / f"{workload}.jsonl"
@@ -121,10 +131,9 @@ class Store:
     def _lock(self) -> FileLock:
         return FileLock(self._folder / "lock", is_singleton=True)
 
-    def _newest_winner(self, workload: str) -> Record | None:
-        winners = [record for record in self._records(workload) if record.kind == "winner"]
-        both = [*winners[-1:], *([self._kept[workload]] if workload in self._kept else [])]
-        return max(both, key=lambda record: record.time, default=None)
+    def _newest_winner(self, names: Sequence[str]) -> Record | None:
+        cached = [[record for record in self._records(name) if record.kind == "winner"] for name in names]
+        return _newest([*(winners[-1] for winners in cached if winners), *map(self._kept.get, names)])
 
     def _records(self, workload: str) -> list[Record]:
         if workload not in self._cached:
@@ -141,6 +150,10 @@ class Store:
             except Unusable as error:
                 self._skipped[place, error.args[0]] += 1
         return records
+
+
+def _newest(records: Iterable[Record | None]) -> Record | None:
+    return max(filter(None, records), key=lambda record: record.time, default=None)
 
 
 def _lines(content: bytes) -> list[bytes]:

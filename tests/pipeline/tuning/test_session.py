@@ -13,6 +13,7 @@ from slicewright.pipeline.tuning.subject import Subject
 from slicewright.pipeline.tuning.track import Race
 from slicewright.pipeline.verification.repair import Repairs
 from slicewright.schedules.cpu.choose import default_config
+from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning.space import Space
 from slicewright.schedules.tuning.store import Store
 from slicewright.targets.resolve import resolve_targets
@@ -96,7 +97,10 @@ def test_a_kernel_that_is_slower_in_the_model_is_not_kept(machine):
     machine.unit_seconds = np.array([1e-3, 1e-3])
     machine.in_model = lambda ratios: np.where([False, True] & (ratios != 1), 1.05, ratios)
     outcome = machine.tune(60)
-    assert [Store().tuned(problem.key) is not None for problem in machine.subject.posed_by] == [True, False]
+    assert [Store().tuned(problem_key(problem)) is not None for problem in machine.subject.posed_by] == [
+        True,
+        False,
+    ]
     assert outcome.layers[1].trials
     assert outcome.layers[1].seconds_after == outcome.layers[1].seconds_before
 
@@ -108,7 +112,7 @@ def test_nothing_is_kept_if_the_model_as_a_whole_is_slower(machine):
     outcome = machine.tune(30)
     assert outcome.trials
     assert outcome.seconds_after == outcome.seconds_before
-    assert not any(Store().tuned(problem.key) for problem in machine.subject.posed_by)
+    assert not any(Store().tuned(problem_key(problem)) for problem in machine.subject.posed_by)
 
 
 def test_an_interrupt_ends_the_search_but_keeps_its_gains(machine, tmp_path):

@@ -11,6 +11,7 @@ from support.tuning import problem
 
 from slicewright import SlicewrightError
 from slicewright.schedules.cpu.choose import default_config
+from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning import records, store
 from slicewright.schedules.tuning.records import Record
 from slicewright.schedules.tuning.store import Store
@@ -33,14 +34,14 @@ def keep(config=CONFIG, posed=POSED, kind="winner", into=None):
 
 def test_only_a_winner_is_used_and_only_for_its_workload_and_processor():
     keep(kind="trial")
-    assert Store().tuned(POSED.key) is None
+    assert Store().tuned(problem_key(POSED)) is None
     keep()
-    assert Store().tuned(POSED.key) == vars(CONFIG)
+    assert Store().tuned(problem_key(POSED)) == vars(CONFIG)
     for unlike in (OTHER, problem(threads=2), replace(POSED, spec=replace(POSED.spec, l2=1 << 20))):
-        assert Store().tuned(unlike.key) is None
-    assert Store(winograd=False).tuned(POSED.key) is None
+        assert Store().tuned(problem_key(unlike)) is None
+    assert Store(winograd=False).tuned(problem_key(POSED)) is None
     keep(None)
-    assert Store().tuned(POSED.key) is None
+    assert Store().tuned(problem_key(POSED)) is None
 
 
 def test_writers_at_once_lose_nothing():
@@ -70,13 +71,13 @@ def test_a_damaged_record_is_skipped_with_a_warning(folder, spoil):
     (path,) = folder.glob("*.jsonl")
     path.write_bytes(spoil(path.read_bytes().strip()))
     reader = Store()
-    assert reader.tuned(POSED.key) is None
+    assert reader.tuned(problem_key(POSED)) is None
     with pytest.warns(UserWarning, match=r"Skipped 1 tuning record .*damaged"):
         reader.warn()
 
     keep().tidy([POSED])  # the next record does not join a torn line
     reader = Store()
-    assert reader.tuned(POSED.key) == vars(CONFIG)
+    assert reader.tuned(problem_key(POSED)) == vars(CONFIG)
     with warnings.catch_warnings(action="error"):
         reader.warn()
 
@@ -94,7 +95,7 @@ def test_a_record_of_another_version_is_skipped_with_a_warning(change, fault):
     writer = Store()
     writer.add([writer.record(POSED, CONFIG, kind="winner", ratio=0.9).model_copy(update=change)])
     reader = Store()
-    assert reader.tuned(POSED.key) is None
+    assert reader.tuned(problem_key(POSED)) is None
     with pytest.warns(UserWarning, match=fault):
         reader.warn()
 
@@ -107,15 +108,15 @@ def test_a_projects_file_goes_before_the_cache_and_keeps_other_models(tmp_path, 
     assert len(file.read_bytes().splitlines()) == 2
 
     keep(replace(CONFIG, unroll=1))
-    assert Store(file).tuned(POSED.key) == vars(CONFIG)
+    assert Store(file).tuned(problem_key(POSED)) == vars(CONFIG)
     monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path / "elsewhere"))
     file.write_bytes(
         b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b" \r\n\r\n")
     )  # as an editor saves it
-    assert Store(file).tuned(POSED.key) == Store(file).tuned(OTHER.key) == vars(CONFIG)
+    assert Store(file).tuned(problem_key(POSED)) == Store(file).tuned(problem_key(OTHER)) == vars(CONFIG)
 
     unrelated = Store(file)
-    assert unrelated.tuned(problem(threads=4).key) is None
+    assert unrelated.tuned(problem_key(problem(threads=4))) is None
     with pytest.warns(UserWarning, match="No record .* made for: avx2 x1"):
         unrelated.warn(expect_use=True)
 
