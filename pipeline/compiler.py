@@ -105,7 +105,7 @@ def _verify(verifier: Verifier, variant: LoadedVariant, units: Sequence[Unit], r
     verdicts = []
     for route in routes_to_verify(variant):
         log.info(
-            "Verifying on %s", ", ".join(dict.fromkeys(leg.processor.name for leg in route)) or "the host"
+            "Verifying on %s", ", ".join(dict.fromkeys(part.processor.name for part in route)) or "the host"
         )
         verdicts.append(verifier.verify(variant, route, units, repairs))
         if verdicts[-1].repairs is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.local import local_processor
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
@@ -53,8 +53,10 @@ def check_network(folder: Path, timing: bool) -> dict[str, Any]:
     count = len(variant.units)
     cuts = sorted({count * quarter // 4 for quarter in range(5)})
     routes = {
-        "gpu": [Leg(gpu, 0, count)],
-        "cpu,gpu": [Leg((gpu, cpu)[i % 2], start, end) for i, (start, end) in enumerate(pairwise(cuts))],
+        "gpu": [LocalSlice(gpu, 0, count)],
+        "cpu,gpu": [
+            LocalSlice((gpu, cpu)[i % 2], start, end) for i, (start, end) in enumerate(pairwise(cuts))
+        ],
     }
     errors = {}
     for name, route in routes.items():

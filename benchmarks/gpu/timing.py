@@ -12,7 +12,7 @@ from gpu.check import LIMIT, Arrays, error_of
 from slicewright.pipeline.bundle.gpu_record import Launch
 from slicewright.pipeline.runtime.gpu import Arena, Graph, Stream
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.targets.processor import Processor
 
@@ -36,7 +36,7 @@ def add_times(
     memory, launches = program.new_memory(gpu), program.library.table.launches
     for name, array in inputs.items():
         memory.write(name, array)
-    stream = program.resident(gpu).new_queue()
+    stream = program.installed(gpu).new_queue()
     peer = _peer(folder)
     if peer is not None:
         result["errors"]["PyTorch"] = error_of(peer.outputs(list(expected)), expected)
@@ -45,7 +45,7 @@ def add_times(
 
     timers = {"slicewright": _replay(memory.arena, stream, launches, NETWORK_REPEATS)}
     result["times"] = _race(timers | (peer.timers(None, NETWORK_REPEATS) if peer else {}))
-    with closing(Runner(variant, [Leg(gpu, 0, len(variant.units))])) as runner:
+    with closing(Runner(variant, [LocalSlice(gpu, 0, len(variant.units))])) as runner:
         result["times"] |= _race({"with transfers": lambda: _wall_seconds(lambda: runner.run(inputs))})
 
     known: dict[tuple[str, ...], dict[str, float]] = {}

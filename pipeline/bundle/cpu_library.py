@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slicewright.pipeline.bundle.cpu_record import slice_symbol
+from slicewright.pipeline.runtime.native import SOURCES
 from slicewright.schedules.cpu.objects import CompiledStage
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.toolchain import c_compiler, run_c_compiler
 
-_DRIVER = Path(__file__).with_name("driver.c")
-_HEADER = Path(__file__).with_name("driver.h")
+_DRIVER = SOURCES / "driver.c"
+_HEADERS = [SOURCES / "driver.h", SOURCES / "float_mode.h"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def link_source(source: str, files: Iterable[Path], machine: str) -> bytes:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.c").write_text(source, encoding="ascii")
-        for path in (_HEADER, _driver_object(machine), *files):
+        for path in (*_HEADERS, _driver_object(machine), *files):
             (folder / path.name).symlink_to(path.absolute())
         # Kernels are local, so that two libraries in a process never mix theirs up.
         (folder / "exports").write_text("{ global: slicewright_*; local: *; };", encoding="ascii")
@@ -52,7 +53,8 @@ def link_source(source: str, files: Iterable[Path], machine: str) -> bytes:
 
 
 def _driver_object(machine: str) -> Path:
-    identity = _DRIVER.read_bytes() + _HEADER.read_bytes() + ascii((c_compiler(machine), machine)).encode()
+    sources = b"".join(path.read_bytes() for path in (_DRIVER, *_HEADERS))
+    identity = sources + ascii((c_compiler(machine), machine)).encode()
     path = cache_folder("kernels") / f"driver_{hashlib.sha256(identity).hexdigest()[:24]}.o"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=path.parent) as name:

@@ -107,7 +107,7 @@ def _run_seconds(
     present = [processor for processor in processors if processor.present]
     with closing(Bench(variant, present, supported_units(variant, processors), inputs)) as bench:
         route = bench.route(present[0]) if variant.units else []
-        return min(float(bench.lap(route).legs.sum()) for _ in range(runs))
+        return min(float(bench.lap(route).slices.sum()) for _ in range(runs))
 
 
 def made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:

@@ -11,7 +11,7 @@ from slicewright.pipeline.planning.profile import Transfer
 from slicewright.pipeline.profiling.statistics import repeat, typical
 from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
 _STRETCHES = 8
@@ -20,8 +20,8 @@ _STRETCHES = 8
 class Lap(NamedTuple):
     """Seconds of one run. Those within units are there only if they were asked for."""
 
-    legs: np.ndarray
-    hand_overs: np.ndarray  # before each leg
+    slices: np.ndarray
+    hand_overs: np.ndarray  # before each slice
     units: np.ndarray
     ends: float  # beginning the request, and reading its outputs
 
@@ -42,44 +42,47 @@ class Bench:
         self._inputs = inputs
         self._executors: dict[str, Executor] = {}
 
-    def route(self, processor: Processor) -> list[Leg]:
+    def route(self, processor: Processor) -> list[LocalSlice]:
         """On `processor` wherever it can, and on the first other that can elsewhere."""
         choices = [processor, *self.processors]
         units = range(len(self.variant.units))
-        legs = []
+        slices = []
         for runner, group in groupby(units, lambda unit: next(p for p in choices if self.able[p.name][unit])):
             members = list(group)
-            legs.append(Leg(runner, members[0], members[-1] + 1))
-        return legs
+            slices.append(LocalSlice(runner, members[0], members[-1] + 1))
+        return slices
 
     def lap(
-        self, legs: Sequence[Leg], inside: Processor | None = None, between: Callable[[], None] | None = None
+        self,
+        slices: Sequence[LocalSlice],
+        inside: Processor | None = None,
+        between: Callable[[], None] | None = None,
     ) -> Lap:
-        """Times the units of `inside` one by one. Calls `between` before and after every leg."""
-        lap = Lap(np.zeros(len(legs)), np.zeros(len(legs)), np.zeros(len(self.variant.units)), 0.0)
-        executors = [self._executor(leg.processor) for leg in legs]
+        """Times the units of `inside` one by one. Calls `between` before and after every slice."""
+        lap = Lap(np.zeros(len(slices)), np.zeros(len(slices)), np.zeros(len(self.variant.units)), 0.0)
+        executors = [self._executor(part.processor) for part in slices]
         began = time.perf_counter()
         self.workspace.begin(self._inputs)
         ends = time.perf_counter() - began
-        for index, (leg, executor) in enumerate(zip(legs, executors, strict=True)):
-            seconds = lap.units if leg.processor is inside else None
+        for index, (part, executor) in enumerate(zip(slices, executors, strict=True)):
+            seconds = lap.units if part.processor is inside else None
             if between:
                 between()
             began = time.perf_counter()
-            self.workspace.hand_over(leg.processor, leg.start, leg.end)
+            self.workspace.hand_over(part.processor, part.start, part.end)
             handed = time.perf_counter()
-            self.workspace.run(leg.processor, executor, leg.start, leg.end, None, seconds)
-            lap.legs[index], lap.hand_overs[index] = time.perf_counter() - handed, handed - began
+            self.workspace.run(part.processor, executor, part.start, part.end, None, seconds)
+            lap.slices[index], lap.hand_overs[index] = time.perf_counter() - handed, handed - began
         if between:
             between()
         began = time.perf_counter()
         self.workspace.outputs()
         return lap._replace(ends=ends + time.perf_counter() - began)
 
-    def in_turns(self, routes: Sequence[Sequence[Leg]], seconds: float) -> list[Lap]:
+    def in_turns(self, routes: Sequence[Sequence[LocalSlice]], seconds: float) -> list[Lap]:
         """A typical lap of each route. One that is not timed comes first, to fill the caches."""
 
-        def turn(route: Sequence[Leg]) -> Lap:
+        def turn(route: Sequence[LocalSlice]) -> Lap:
             self.lap(route)
             return self.lap(route)
 
@@ -93,11 +96,11 @@ class Bench:
     def copy_seconds(self, transfer: Transfer, names: Iterable[str]) -> float:
         return sum(transfer.seconds + transfer.seconds_per_byte * self.bytes_of(name) for name in names)
 
-    def note_sizes(self, legs: Sequence[Leg]) -> None:
+    def note_sizes(self, slices: Sequence[LocalSlice]) -> None:
         """After a lap: the tensors whose size depends on data, which stay in ONNX Runtime's memory."""
-        for leg in legs:
-            if leg.processor.kind == "ort" and leg.end == leg.start + 1:
-                for name in self.variant.units[leg.start].outputs:
+        for part in slices:
+            if part.processor.kind == "ort" and part.end == part.start + 1:
+                for name in self.variant.units[part.start].outputs:
                     if name not in self.variant.types:
                         self.seen_bytes[name] = _size(self.workspace.read(name))
 
@@ -116,23 +119,25 @@ def typical_lap(laps: Sequence[Lap]) -> Lap:
     return Lap(*(typical(series) for series in zip(*laps, strict=True)))
 
 
-def stretches(bench: Bench, processor: Processor) -> list[Leg]:
-    """Its route, cut into legs of many units, as a mixed plan has them."""
+def stretches(bench: Bench, processor: Processor) -> list[LocalSlice]:
+    """Its route, cut into slices of many units, as a mixed plan has them."""
     units = np.flatnonzero(bench.able[processor.name]).tolist()
     return split(bench.route(processor), processor, evenly([*units, units[-1] + 1], _STRETCHES + 1))
 
 
-def split(legs: Sequence[Leg], processor: Processor, cuts: Sequence[int]) -> list[Leg]:
-    """`legs`, with those of `processor` cut before each of the units `cuts`."""
+def split(slices: Sequence[LocalSlice], processor: Processor, cuts: Sequence[int]) -> list[LocalSlice]:
+    """`slices`, with those of `processor` cut before each of the units `cuts`."""
     pieces = []
-    for leg in legs:
-        inner = {cut for cut in cuts if leg.start < cut < leg.end and leg.processor is processor}
-        pieces += [Leg(leg.processor, *ends) for ends in pairwise([leg.start, *sorted(inner), leg.end])]
+    for part in slices:
+        inner = {cut for cut in cuts if part.start < cut < part.end and part.processor is processor}
+        pieces += [
+            LocalSlice(part.processor, *ends) for ends in pairwise([part.start, *sorted(inner), part.end])
+        ]
     return pieces
 
 
-def own_legs(legs: Sequence[Leg], processor: Processor) -> list[int]:
-    return [index for index, leg in enumerate(legs) if leg.processor is processor]
+def own_slices(slices: Sequence[LocalSlice], processor: Processor) -> list[int]:
+    return [index for index, part in enumerate(slices) if part.processor is processor]
 
 
 def evenly(items: Sequence[Any], count: int) -> list[Any]:

@@ -13,7 +13,7 @@ from slicewright.pipeline.planning.plan import Plan
 from slicewright.pipeline.profiling.statistics import repeat, usual
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.pipelining import pipelined
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.targets.clock_control import ClockControl
 from slicewright.targets.processor import Processor
@@ -44,7 +44,9 @@ def race(
         set_clock = stack.enter_context(ClockControl()).set if set_clocks else None
         runners = {}
         for label, plan in plans.items():
-            route = [Leg(by_name[part.processor], part.start, part.end, part.mhz) for part in plan.slices]
+            route = [
+                LocalSlice(by_name[part.processor], part.start, part.end, part.mhz) for part in plan.slices
+            ]
             runners[label] = stack.enter_context(closing(Runner(variant, route, set_clock=set_clock)))
         began, leaders = time.perf_counter(), set()
         for number in count(1):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from slicewright.pipeline.planning.profile import Profile
-from slicewright.pipeline.profiling.bench import Bench, own_legs
+from slicewright.pipeline.profiling.bench import Bench, own_slices
 from slicewright.pipeline.profiling.save import replace_files
 from slicewright.pipeline.profiling.statistics import repeat, typical
 from slicewright.targets.cache import cache_folder
@@ -43,7 +43,7 @@ def _still_true(bench: Bench, processor: Processor, profile: Profile) -> bool:
     route = bench.route(processor)
     bench.lap(route)
     laps = repeat(partial(bench.lap, route), 0.2, least=2)
-    now = typical([lap.legs[own_legs(route, processor)].sum() for lap in laps])
+    now = typical([lap.slices[own_slices(route, processor)].sum() for lap in laps])
     then = sum(filter(None, entry.levels[entry.current].seconds))
     return bool(abs(now - then) <= _STILL_TRUE * then)
 

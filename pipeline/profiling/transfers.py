@@ -13,7 +13,7 @@ from slicewright.pipeline.profiling.bench import Bench, Lap, evenly, split, stre
 from slicewright.pipeline.profiling.outline import outline_of
 from slicewright.pipeline.profiling.statistics import fit_transfer, repeat, typical
 from slicewright.pipeline.runtime.backend import Memory
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.processor import Processor
 
@@ -53,9 +53,9 @@ def measure_handover(bench: Bench, processor: Processor) -> Transfer:
     if not cuts:
         return Transfer()
     alone = split(bench.route(processor), processor, [cut + step for cut in cuts for step in (-1, 0, 1)])
-    shared = [leg._replace(processor=peer) if leg.end in cuts else leg for leg in alone]
-    laps = typical(repeat(lambda: [bench.lap(alone).legs, bench.lap(shared).legs], 0.3, most=9))
-    extra = [laps[1, index] - laps[0, index] for index, leg in enumerate(alone) if leg.start in cuts]
+    shared = [part._replace(processor=peer) if part.end in cuts else part for part in alone]
+    laps = typical(repeat(lambda: [bench.lap(alone).slices, bench.lap(shared).slices], 0.3, most=9))
+    extra = [laps[1, index] - laps[0, index] for index, part in enumerate(alone) if part.start in cuts]
     return _fit_at_cuts(bench, dict(zip(cuts, extra, strict=True)))
 
 
@@ -73,21 +73,24 @@ def measure_arrival(
     alone = stretches(bench, processor)
     lent = [
         index
-        for index, (leg, following) in enumerate(pairwise(alone))
-        if leg.processor is following.processor is processor
-        and all(bench.able[peer.name][leg.start : leg.end])
+        for index, (part, following) in enumerate(pairwise(alone))
+        if part.processor is following.processor is processor
+        and all(bench.able[peer.name][part.start : part.end])
     ]
     if not lent:
         return Transfer()
     mixed = [
-        [leg._replace(processor=peer) if i in lent and i % 2 == odd else leg for i, leg in enumerate(alone)]
+        [
+            part._replace(processor=peer) if i in lent and i % 2 == odd else part
+            for i, part in enumerate(alone)
+        ]
         for odd in (0, 1)
     ]
     *laps, usual = bench.in_turns([*mixed, alone], 0.4)
 
-    def beyond_copies(route: list[Leg], lap: Lap, index: int) -> float:
-        leg, seconds = route[index], lap.legs[index] + lap.hand_overs[index]
-        for name, maker in bench.variant.reads(leg.start, leg.end):
+    def beyond_copies(route: list[LocalSlice], lap: Lap, index: int) -> float:
+        part, seconds = route[index], lap.slices[index] + lap.hand_overs[index]
+        for name, maker in bench.variant.reads(part.start, part.end):
             source = next((other.processor for other in route if other.start <= maker < other.end), processor)
             if memory_key(source) != memory_key(processor):
                 seconds -= bench.copy_seconds(transfers[source][1], [name])

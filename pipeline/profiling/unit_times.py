@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slicewright.pipeline.planning.profile import Transfer
-from slicewright.pipeline.profiling.bench import Bench, evenly, own_legs, split, stretches, typical_lap
+from slicewright.pipeline.profiling.bench import Bench, evenly, own_slices, split, stretches, typical_lap
 from slicewright.pipeline.profiling.statistics import repeat, typical, usual
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
 _SECONDS = 0.4  # for each series of laps
@@ -41,11 +41,11 @@ class _Shares(NamedTuple):
 
 def measure_units(bench: Bench, processor: Processor, upload: Transfer, download: Transfer) -> UnitTimes:
     route = bench.route(processor)
-    own = own_legs(route, processor)
+    own = own_slices(route, processor)
     timed = _time_sessions if processor.kind == "ort" else _time_kernels
     seconds, slice_seconds, per_byte = timed(bench, processor, route)
     whole = typical_lap(repeat(partial(bench.lap, route), _SECONDS, most=60))
-    total = whole.legs[own].sum()
+    total = whole.slices[own].sum()
     overhead = sum(slice_seconds + per_byte * _boundary_bytes(bench, route[index]) for index in own)
     seconds *= max(total - overhead, 0.1 * total) / seconds.sum()
 
@@ -69,7 +69,7 @@ def retime_in_turns(
     def turn() -> None:
         for processor, route in routes.items():
             _, *warm = repeat(partial(bench.lap, route), _SECONDS / 8, least=2, most=8)
-            samples[processor] += [lap.legs[own_legs(route, processor)].sum() for lap in warm]
+            samples[processor] += [lap.slices[own_slices(route, processor)].sum() for lap in warm]
 
     if watch_seconds:
         repeat(turn, watch_seconds, most=sys.maxsize)
@@ -82,21 +82,21 @@ def retime_in_turns(
     }
 
 
-def _time_kernels(bench: Bench, processor: Processor, route: list[Leg]) -> _Shares:
+def _time_kernels(bench: Bench, processor: Processor, route: list[LocalSlice]) -> _Shares:
     """The executor times its own units. What a call takes beyond them is the cost of a slice."""
     able = np.array(bench.able[processor.name])
     pieces = split(route, processor, evenly(np.flatnonzero(able).tolist(), 5)[1:-1])
     laps = repeat(partial(bench.lap, pieces, processor), _SECONDS)
     beyond = [
-        lap.legs[index] - lap.units[pieces[index].start : pieces[index].end].sum()
+        lap.slices[index] - lap.units[pieces[index].start : pieces[index].end].sum()
         for lap in laps
-        for index in own_legs(pieces, processor)
+        for index in own_slices(pieces, processor)
     ]
     seconds = np.maximum(np.min([lap.units for lap in laps], axis=0), 1e-9) * able
     return _Shares(seconds, max(float(typical(beyond)), 0.0), 0.0)
 
 
-def _time_sessions(bench: Bench, processor: Processor, route: list[Leg]) -> _Shares:
+def _time_sessions(bench: Bench, processor: Processor, route: list[LocalSlice]) -> _Shares:
     """Sessions of one unit share out the time of each stretch, and stretches that of the whole.
 
     The quickest session shows what a session costs at most.
@@ -104,22 +104,22 @@ def _time_sessions(bench: Bench, processor: Processor, route: list[Leg]) -> _Sha
     able = np.array(bench.able[processor.name], float)
     singles = split(route, processor, evenly(np.flatnonzero(able).tolist(), _MOST_SESSIONS))
     bench.lap(singles)  # opens the sessions
-    quickest = np.min([lap.legs for lap in repeat(partial(bench.lap, singles), _SECONDS)], axis=0)
+    quickest = np.min([lap.slices for lap in repeat(partial(bench.lap, singles), _SECONDS)], axis=0)
     bench.note_sizes(singles)
-    shares = _Shares(able, min(0.8 * float(quickest[own_legs(singles, processor)].min()), 100e-6), 0.0)
+    shares = _Shares(able, min(0.8 * float(quickest[own_slices(singles, processor)].min()), 100e-6), 0.0)
 
-    def own(legs: list[Leg], seconds: np.ndarray) -> dict[Leg, float]:
-        return {legs[index]: seconds[index] for index in own_legs(legs, processor)}
+    def own(slices: list[LocalSlice], seconds: np.ndarray) -> dict[LocalSlice, float]:
+        return {slices[index]: seconds[index] for index in own_slices(slices, processor)}
 
     longer = stretches(bench, processor)
     in_stretches, whole = bench.in_turns([longer, route], _SECONDS)
-    for pieces in own(singles, quickest), own(longer, in_stretches.legs):
-        shares = _remove_boundaries(bench, shares, pieces, own(route, whole.legs))
+    for pieces in own(singles, quickest), own(longer, in_stretches.slices):
+        shares = _remove_boundaries(bench, shares, pieces, own(route, whole.slices))
     return shares
 
 
 def _remove_boundaries(
-    bench: Bench, shares: _Shares, pieces: Mapping[Leg, float], whole: Mapping[Leg, float]
+    bench: Bench, shares: _Shares, pieces: Mapping[LocalSlice, float], whole: Mapping[LocalSlice, float]
 ) -> _Shares:
     """ONNX Runtime fuses operators and keeps its own layout within a session, but not across two.
 
@@ -128,7 +128,7 @@ def _remove_boundaries(
     """
     sizes = {piece: _boundary_bytes(bench, piece) for piece in pieces}
     lost = sum(pieces.values()) - sum(whole.values()) - shares.slice_seconds * (len(pieces) - len(whole))
-    cut_bytes = sum(sizes.values()) - sum(_boundary_bytes(bench, leg) for leg in whole)
+    cut_bytes = sum(sizes.values()) - sum(_boundary_bytes(bench, part) for part in whole)
     per_byte = max(lost, 0.0) / cut_bytes if cut_bytes > 0 else 0.0
     seconds = shares.seconds.copy()
     for piece, took in pieces.items():
@@ -137,8 +137,8 @@ def _remove_boundaries(
     return _Shares(seconds, shares.slice_seconds, float(per_byte))
 
 
-def _boundary_bytes(bench: Bench, leg: Leg) -> int:
+def _boundary_bytes(bench: Bench, part: LocalSlice) -> int:
     variant = bench.variant
-    later = {name for name, _ in variant.reads(leg.end, len(variant.units))}.union(variant.outputs)
-    made = [name for unit in variant.units[leg.start : leg.end] for name in unit.outputs if name in later]
-    return sum(map(bench.bytes_of, (*dict(variant.reads(leg.start, leg.end)), *made)))
+    later = {name for name, _ in variant.reads(part.end, len(variant.units))}.union(variant.outputs)
+    made = [name for unit in variant.units[part.start : part.end] for name in unit.outputs if name in later]
+    return sum(map(bench.bytes_of, (*dict(variant.reads(part.start, part.end)), *made)))

@@ -1,4 +1,4 @@
-"""Runs a bundle's CPU libraries through their C interface, `bundle/driver.h`."""
+"""Runs a bundle's CPU libraries through their C interface, `native/driver.h`."""
 
 import ctypes
 import weakref
@@ -25,7 +25,7 @@ class _Request(ctypes.Structure):
         ("stopped", c_int64),
         ("lanes", c_int64),
         ("left", c_uint64 * 256),
-        ("polite", c_int64),
+        ("shares_core", c_int64),
     )
 
 
@@ -43,9 +43,9 @@ class CpuMemory:
     def read(self, name: str) -> np.ndarray:
         return self._array(name).copy()
 
-    def set_polite(self, polite: bool) -> None:
+    def share_core(self, shares: bool) -> None:
         """Whether its runs offer their core, between tasks, to threads that have woken."""
-        self._request.polite = polite
+        self._request.shares_core = shares
 
     def reset(self) -> None:
         self._request.stopped = 0
@@ -65,7 +65,7 @@ class CpuMemory:
 class CpuExecutor:
     def __init__(self, library: ctypes.CDLL, record: CpuRecord, cores: tuple[int, ...]) -> None:
         self._library, self._record = library, record
-        self._scratch = pages.allocate(record.scratch_bytes * len(cores))
+        self._scratch = pages.allocate(record.scratch_bytes * (len(cores) + 1))
         start = _declare(library.slicewright_open, c_void_p, c_void_p, c_int32, c_void_p, c_int64)
         numbers = (c_int32 * len(cores))(*cores)
         self._pool = start(numbers, len(cores), self._scratch.ctypes.data, record.scratch_bytes)

@@ -41,7 +41,7 @@ class Queue(Protocol):
     def close(self) -> None: ...
 
 
-class Resident(Protocol):
+class InstalledProgram(Protocol):
     """A library's code and weights on one device."""
 
     def new_arena(self) -> Arena: ...
@@ -155,10 +155,10 @@ class DeviceProgram:
         self,
         library: DeviceLibrary,
         supported: Sequence[bool],
-        install: Callable[[DeviceLibrary, Processor], Resident],
+        install: Callable[[DeviceLibrary, Processor], InstalledProgram],
     ) -> None:
         self.library, self._supported, self._install = library, supported, install
-        self._residents: dict[int, Resident] = {}
+        self._installed: dict[int, InstalledProgram] = {}
         self._spare: dict[int, Arena | None] = {}
         self._lock = threading.Lock()
 
@@ -166,19 +166,19 @@ class DeviceProgram:
         return self._supported[unit]
 
     def new_memory(self, processor: Processor) -> DeviceMemory:
-        resident = self.resident(processor)
+        installed = self.installed(processor)
         return DeviceMemory(
-            self.library.table, self._spare.pop(processor.device, None) or resident.new_arena()
+            self.library.table, self._spare.pop(processor.device, None) or installed.new_arena()
         )
 
     def new_executor(self, processor: Processor) -> DeviceExecutor:
-        return DeviceExecutor(self.library.table, self.resident(processor).new_queue())
+        return DeviceExecutor(self.library.table, self.installed(processor).new_queue())
 
-    def resident(self, processor: Processor) -> Resident:
+    def installed(self, processor: Processor) -> InstalledProgram:
         with self._lock:
-            if processor.device not in self._residents:
-                resident = self._install(self.library, processor)
+            if processor.device not in self._installed:
+                installed = self._install(self.library, processor)
                 # A device with no room for even one request fails now, while the plan can still change.
-                self._spare[processor.device] = resident.new_arena()
-                self._residents[processor.device] = resident
-            return self._residents[processor.device]
+                self._spare[processor.device] = installed.new_arena()
+                self._installed[processor.device] = installed
+            return self._installed[processor.device]

@@ -23,7 +23,7 @@ _LONGEST_SPIN = 1e-3  # seconds
 def load_program(folder: Path, record: GpuRecord) -> DeviceProgram:
     library = open_library(folder, record)
     driver.driver()
-    return DeviceProgram(library, record.supported, Resident)
+    return DeviceProgram(library, record.supported, InstalledProgram)
 
 
 class Stream:
@@ -86,7 +86,7 @@ class Stream:
         return event
 
 
-class Resident:
+class InstalledProgram:
     def __init__(self, library: DeviceLibrary, processor: Processor) -> None:
         self.table, self.device = library.table, driver.device(processor.device)
         weights = np.frombuffer(library.weights, np.uint8)
@@ -103,11 +103,11 @@ class Resident:
 
 
 class Arena:
-    def __init__(self, resident: Resident) -> None:
-        self.resident, self._device = resident, resident.device
+    def __init__(self, installed: InstalledProgram) -> None:
+        self.installed, self._device = installed, installed.device
         self._stream = Stream(self._device)
         with self._device:
-            self.address = self._device.allocate(self, resident.table.arena_bytes, "a request's tensors")
+            self.address = self._device.allocate(self, installed.table.arena_bytes, "a request's tensors")
         self._pinned = np.empty(0, np.uint8)
         self._graphs: OrderedDict[tuple[int, int], Graph] = OrderedDict()
 
@@ -129,9 +129,9 @@ class Arena:
 
     def graph(self, first: int, end: int) -> "Graph":
         """The least recently used graphs are dropped; the driver lets one that is running finish."""
-        graph = self._graphs.pop((first, end), None) or Graph(self, self.resident.table.launches[first:end])
+        graph = self._graphs.pop((first, end), None) or Graph(self, self.installed.table.launches[first:end])
         self._graphs[first, end] = graph
-        if len(self._graphs) > len(self.resident.table.starts) + _SPARE_GRAPHS:
+        if len(self._graphs) > len(self.installed.table.starts) + _SPARE_GRAPHS:
             self._graphs.popitem(last=False)
         return graph
 
@@ -140,15 +140,15 @@ class Graph:
     """Launches in a chain. It is built node by node: a stream capture breaks on other threads' CUDA calls."""
 
     def __init__(self, arena: Arena, launches: Sequence[Launch]) -> None:
-        resident, device = arena.resident, arena.resident.device
-        bases = {"arena": arena.address, "weights": resident.weights}
+        installed, device = arena.installed, arena.installed.device
+        bases = {"arena": arena.address, "weights": installed.weights}
         template = device.get("cuGraphCreate", 0)
         try:
             previous: list[int] = []
             for launch in launches:
                 addresses = [ctypes.c_uint64(bases[space] + offset) for space, offset, _ in launch.arguments]
                 pointers = (ctypes.c_void_p * len(addresses))(*map(ctypes.addressof, addresses))
-                function = resident.modules.functions[launch.symbol]
+                function = installed.modules.functions[launch.symbol]
                 node = driver.KernelNode(
                     function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, pointers, None
                 )

@@ -17,7 +17,7 @@ class Model:
 
     def __init__(self, bundle: LoadedBundle, set_clocks: bool = False) -> None:
         routes = [local_route(variant) for variant in bundle.variants]
-        locks = assign_locks(leg.processor for route in routes for leg in route)
+        locks = assign_locks(part.processor for route in routes for part in route)
         self._bundle = bundle
         set_clock = None
         if set_clocks:

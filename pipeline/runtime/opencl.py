@@ -25,7 +25,7 @@ except ImportError as error:
 
 
 def load_program(folder: Path, record: GpuRecord) -> DeviceProgram:
-    return DeviceProgram(open_library(folder, record), record.supported, Resident)
+    return DeviceProgram(open_library(folder, record), record.supported, InstalledProgram)
 
 
 @cache
@@ -62,7 +62,7 @@ def _explained(name: str) -> Iterator[None]:
         raise DeviceError(f"{name} failed: {str(error)[:600]}") from error
 
 
-class Resident:
+class InstalledProgram:
     def __init__(self, library: DeviceLibrary, processor: Processor) -> None:
         self.table, self.name = library.table, processor.name
         with _explained(self.name):
@@ -111,19 +111,19 @@ class Resident:
 class _Arena:
     """Each launch has a kernel object of its own, whose arguments are set once."""
 
-    def __init__(self, resident: Resident) -> None:
-        self._resident, self._name = resident, resident.name
-        self._queue = cl.CommandQueue(resident.context)
-        self._buffer = cl.Buffer(resident.context, cl.mem_flags.READ_WRITE, resident.table.arena_bytes)
+    def __init__(self, installed: InstalledProgram) -> None:
+        self._installed, self._name = installed, installed.name
+        self._queue = cl.CommandQueue(installed.context)
+        self._buffer = cl.Buffer(installed.context, cl.mem_flags.READ_WRITE, installed.table.arena_bytes)
         # Drivers allocate at the first use, which is when they notice that they cannot.
         self.upload(0, np.zeros(4, np.uint8))
         self._staging = np.empty(0, np.uint8)
-        parents = {"arena": self._buffer, "weights": resident.weights}
-        regions = {region for launch in resident.table.launches for region in launch.arguments}
+        parents = {"arena": self._buffer, "weights": installed.weights}
+        regions = {region for launch in installed.table.launches for region in launch.arguments}
         self._parts = {region: parents[region[0]].get_sub_region(*region[1:]) for region in regions}
         self.launches = []
-        for launch in resident.table.launches:
-            kernel = cl.Kernel(resident.program, launch.symbol)
+        for launch in installed.table.launches:
+            kernel = cl.Kernel(installed.program, launch.symbol)
             for position, region in enumerate(launch.arguments):
                 kernel.set_arg(position, self._parts[region])
             self.launches.append((kernel, (launch.blocks * launch.threads,), (launch.threads,)))
@@ -144,10 +144,10 @@ class _Arena:
 
 
 class _Queue:
-    def __init__(self, resident: Resident) -> None:
-        self._name = resident.name
+    def __init__(self, installed: InstalledProgram) -> None:
+        self._name = installed.name
         self._queue = cl.CommandQueue(
-            resident.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            installed.context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
         self._last: Any = None
 

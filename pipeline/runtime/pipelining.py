@@ -44,7 +44,7 @@ class _Line:
 
     def submit(self, runner: Runner, inputs: Tensors) -> Future[Tensors]:
         for stage in runner.stages:
-            processor = stage.leg.processor
+            processor = stage.part.processor
             if processor.name not in self._threads:
                 self._threads[processor.name] = ThreadPoolExecutor(
                     1, processor.name, _pin, (processor.cores,)
@@ -62,7 +62,7 @@ class _Line:
         if position == len(runner.stages):
             result.set_result(runner.finish(workspace))
         else:
-            thread = self._threads[runner.stages[position].leg.processor.name]
+            thread = self._threads[runner.stages[position].part.processor.name]
             thread.submit(self._run, runner, workspace, position, result)
 
     def _run(self, runner: Runner, workspace: Workspace, position: int, result: Future[Tensors]) -> None:

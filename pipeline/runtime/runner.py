@@ -9,7 +9,7 @@ from typing import Any
 from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
 
@@ -33,7 +33,7 @@ def assign_locks(processors: Iterable[Processor]) -> dict[str, Locks]:
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    leg: Leg
+    part: LocalSlice
     executor: Executor
     locks: Locks
     set_clock: SetClock | None
@@ -42,7 +42,7 @@ class Stage:
         with self.locks[held]:
             if held + 1 < len(self.locks):
                 return self.run(workspace, held + 1)
-            processor, start, end, mhz = self.leg
+            processor, start, end, mhz = self.part
             if self.set_clock and mhz:
                 self.set_clock(processor, mhz)
             workspace.run(processor, self.executor, start, end)
@@ -54,17 +54,18 @@ class Runner:
     def __init__(
         self,
         variant: LoadedVariant,
-        route: Sequence[Leg],
+        route: Sequence[LocalSlice],
         locks: Mapping[str, Locks] | None = None,
         set_clock: SetClock | None = None,
     ) -> None:
-        processors = dict.fromkeys(leg.processor for leg in route)
+        processors = dict.fromkeys(part.processor for part in route)
         locks = locks or assign_locks(processors)
         self._variant = variant
         self._executors = {processor: variant.new_executor(processor) for processor in processors}
         self._idle: list[Workspace] = []  # `pop` and `append` are atomic
         self.stages = [
-            Stage(leg, self._executors[leg.processor], locks[leg.processor.name], set_clock) for leg in route
+            Stage(part, self._executors[part.processor], locks[part.processor.name], set_clock)
+            for part in route
         ]
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:

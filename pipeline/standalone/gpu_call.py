@@ -27,7 +27,7 @@ def open_kernel(
     except ValueError as error:
         raise SlicewrightError("The kernel's device code is damaged. Export the kernel again.") from error
     runtime = import_module(f"slicewright.pipeline.runtime.{description.target}")
-    program = DeviceProgram(code, (True, True), runtime.Resident)
+    program = DeviceProgram(code, (True, True), runtime.InstalledProgram)
     processor = processor or Processor(description.target, description.target)
     memory, executor, lock = program.new_memory(processor), program.new_executor(processor), threading.Lock()
 

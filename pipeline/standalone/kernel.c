@@ -9,6 +9,7 @@
 
    and the driver's tables, whose steps all take one operand: the array `pointers` below. */
 #include "kernel.h"
+#include "float_mode.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -47,6 +48,7 @@ void slicewright_kernel_join(void *workspace) {
     Job *job = workspace;
     char *scratch = (char *)workspace + SCRATCH_START + atomic_fetch_add(&job->joined, 1) * SCRATCH_BYTES;
     char *operand = workspace;
+    FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
     for (uint32_t i = unit_starts[job->first_unit], task; i < STEPS; i++) {
         while ((task = atomic_fetch_add(&job->progress[i].taken, 1)) < steps[i].tasks) {
             steps[i].function(&operand, scratch, task);
@@ -54,6 +56,7 @@ void slicewright_kernel_join(void *workspace) {
         }
         while (atomic_load(&job->progress[i].done) < steps[i].tasks) sched_yield();
     }
+    swap_float_mode(mode);
 }
 
 SlicewrightKernel *slicewright_kernel_open(const int32_t *cores, int32_t count) {
@@ -65,7 +68,7 @@ SlicewrightKernel *slicewright_kernel_open(const int32_t *cores, int32_t count) 
             if (CPU_ISSET(core, &mask)) allowed[count++] = core;
     }
     if (!cores || count < 1 || !(SUPPORTED)) return NULL;
-    size_t bytes = (slicewright_kernel_workspace(count) / HUGE_PAGE + 1) * HUGE_PAGE;
+    size_t bytes = (slicewright_kernel_workspace(count + 1) / HUGE_PAGE + 1) * HUGE_PAGE;
     SlicewrightKernel *kernel = calloc(1, sizeof *kernel);
     if (kernel && (kernel->memory.arena = aligned_alloc(HUGE_PAGE, bytes))) {
         madvise(kernel->memory.arena, bytes, MADV_HUGEPAGE);

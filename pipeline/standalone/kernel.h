@@ -1,4 +1,5 @@
-/* The C interface of a CPU kernel that `slicewright kernel -o` wrote. The library needs only the C library. */
+/* The C interface of a CPU kernel that `slicewright kernel -o` wrote. The library needs only the C library.
+   Kernels take denormal numbers as zero, and leave the caller's floating-point mode as it was. */
 #ifndef SLICEWRIGHT_KERNEL_H
 #define SLICEWRIGHT_KERNEL_H
 #include <stdint.h>

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.verification.compare import Difference, compare
 from slicewright.pipeline.verification.reference import Tensors, run_nodes
 from slicewright.pipeline.verification.sensitivity import jumps
@@ -24,21 +24,21 @@ class Finding:
 
 
 def check_units(
-    graph: Graph, units: Sequence[Unit], variant: LoadedVariant, route: Sequence[Leg], inputs: Tensors
+    graph: Graph, units: Sequence[Unit], variant: LoadedVariant, route: Sequence[LocalSlice], inputs: Tensors
 ) -> Iterator[Finding]:
     """A finding for each unit that runs on our kernels, in order."""
     workspace = variant.new_workspace()
     workspace.begin(inputs)
-    for leg in route:
-        choices = variant.variant.programs[leg.processor.kind].choices
-        with closing(variant.new_executor(leg.processor)) as executor:
-            if leg.processor.kind == "ort":
-                workspace.run(leg.processor, executor, leg.start, leg.end)
+    for part in route:
+        choices = variant.variant.programs[part.processor.kind].choices
+        with closing(variant.new_executor(part.processor)) as executor:
+            if part.processor.kind == "ort":
+                workspace.run(part.processor, executor, part.start, part.end)
                 continue
-            for number in range(leg.start, leg.end):
+            for number in range(part.start, part.end):
                 unit = units[number]
                 operands = {name: workspace.read(name) for name in unit.inputs}
-                workspace.run(leg.processor, executor, number, number + 1)
+                workspace.run(part.processor, executor, number, number + 1)
                 found = {name: workspace.read(name) for name in unit.outputs}
                 nodes = [node for layer in unit.layers for node in layer.nodes]
                 try:

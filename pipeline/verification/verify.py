@@ -15,7 +15,7 @@ from slicewright.pipeline.frontend.protos import all_nodes
 from slicewright.pipeline.frontend.samples import sample_inputs
 from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import Leg
+from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.pipeline.verification.compare import HALF_TOLERANCE, TOLERANCE, Difference, compare
 from slicewright.pipeline.verification.locate import check_units
@@ -75,7 +75,7 @@ class Verifier:
             self._notes.append(f"random outputs can only be compared layer by layer: {names}")
 
     def verify(
-        self, variant: LoadedVariant, route: Sequence[Leg], units: Sequence[Unit], repairs: Repairs
+        self, variant: LoadedVariant, route: Sequence[LocalSlice], units: Sequence[Unit], repairs: Repairs
     ) -> Verdict:
         """Run `variant`, compiled from `units` with `repairs`. Raises if it is wrong beyond repair."""
         if self.inputs is None or not self._expected:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from slicewright.pipeline.bundle import cpu_library
 from slicewright.pipeline.runtime.loaded import LoadedBundle
+from slicewright.pipeline.runtime.native import SOURCES
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 AVAILABLE = bool(shutil.which(COMPILER) and shutil.which(EMULATOR))
@@ -17,8 +17,7 @@ def run_emulated(bundle, inputs, folder):
     """The outputs by name. Every unit must be the CPU's."""
     (variant,) = LoadedBundle(bundle).variants
     record, source = variant.record("cpu"), Path(__file__).with_name("run_library.c")
-    headers = Path(cpu_library.__file__).parent
-    subprocess.run([COMPILER, "-I", headers, source, "-o", folder / "run_library", "-ldl"], check=True)
+    subprocess.run([COMPILER, "-I", SOURCES, source, "-o", folder / "run_library", "-ldl"], check=True)
     arena = np.memmap(folder / "arena", np.uint8, "w+", shape=record.memory_bytes)
 
     def tensor(name):

@@ -20,6 +20,6 @@ int main(int count, char **arguments) {
     __typeof__(slicewright_run) *run = dlsym(library, "slicewright_run");
     Memory memory = {map(arguments[3], O_RDWR, PROT_READ | PROT_WRITE), map(arguments[2], O_RDONLY, PROT_READ)};
     int64_t units = atol(arguments[4]), scratch = atol(arguments[5]);
-    Pool *pool = start((int32_t[]){0, 1}, 2, aligned_alloc(4096, 2 * scratch), scratch);
+    Pool *pool = start((int32_t[]){0, 1}, 2, aligned_alloc(4096, 3 * scratch), scratch);
     return run(pool, &memory, 0, units, NULL, NULL) != units;
 }

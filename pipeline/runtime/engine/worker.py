@@ -93,7 +93,7 @@ class Worker:
                 outcome.suspect = processor.name
             if processor.kind == "cpu":  # clients need a core too, to submit and to take their results
                 memory: Any = workspace.memory(processor)
-                memory.set_polite(job.request.queue.name == "background")
+                memory.share_core(job.request.queue.name == "background")
             executor = resident.executors[processor.name]
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
             if outcome.reached == resident.costs.units:

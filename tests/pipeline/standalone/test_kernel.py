@@ -81,6 +81,12 @@ def test_a_refusal_names_its_cause_and_keeps_the_old_file(tmp_path, options, mes
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_denormal_filters_count_as_zero_in_the_kernel_only(library):
+    tiny = FILTERS * np.float32(1e-39)
+    assert not slicewright.load_kernel(library)(X, tiny).any()
+    assert (tiny + tiny).any()
+
+
 def test_any_array_or_dlpack_tensor_gives_the_same_result(library):
     kernel = slicewright.load_kernel(library)
     assert [one["name"] for one in kernel.description["arguments"]] == ["input", "filters", "output"]

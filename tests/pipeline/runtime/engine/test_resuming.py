@@ -47,7 +47,7 @@ class Stepper:
         self.executors = cycle([variant.new_executor(replace(self.cpu, cores=each)) for each in cores])
         self.workspace = variant.new_workspace()
         self.memory = self.workspace.memory(self.cpu)
-        self.memory.set_polite(seed % 2 == 1)
+        self.memory.share_core(seed % 2 == 1)
         self.units = len(variant.units)
         self.random = np.random.default_rng(seed)
         self.begin()

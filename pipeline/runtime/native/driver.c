@@ -8,6 +8,7 @@
    watches one counter between steps, and reports its tasks once a step. */
 #define _GNU_SOURCE
 #include "driver.h"
+#include "float_mode.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -23,6 +24,9 @@
 #define MOST_OPERANDS 4096
 #define LINGER_SECONDS 2e-4 /* threads stay awake this long after a run: waking them costs about as much */
 #define LINE _Alignas(128)
+#ifndef DELAY_IN_TESTS
+#define DELAY_IN_TESTS() /* marks where it matters most that a thread may be descheduled */
+#endif
 
 typedef struct {
     LINE _Atomic uint64_t tasks; /* the next in the low half, the end in the high half */
@@ -46,6 +50,7 @@ struct Pool {
     Function function;
     char *operands[MOST_OPERANDS];
     int32_t count, threads;
+    char *caller_scratch; /* not that of the worker it stands in for, who may be late from the run before */
     cpu_set_t cores;
     pid_t process;
     double next_offer;
@@ -79,19 +84,21 @@ static int64_t take(Lane *lane, int from_front) {
 }
 
 /* Returns whether there was a task to run. */
-static int run_task(Pool *pool, int32_t worker) {
+static int run_task(Pool *pool, int32_t worker, char *scratch) {
+    DELAY_IN_TESTS();
     int64_t task = take(&pool->lanes[worker], 1);
     uint32_t lanes = atomic_load(&pool->lanes_in_use);
     for (uint32_t other = 1; task < 0 && other < lanes; other++)
         task = take(&pool->lanes[(worker + other) % lanes], 0);
     if (task < 0) return 0;
-    if (pool->function(pool->operands, pool->workers[worker].scratch, task)) atomic_store(&pool->failed, 1);
+    DELAY_IN_TESTS();
+    if (pool->function(pool->operands, scratch, task)) atomic_store(&pool->failed, 1);
     return 1;
 }
 
 static void join_step(Pool *pool, int32_t worker) {
     uint32_t ran = 0;
-    while (run_task(pool, worker)) ran++;
+    while (run_task(pool, worker, pool->workers[worker].scratch)) ran++;
     if (ran) atomic_fetch_add(&pool->done, ran);
 }
 
@@ -112,6 +119,7 @@ static void *work(void *argument) {
     CPU_ZERO(&core);
     CPU_SET(self->core, &core);
     sched_setaffinity(0, sizeof core, &core);
+    swap_float_mode(KERNEL_FLOAT_MODE);
     uint32_t spins = 0, joined = 0;
     double idle_since = 0;
     while (!atomic_load(&pool->closing)) {
@@ -127,6 +135,7 @@ static void *work(void *argument) {
             pause_briefly(&spins);
         } else {
             atomic_store(&self->awake, 0);
+            DELAY_IN_TESTS();
             if (!is_needed(pool, number) && !atomic_load(&pool->closing))
                 syscall(SYS_futex, &self->awake, FUTEX_WAIT_PRIVATE, 0, NULL);
             atomic_store(&self->awake, 1);
@@ -141,9 +150,10 @@ Pool *slicewright_open(const int32_t *cores, int32_t count, char *scratch, int64
     memset(pool, 0, sizeof(Pool));
     pool->count = count < MOST_LANES ? count : MOST_LANES;
     pool->process = getpid();
+    pool->caller_scratch = scratch;
     atomic_store(&pool->caller, -1);
     for (int32_t i = 0; i < pool->count; i++) {
-        pool->workers[i] = (Worker){.pool = pool, .core = cores[i], .scratch = scratch + i * scratch_bytes};
+        pool->workers[i] = (Worker){.pool = pool, .core = cores[i], .scratch = scratch + (i + 1) * scratch_bytes};
         CPU_SET(cores[i], &pool->cores);
     }
     if (count == 1) return pool;
@@ -197,9 +207,9 @@ static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step 
     }
     /* Only now, or a thread would find its own lane still empty and take from another. */
     if (dealt > 1) atomic_fetch_add(&pool->steps_dealt, 1);
-    while (run_task(pool, caller)) {
+    while (run_task(pool, caller, pool->caller_scratch)) {
         ran++;
-        if (memory->polite && !is_set(stop)) offer_core(pool);
+        if (memory->shares_core && !is_set(stop)) offer_core(pool);
         if (is_set(stop)) {
             for (int64_t i = 0; i < memory->lanes; i++)
                 left += length(memory->left[i] = atomic_exchange(&pool->lanes[i].tasks, 0));
@@ -246,6 +256,7 @@ int64_t slicewright_run(Pool *pool, Memory *memory, int64_t start, int64_t end, 
     atomic_store(&pool->caller, caller);
     for (int32_t i = 0; i < pool->threads; i++)
         if (i != caller) wake(&pool->workers[i]);
+    FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
     int64_t unit = start;
     int outcome = 1;
     for (double time = seconds ? now() : 0; unit < end && outcome == 1; unit += outcome == 1) {
@@ -257,6 +268,7 @@ int64_t slicewright_run(Pool *pool, Memory *memory, int64_t start, int64_t end, 
         }
     }
     atomic_store(&pool->caller, -1);
+    swap_float_mode(mode);
     if (moved) sched_setaffinity(0, sizeof before, &before);
     return outcome < 0 ? -1 - unit : unit;
 }

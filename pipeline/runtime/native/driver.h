@@ -24,12 +24,13 @@ typedef struct {
     int64_t stopped; /* 1 + the step to go on with, or 0 */
     int64_t lanes;
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
-    int64_t polite;            /* whether the caller offers its core to other threads between tasks */
+    int64_t shares_core;       /* whether the caller offers its core to other threads between tasks */
 } Memory;
 
 typedef struct Pool Pool;
 
-/* A thread for each core, with `scratch_bytes` of `scratch` each. NULL if the threads cannot start. */
+/* A thread for each core. `scratch` holds `scratch_bytes` for each of them and for the caller.
+   NULL if the threads cannot start. */
 Pool *slicewright_open(const int32_t *cores, int32_t count, char *scratch, int64_t scratch_bytes);
 void slicewright_close(Pool *pool);
 
