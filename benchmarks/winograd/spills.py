@@ -6,10 +6,11 @@ from rich.table import Table
 
 from slicewright.pipeline.standalone.cpu_build import Program
 from slicewright.schedules.cpu.codegen import generate
-from slicewright.schedules.winograd import passes_search
-from slicewright.schedules.winograd.backward_weights import WeightsGradient
-from slicewright.schedules.winograd.forward import WinogradConv
-from slicewright.schedules.winograd.layer import KernelLayer, Option
+from slicewright.schedules.cpu.winograd import passes_search
+from slicewright.schedules.cpu.winograd.backward_weights import WeightsGradient
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec
 from winograd.layers import RESNET, layer, name
 

@@ -14,7 +14,7 @@ from slicewright.targets.errors import SlicewrightError
 
 if TYPE_CHECKING:
     from slicewright.pipeline.standalone.search import KernelSearch
-    from slicewright.schedules.winograd.layer import Option
+    from slicewright.schedules.winograd.search import Option
 
 _MEASURED = 12
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.passes.layers import Layer
 from slicewright.pipeline.passes.place_tensors import Place
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.moments import measured
+from slicewright.schedules.cpu.winograd.normalise import Normalise
 from slicewright.schedules.elementwise import ELEMENTWISE
-from slicewright.schedules.winograd.forward import WinogradConv
-from slicewright.schedules.winograd.moments import measured
-from slicewright.schedules.winograd.normalise import Normalise
 from slicewright.schedules.workloads import Conv, Epilogue, Generic, TensorType
 
 

@@ -30,8 +30,8 @@ from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu.matmul import BatchedMatMul
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.window import WindowKernel
-from slicewright.schedules.winograd.channel_local import LocalConv
-from slicewright.schedules.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.channel_local import LocalConv
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.winograd.transforms import LARGEST_TILE
 from slicewright.schedules.workloads import (
     Conv,

@@ -11,12 +11,13 @@ from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import CompiledStage, compile_kernels
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.relayout import Relayout
-from slicewright.schedules.winograd import local_search, passes_search, search, weights_search
-from slicewright.schedules.winograd.channel_local import LocalConfig
-from slicewright.schedules.winograd.forward import WinogradConfig
-from slicewright.schedules.winograd.layer import KernelLayer, Option
-from slicewright.schedules.winograd.moments import measured
-from slicewright.schedules.winograd.normalise import Normalise, RestoreMean
+from slicewright.schedules.cpu.winograd import local_search, passes_search, search, weights_search
+from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
+from slicewright.schedules.cpu.winograd.moments import measured
+from slicewright.schedules.cpu.winograd.normalise import Normalise, RestoreMean
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.workloads import Epilogue
 from slicewright.targets.cpu import CpuSpec, InstructionSet
 from slicewright.targets.processor import Processor

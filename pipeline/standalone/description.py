@@ -6,7 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from slicewright.schedules.winograd.layer import Argument, KernelLayer, Option
+from slicewright.schedules.winograd.layer import Argument, KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.targets.errors import SlicewrightError
 
 VERSION = 1

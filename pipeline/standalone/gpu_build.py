@@ -12,7 +12,8 @@ from slicewright.schedules.gpu.codegen import PREAMBLES, generate
 from slicewright.schedules.gpu.spec import MOST_ELEMENTS
 from slicewright.schedules.gpu.winograd import search
 from slicewright.schedules.gpu.winograd.passes import kernel_for, problem_of
-from slicewright.schedules.winograd.layer import KernelLayer, Option
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 

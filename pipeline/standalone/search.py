@@ -10,7 +10,8 @@ import numpy as np
 
 from slicewright.pipeline.standalone.description import read_description
 from slicewright.pipeline.standalone.kernel import new_array, open_library
-from slicewright.schedules.winograd.layer import KernelLayer, Option
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor

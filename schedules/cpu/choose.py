@@ -9,9 +9,10 @@ from slicewright.schedules.cpu import direct_search
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.problem_key import problem_key
-from slicewright.schedules.winograd import local_search, search
-from slicewright.schedules.winograd.channel_local import LocalConfig
-from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
+from slicewright.schedules.cpu.winograd import local_search, search
+from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 
 _LEAST_GAIN = 0.92  # the direct kernel is more exact and its filters are smaller, so it wins a near tie
 

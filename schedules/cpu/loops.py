@@ -1,4 +1,4 @@
-"""Writes the loop nest of a TE extern operation, with explicit vectors and registers.
+"""Writes a CPU kernel's loop nest in TIR, with explicit vectors and registers.
 
 TE's schedule primitives cannot give a border its own code, keep shared sums in registers or prefetch, and
 lowering an unrolled transform through them takes seconds. A nest written here goes to LLVM as it is.
@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import tvm
-from tvm import te, tirx
+from tvm import tirx
+
+from slicewright.schedules.statements import Statements, bind_to_pointers
 
 Index = Any  # a Python int or an int64 expression
 Value = Any  # a TIR expression
@@ -50,47 +52,12 @@ def fma(a: Value, b: Value, c: Value) -> Value:
     return tirx.call_llvm_pure_intrin(a.ty.dtype, "llvm.fmuladd", a, b, c)
 
 
-class Register:
-    """A mutable value that LLVM keeps in a register."""
-
-    def __init__(self, nest: "Nest", value: Value) -> None:
-        self._nest = nest
-        self._buffer = tirx.decl_buffer((1,), value.ty.dtype, "register", scope="local", layout=None)
-        nest.emit(tirx.AllocBuffer(self._buffer))
-        self.set(value)
-
-    def get(self) -> Value:
-        return tirx.BufferLoad(self._buffer, [0])
-
-    def set(self, value: Value) -> None:
-        self._nest.emit(tirx.BufferStore(self._buffer, value, [0]))
-
-
-class Nest:
-    """Collects statements. Loops and branches are `with` blocks."""
+class Nest(Statements):
+    """Statements with 64-bit indices, vector loads and stores, and prefetches."""
 
     def __init__(self, zero: Index = 0) -> None:
+        super().__init__()
         self.zero = zero  # one that LLVM cannot see through: a loop whose extent has it is not unrolled
-        self._blocks: list[list[tirx.Stmt]] = [[]]
-
-    def emit(self, statement: tirx.Stmt) -> None:
-        self._blocks[-1].append(statement)
-
-    def finish(self) -> tirx.Stmt:
-        """Close the innermost block."""
-        block = self._blocks.pop() or [tirx.Evaluate(0)]
-        return block[0] if len(block) == 1 else tirx.SeqStmt(block)
-
-    def let(self, value: Value) -> Value:
-        """Compute `value` here, once."""
-        if isinstance(value, int | tirx.Var):
-            return value
-        variable = tirx.Var("v", value.ty)
-        self.emit(tirx.Bind(variable, value))
-        return variable
-
-    def register(self, value: Value) -> Register:
-        return Register(self, value)
 
     @contextmanager
     def loop(self, extent: Index) -> Iterator[Index]:
@@ -118,25 +85,6 @@ class Nest:
         if rest:
             with self.when(end > whole):
                 body(whole, rest)
-
-    @contextmanager
-    def when(self, condition: Value | bool) -> Iterator[None]:
-        self._blocks.append([])
-        yield
-        body = self.finish()
-        if not isinstance(condition, bool):
-            self.emit(tirx.IfThenElse(condition, body, None))
-        elif condition:
-            self.emit(body)
-
-    @contextmanager
-    def otherwise(self) -> Iterator[None]:
-        """The other branch of the `when` just before, whose condition was an expression."""
-        branch = self._blocks[-1].pop()
-        self._blocks.append([])
-        yield
-        body = self.finish()
-        self.emit(tirx.IfThenElse(branch.condition, branch.then_case, body))
 
     def load(self, buffer: tirx.Buffer, offset: Index, lanes: int = 1) -> Value:
         return tirx.BufferLoad(buffer, [_span(offset, lanes)])
@@ -166,27 +114,15 @@ def define(operands: Sequence[str], body: Body) -> tirx.PrimFunc:
 
     The temporary and the scratch are float32 buffers.
     """
-    dtypes = [*operands, "float32", "float32"]
-    tensors = [te.placeholder((_UNBOUNDED,), dtype, f"buffer{i}") for i, dtype in enumerate(dtypes)]
-    buffers = [tirx.decl_buffer(t.shape, t.dtype, t.name, layout=None, data_alignment=1) for t in tensors]
-    task = tirx.Var("task", "int64")
-
-    def write(inputs: list[tirx.Buffer], outputs: list[tirx.Buffer]) -> tirx.Stmt:
-        nest = Nest(task >> 62)
-        body(nest, inputs[:-1], inputs[-1], outputs[0], task)
-        nest.emit(tirx.Return(tirx.const(0, "int32")))
-        return nest.finish()
-
-    stage = te.extern(
-        [tensors[-1].shape], tensors[:-1], write, in_buffers=buffers[:-1], out_buffers=buffers[-1:]
+    dtypes, task = [*operands, "float32", "float32"], tirx.Var("task", "int64")
+    buffers = [
+        tirx.decl_buffer((_UNBOUNDED,), dtype, f"buffer{i}", layout=None, data_alignment=1)
+        for i, dtype in enumerate(dtypes)
+    ]
+    nest = Nest(task >> 62)
+    body(nest, buffers[:-2], buffers[-2], buffers[-1], task)
+    nest.emit(tirx.Return(tirx.const(0, "int32")))
+    pointers, statement = bind_to_pointers(buffers, nest.finish(), "pointer")
+    return tirx.PrimFunc([*pointers, task], statement, tvm.ir.PrimType("int32")).with_attr(
+        "tirx.noalias", True
     )
-    return _with_pointer_parameters(stage.op, task)
-
-
-def _with_pointer_parameters(operation: te.ExternOp, task: tirx.Var) -> tirx.PrimFunc:
-    buffers = [*operation.input_placeholders, *operation.output_placeholders]
-    types = [tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)), "global") for buffer in buffers]
-    pointers = [tirx.Var(f"pointer{i}", pointer) for i, pointer in enumerate(types)]
-    declarations = [tirx.DeclBuffer(b, data=p) for b, p in zip(buffers, pointers, strict=True)]
-    body = tirx.SeqStmt([*declarations, operation.body])
-    return tirx.PrimFunc([*pointers, task], body, tvm.ir.PrimType("int32")).with_attr("tirx.noalias", True)

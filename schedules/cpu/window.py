@@ -12,7 +12,6 @@ from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
-    Register,
     Value,
     define,
     divide,
@@ -24,6 +23,7 @@ from slicewright.schedules.cpu.loops import (
     splat,
 )
 from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.statements import Register
 
 _WIDEST_UNROLLED = 15  # a wider window is swept by a loop
 _VECTORS_A_TASK = 1 << 15

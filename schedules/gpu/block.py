@@ -1,4 +1,4 @@
-"""Writes what one thread of a block does, as the body of a TE extern operation.
+"""Writes what one thread of a block does, in TIR.
 
 Indices are 32 bits wide, which halves their registers. A *quad* is four neighbouring floats moved by one
 16-byte access. The macros named here are defined for each language in `codegen`.
@@ -10,7 +10,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from slicewright.schedules.cpu.loops import Nest
+from slicewright.schedules.statements import Statements
 
 Index = Any  # a Python int or an int32 expression
 Value = Any  # a TIR expression
@@ -47,7 +47,7 @@ def fma(a: Value, b: Value, c: Value) -> Value:
     return tirx.call_pure_extern("float32", "multiply_add", a, b, c)
 
 
-class Block(Nest):
+class Block(Statements):
     """`index` is the block's number in the grid, and `thread` the thread's in the block."""
 
     def __init__(self, threads: int) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from slicewright.schedules.cpu.loops import Register
 from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both
 from slicewright.schedules.gpu.kernel import ceil_div
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
+from slicewright.schedules.statements import Register
 
 Combine = Callable[[list[Value], list[Value]], Sequence[Value]]
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.direct_search import DirectModel
 from slicewright.schedules.cpu.problem import Candidate, Problem
-from slicewright.schedules.winograd import local_search, search
+from slicewright.schedules.cpu.winograd import local_search, search
 
 KINDS: tuple[Any, ...] = get_args(Config)
 

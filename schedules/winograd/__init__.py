@@ -1,1 +1,1 @@
-"""Private: Winograd transforms, the f and g models, and the (t, q) search."""
+"""Private: what holds for Winograd on every target: the transforms, the definition, the search's frame."""

@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from slicewright.schedules.winograd.transforms import LARGEST_TILE, Transform, transform
+from slicewright.schedules.winograd.transforms import LARGEST_TILE
 from slicewright.schedules.workloads import Shape, TensorType, View
 from slicewright.targets.errors import SlicewrightError
 
 Pass = Literal["forward", "backward-data", "backward-weights"]
 Layout = Literal["nchw", "nhwc"]
 Normalisation = Literal["batch", "instance"]
-Mapping = Literal["broadcast", "channel-local"]
 
 MOST_ELEMENTS = 2**31 - 1  # of one tensor
 
@@ -101,32 +100,3 @@ class KernelLayer:
             *(Argument(name, "input", view) for name, view in inputs.items()),
             *(Argument(name, "output", view) for name, view in outputs.items()),
         ]
-
-
-@dataclass(frozen=True)
-class Option:
-    """A candidate of the search, on any target."""
-
-    t: int
-    q: int
-    mapping: Mapping
-    f: float
-    g: int
-    capacity: int
-    error: float  # estimated, as a share of the result's peak
-    eligible: bool  # false if it is too inexact
-    parameters: dict[str, int]  # the rest of what decides its code
-    config: Any  # what its target builds it from
-
-    @property
-    def usable(self) -> bool:
-        return self.eligible and self.g <= self.capacity
-
-
-def gradient_transform(t: int, r: int) -> Transform:
-    """For backward-weights: `t` inputs and `t - r + 1` output gradients give `r` filter gradients.
-
-    The forward pass is linear in the filter, so this is its transpose, with the same tiles.
-    """
-    forward = transform(t, r)
-    return Transform(forward.input, forward.output.T, forward.filter.T)

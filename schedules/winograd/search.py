@@ -1,183 +1,26 @@
-"""The (t, q) search for the forward pass on a CPU: the least f among the candidates whose g fits."""
+"""The frame of the (t, q) search, which every target fills with its own candidates, f and g."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
-from itertools import product
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from slicewright.schedules.cpu import costs
-from slicewright.schedules.cpu.convolution import Convolution
-from slicewright.schedules.cpu.costs import RATES
-from slicewright.schedules.cpu.problem import Candidate, Problem
-from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
-from slicewright.schedules.winograd.phases import Phases
-from slicewright.schedules.winograd.sums import shared_sums
-from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error, transform
+Mapping = Literal["broadcast", "channel-local"]
 
 
-def applies(problem: Problem) -> bool:
-    conv = _unstrided(problem.conv)
-    return (
-        conv.groups == 1
-        and problem.conv.window.dilations == (1, 1)
-        and 1 < max(conv.window.size) < LARGEST_TILE
-    )
+@dataclass(frozen=True)
+class Option:
+    """A candidate of the search, on any target."""
 
-
-def _unstrided(conv: Convolution) -> Convolution:
-    return conv if conv.window.strides == (1, 1) and conv.source.strides[1] == 1 else Phases(conv).conv
-
-
-def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
-    conv = _unstrided(problem.conv)
-    plain = WinogradConv(conv, config, phases=None if conv is problem.conv else Phases(problem.conv))
-    if problem.pooled is None or any(step % 2 for step in plain.steps):
-        return plain
-    return replace(
-        plain, conv=replace(conv, output=replace(conv.output, strides=problem.pooled)), pooled=True
-    )
-
-
-@cache
-def _sums(t: int, r: int) -> tuple[int, int, int]:
-    """Operations of the 1-D input and output transforms, and the most values that either has alive."""
-    matrices = transform(t, r)
-    first, last = shared_sums(matrices.input), shared_sums(matrices.output)
-    return first.operations, last.operations, max(first.live, last.live)
-
-
-class TileModel:
-    """f and g for tiles of one height and width."""
-
-    def __init__(self, problem: Problem, height: int, t: int) -> None:
-        self.problem, self.spec, self.height, self.t = problem, problem.spec, height, t
-        self.shape = kernel(problem, WinogradConfig(t, problem.conv.lanes, 1, height))
-        self.conv = conv = self.shape.conv
-        self.tiles, self.points = self.shape.tiles, self.shape.points
-        self.columns = conv.padded_filters // conv.lanes
-        down = self.shape.steps[0]
-        (in_down, out_down, live_down), (in_across, out_across, live_across) = map(
-            _sums, (height, t), conv.window.size
-        )
-        self.live = max(live_down, live_across)
-        self.transformed = self.tiles * self.points * self.shape.channel_vectors  # vectors
-        self.filters = self.points * conv.group_channels * self.columns
-        self.products = self.tiles * self.points * self.columns
-        self.input = self.transformed * (RATES.patch + RATES.store)
-        self.input += (
-            self.tiles * self.shape.channel_vectors * RATES.operation * (height * in_across + t * in_down)
-        )
-        pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
-        self.image = pixels * self.shape.channel_vectors
-        if self.shape.phases:
-            moves = conv.source.span / (
-                min(problem.conv.group_channels, conv.lanes) if problem.conv.source.strides[1] == 1 else 1
-            )
-            self.input += moves * RATES.store + self.image * RATES.l3
-        self.results = pixels * self.columns * len(conv.results) / (4 if self.shape.pooled else 1)
-        self.output = (
-            self.tiles
-            * self.columns
-            * (RATES.patch * self.points + RATES.operation * (t * out_down + down * out_across))
-        )
-        self.output += (
-            pixels * self.columns * costs.epilogue_slots(conv.epilogue) + self.results * RATES.store
-        )
-        if problem.pooled and not self.shape.pooled:
-            self.output += pixels * self.columns * RATES.l3
+    t: int
+    q: int
+    mapping: Mapping
+    f: float
+    g: int
+    capacity: int
+    error: float  # estimated, as a share of the result's peak
+    eligible: bool  # false if it is too inexact
+    parameters: dict[str, int]  # the rest of what decides its code
+    config: Any  # what its target builds it from
 
     @property
-    def eligible(self) -> bool:
-        exact = estimated_error(*self.shape.transforms, self.conv.group_channels) <= ERROR_LIMIT
-        return exact and max(self.t, self.height) <= self.problem.largest_tile
-
-    def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:
-        """(q, rows) that fit the registers, and for each q one that does not."""
-        for vectors in range(1, min(self.columns, widest) + 1):
-            most = min((self.spec.isa.registers - vectors - 1) // vectors, self.tiles)
-            for rows in {*costs.row_counts(self.tiles, min(most, 16)), min(2 * most + 1, self.tiles)}:
-                yield vectors * self.conv.lanes, rows
-
-    def splits(self, q: int, rows: int) -> Iterator[WinogradConfig]:
-        """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
-        blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
-        tasks = min(self.filters * max(self.tiles, RATES.memory) / costs.LONGEST_TASK, blocks * panels)
-        for tile_parts in costs.part_counts(blocks, self.spec.threads):
-            for panel_parts in {1, panels}:
-                if tile_parts * panel_parts >= tasks:
-                    yield WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
-
-    def g(self, q: int, rows: int) -> int:
-        return max(costs.product_registers(rows, q // self.conv.lanes), self.live)
-
-    def f(self, config: WinogradConfig) -> float:
-        spec, vectors = self.spec, config.q // self.conv.lanes
-        l2 = spec.l2 * RATES.l2_share / (4 * self.conv.lanes)
-        panels = -(-self.columns // vectors)
-        # A task holds its tiles and one panel's products, and streams the filters past them.
-        held = (self.transformed + self.products / panels) / config.tile_parts
-        overflow = costs.missed(held, l2)
-        far = costs.missed((self.image + self.results + self.filters) / spec.threads, l2)
-        transforming = self.input + RATES.far * self.image * far
-        finishing = self.output + RATES.far * self.results * far + RATES.scatter * self.products * overflow
-        slots = self._product(config, held, l2) + finishing
-        splits = (self.tiles / config.rows, config.tile_parts), (self.columns / vectors, config.panel_parts)
-        if config.panel_parts == 1:
-            return costs.in_parallel(
-                slots + transforming + RATES.scatter * self.transformed * overflow, spec, *splits
-            )
-        transforming += RATES.scatter * self.transformed * costs.missed(self.transformed / spec.threads, l2)
-        transforming += RATES.crossing * self.transformed * (spec.threads - 1) * 2
-        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + 8 * RATES.task
-
-    def _product(self, config: WinogradConfig, held: float, l2: float) -> float:
-        conv, spec, filters, vector = self.conv, self.spec, self.filters, 4 * self.conv.lanes
-        vectors, channels, parts = config.q // conv.lanes, conv.group_channels, config.tile_parts
-        blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
-        computing = self.points * costs.product_slots(
-            self.tiles, config.rows, vectors, self.columns, channels
-        )
-        in_l1 = channels * (vectors + config.rows / conv.lanes) * vector
-        from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
-        computing += RATES.l2 * (from_l2 + self.transformed * panels + self.products)
-        tiles = RATES.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
-        # A task that meets the filters first waits for memory, and no other task's work hides that.
-        sharers = min(spec.threads, parts)
-        first = (RATES.l3 if self.problem.cached else costs.memory_rate(spec)) + (sharers - 1) * RATES.l3
-        again = RATES.l3 + costs.missed(filters * vector, spec.l3 / 2) * (costs.memory_rate(spec) - RATES.l3)
-        again *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
-        shares = (sharers / parts, first), (1 - sharers / parts, again)
-        return sum(
-            costs.overlapped(share * computing, share * tiles + filters * rate) for share, rate in shares
-        )
-
-
-def tile_models(problem: Problem) -> list[TileModel]:
-    """Tiles that are square or nearly so, and no larger than the image needs."""
-    conv = _unstrided(problem.conv)
-    sizes = [
-        range(size + 1, min(max(extent + size - 1, size + 1), LARGEST_TILE) + 1) if size > 1 else range(1, 2)
-        for size, extent in zip(conv.window.size, conv.output.shape[2:], strict=True)
-    ]
-    alike = conv.window.size[0] == conv.window.size[1] and len(sizes[0]) == len(sizes[1])
-    return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 3]
-
-
-def candidates(problem: Problem, only_usable: bool = False) -> list[Candidate[WinogradConfig]]:
-    """Each tile and register tile, with the split into tasks that suits it best."""
-    found = []
-    for model in tile_models(problem) if applies(problem) else ():
-        for q, rows in model.register_tiles():
-            if only_usable and not (model.eligible and model.g(q, rows) <= problem.spec.isa.registers):
-                continue
-            config = min(model.splits(q, rows), key=model.f)
-            found.append(
-                Candidate(
-                    config, model.f(config), model.g(q, rows), problem.spec.isa.registers, model.eligible
-                )
-            )
-    return found
-
-
-def search(problem: Problem) -> Candidate[WinogradConfig] | None:
-    return min(candidates(problem, only_usable=True), key=lambda candidate: candidate.f, default=None)
+    def usable(self) -> bool:
+        return self.eligible and self.g <= self.capacity

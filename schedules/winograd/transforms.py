@@ -68,6 +68,15 @@ def transform(t: int, r: int) -> Transform:
     return Transform(_snap(inputs), filters, _snap(outputs))
 
 
+def gradient_transform(t: int, r: int) -> Transform:
+    """For backward-weights: `t` inputs and `t - r + 1` output gradients give `r` filter gradients.
+
+    The forward pass is linear in the filter, so this is its transpose, with the same tiles.
+    """
+    forward = transform(t, r)
+    return Transform(forward.input, forward.output.T, forward.filter.T)
+
+
 def _snap(matrix: np.ndarray) -> np.ndarray:
     """Make exact the zeros and ones that rounding blurred, for they cost no multiplication."""
     nearest = np.round(matrix)

@@ -8,7 +8,8 @@ from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.gpu.winograd.gradient import GradientKernel
 from slicewright.schedules.gpu.winograd.normalise import Normalise, scale_and_shift
 from slicewright.schedules.gpu.winograd.tiles import Problem, Tiles
-from slicewright.schedules.winograd.layer import KernelLayer, Option
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.workloads import Conv, Epilogue, Operation, TensorType, View, Window
 
 

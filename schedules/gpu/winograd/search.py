@@ -11,7 +11,7 @@ from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec
 from slicewright.schedules.gpu.tiling import Tiling, tilings
 from slicewright.schedules.gpu.winograd import costs
 from slicewright.schedules.gpu.winograd.tiles import Local, Problem, Tiles
-from slicewright.schedules.winograd.layer import Option
+from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import Conv
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slicewright.schedules.gpu.tiling import Size
-from slicewright.schedules.winograd.layer import gradient_transform
-from slicewright.schedules.winograd.transforms import Transform, transform
+from slicewright.schedules.winograd.transforms import Transform, gradient_transform, transform
 from slicewright.schedules.workloads import Conv
 
 

@@ -5,9 +5,9 @@ from support.tuning import problem
 
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.direct import DirectConfig
+from slicewright.schedules.cpu.winograd import search
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.tuning.space import Space
-from slicewright.schedules.winograd import search
-from slicewright.schedules.winograd.forward import WinogradConfig
 
 
 @pytest.mark.parametrize("isa", ["avx2", "neon"])

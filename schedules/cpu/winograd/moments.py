@@ -10,8 +10,8 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, divide, fma, splat
 from slicewright.schedules.cpu.output import Output
-from slicewright.schedules.winograd.channel_local import LocalConv
-from slicewright.schedules.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.channel_local import LocalConv
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
 
 REGISTERS = 4  # that the sums add to the output transform's
 

@@ -7,9 +7,9 @@ from itertools import product
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.problem import Candidate, Problem
-from slicewright.schedules.winograd import search
-from slicewright.schedules.winograd.channel_local import LocalConfig, LocalConv
-from slicewright.schedules.winograd.forward import WinogradConfig
+from slicewright.schedules.cpu.winograd import search
+from slicewright.schedules.cpu.winograd.channel_local import LocalConfig, LocalConv
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 
 ROWS = (1, 2, 4, 6, 8, 12)
 _FILTERS = 4

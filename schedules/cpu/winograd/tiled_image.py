@@ -7,7 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, divide, index, maximum, minimum, splat
-from slicewright.schedules.winograd.tiles import Patch, multiply, transform_columns
+from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_columns
 from slicewright.schedules.workloads import View
 
 

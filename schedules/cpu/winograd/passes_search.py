@@ -9,11 +9,12 @@ from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Candidate, Problem
-from slicewright.schedules.winograd import local_search, moments, search, weights_search
-from slicewright.schedules.winograd.channel_local import LocalConfig
-from slicewright.schedules.winograd.filters import FilterTransform
-from slicewright.schedules.winograd.forward import WinogradConfig
-from slicewright.schedules.winograd.layer import KernelLayer, Mapping, Option
+from slicewright.schedules.cpu.winograd import local_search, moments, search, weights_search
+from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
+from slicewright.schedules.cpu.winograd.filters import FilterTransform
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
+from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.search import Mapping, Option
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import estimated_error, transform
 from slicewright.schedules.workloads import Epilogue, Operation, TensorType, View, Window

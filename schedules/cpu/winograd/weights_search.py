@@ -9,12 +9,17 @@ from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.loops import LINE
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Candidate
-from slicewright.schedules.winograd.backward_weights import WeightsGradient
-from slicewright.schedules.winograd.layer import KernelLayer, gradient_transform
+from slicewright.schedules.cpu.winograd.backward_weights import WeightsGradient
+from slicewright.schedules.cpu.winograd.tiled_image import TiledImage
+from slicewright.schedules.cpu.winograd.weights_layout import WeightsConfig
+from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.winograd.sums import shared_sums
-from slicewright.schedules.winograd.tiled_image import TiledImage
-from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error
-from slicewright.schedules.winograd.weights_layout import WeightsConfig
+from slicewright.schedules.winograd.transforms import (
+    ERROR_LIMIT,
+    LARGEST_TILE,
+    estimated_error,
+    gradient_transform,
+)
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.cpu import CpuSpec
 

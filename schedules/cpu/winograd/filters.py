@@ -9,7 +9,7 @@ from tvm import tirx
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, minimum, share
 from slicewright.schedules.cpu.shuffles import load_first, transpose
-from slicewright.schedules.winograd.tiles import multiply
+from slicewright.schedules.cpu.winograd.tiles import multiply
 from slicewright.schedules.winograd.transforms import transform
 from slicewright.schedules.workloads import Shape
 

@@ -15,8 +15,8 @@ from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, define, divide, index, minimum, share
 from slicewright.schedules.cpu.product import Accumulators
 from slicewright.schedules.cpu.shuffles import transpose
-from slicewright.schedules.winograd.tiles import Patch, multiply, transform_columns
-from slicewright.schedules.winograd.weights_layout import WeightsLayout
+from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_columns
+from slicewright.schedules.cpu.winograd.weights_layout import WeightsLayout
 
 _FLOATS_A_TASK = 1 << 16
 

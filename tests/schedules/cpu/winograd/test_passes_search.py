@@ -8,7 +8,7 @@ import pytest
 from winograd.spills import product_spills, winner_and_oversized
 
 from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.winograd import passes_search, search, weights_search
+from slicewright.schedules.cpu.winograd import passes_search, search, weights_search
 from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec

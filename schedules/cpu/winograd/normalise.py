@@ -21,8 +21,8 @@ from slicewright.schedules.cpu.loops import (
     splat,
 )
 from slicewright.schedules.cpu.shuffles import load_first, sum_lanes
+from slicewright.schedules.cpu.winograd.moments import MeasuredConv
 from slicewright.schedules.elementwise import apply_epilogue
-from slicewright.schedules.winograd.moments import MeasuredConv
 from slicewright.schedules.workloads import Epilogue
 
 _FLOATS_A_TASK = 1 << 15

@@ -13,7 +13,8 @@ from tvm import tirx
 from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, index, splat
 from slicewright.schedules.cpu.product import pack_panels
 from slicewright.schedules.cpu.shuffles import sum_lanes
-from slicewright.schedules.winograd.forward import WinogradConfig, WinogradConv
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 
 
 @dataclass(frozen=True)

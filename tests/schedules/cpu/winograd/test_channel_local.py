@@ -6,8 +6,8 @@ from support.convolutions import RUNNABLE, convolution, error, run_and_expect
 
 from slicewright.schedules.cpu.choose import choose_convolution
 from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.winograd import local_search
-from slicewright.schedules.winograd.channel_local import LocalConv
+from slicewright.schedules.cpu.winograd import local_search
+from slicewright.schedules.cpu.winograd.channel_local import LocalConv
 from slicewright.schedules.workloads import Window
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slicewright.schedules.cpu.loops import LINE, Index, divide
-from slicewright.schedules.winograd.layer import gradient_transform
-from slicewright.schedules.winograd.tiled_image import TiledImage
-from slicewright.schedules.winograd.transforms import Transform
+from slicewright.schedules.cpu.winograd.tiled_image import TiledImage
+from slicewright.schedules.winograd.transforms import Transform, gradient_transform
 from slicewright.schedules.workloads import View
 
 

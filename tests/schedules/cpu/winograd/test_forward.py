@@ -6,8 +6,8 @@ from support.kernels import channels_last
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.winograd import search
-from slicewright.schedules.winograd.forward import WinogradConfig
+from slicewright.schedules.cpu.winograd import search
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, estimated_error
 from slicewright.schedules.workloads import Window
 from slicewright.targets.cpu import CpuSpec

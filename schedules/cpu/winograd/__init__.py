@@ -1,0 +1,1 @@
+"""Private: Winograd kernels for CPUs, with their f and g."""

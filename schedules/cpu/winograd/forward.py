@@ -1,0 +1,150 @@
+"""Winograd's forward pass on a CPU: transform a block of tiles, multiply, and transform back.
+
+This is the broadcast mapping: an element of a tile is broadcast over q output channels, one in each lane.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import (
+    Index,
+    Nest,
+    Value,
+    define,
+    divide,
+    minimum,
+    share,
+)
+from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.cpu.product import pack_panels
+from slicewright.schedules.cpu.winograd.forward_input import transform_input
+from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
+from slicewright.schedules.cpu.winograd.forward_output import transform_output
+from slicewright.schedules.cpu.winograd.forward_product import multiply_panel
+
+
+@dataclass(frozen=True)
+class WinogradConv(ForwardLayout):
+    """The stages and their tasks. Subclasses replace how pixels are read, multiplied and stored."""
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        """Filters become [panel][point][channel][q]."""
+        if operand != 1:
+            return constant
+        constant = self.phases.filters(constant) if self.phases else constant
+        vertical, horizontal = self.transforms
+        matrix = np.kron(vertical.filter, horizontal.filter)
+        panels = pack_panels(constant.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
+        points = [
+            matrix @ panel.astype(np.float64, order="C").reshape(matrix.shape[1], -1) for panel in panels
+        ]
+        return np.concatenate(points, axis=None, dtype=np.float32)
+
+    def stages(self) -> list[Stage]:
+        operands, config = ["float32"] * self.conv.operands, self.config
+        scratch = 4 * self.points * (self.product_pitch + (0 if self.staged else self.tile_pitch))
+        main = Stage(lambda: define(operands, self._task), config.tile_parts * config.panel_parts, scratch)
+        stages = [self.phases.stage(self.origin)] if self.phases else []
+        if self.staged:
+            stages.append(Stage(lambda: define(operands, self._input_task), self._input_tasks))
+        return [*stages, main]
+
+    @property
+    def _input_tasks(self) -> int:
+        return min(self.tiles, max(8, self.staged_floats >> 16))
+
+    def _input_task(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        first, last = share(self.tiles, self._input_tasks, task)
+        with nest.loop(last - first) as i:
+            tile = nest.let(first + i)
+            self._transform_input(
+                nest, temporary if self.phases else operands[0], tile, temporary, self.slot(tile)
+            )
+
+    def _task(
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        temporary: tirx.Buffer,
+        scratch: tirx.Buffer,
+        task: Value,
+    ) -> None:
+        conv, config = self.conv, self.config
+        tile_part, panel_part = divide(task, config.panel_parts)
+        first, last = map(nest.let, share(self.blocks, config.tile_parts, tile_part))
+        first_tile = nest.let(first * config.rows)
+        tiles = nest.let(minimum(last * config.rows, self.tiles) - first_tile)
+        if self.staged:
+            transformed, start = temporary, first * self.block_floats
+        else:
+            transformed, start = scratch, self.points * self.product_pitch
+            with nest.loop(tiles) as i:
+                self._transform_input(
+                    nest,
+                    temporary if self.phases else operands[0],
+                    first_tile + i,
+                    scratch,
+                    start + self.slot(i),
+                )
+        output = self._output(nest, operands, temporary)
+        first_panel, last_panel = share(-(-conv.group_filters // config.q), config.panel_parts, panel_part)
+        with nest.loop(last_panel - first_panel) as i:
+            panel = nest.let(first_panel + i)
+
+            whole, rest = divmod(conv.padded_filters, config.q)
+            for width, condition in ((config.q if whole else 0, panel < whole), (rest, panel >= whole)):
+                if width:
+                    with nest.when(condition):
+                        self._multiply_panel(
+                            nest, (transformed, operands[1], scratch), start, (first, last), panel, width
+                        )
+            vectors = nest.let(
+                divide(minimum(conv.padded_filters - panel * config.q, config.q), conv.lanes)[0]
+            )
+            with nest.loop(tiles) as i:
+                image, y, x = self.locate(nest, first_tile + i)
+                with nest.loop(vectors) as vector:
+                    channel = nest.let(panel * config.q + vector * conv.lanes)
+                    at = nest.let(i * config.q + vector * conv.lanes)
+                    self._transform_output(nest, scratch, at, output, (image, y, x), channel)
+
+    def _output(self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer) -> Output:
+        return Output(nest, self.conv.epilogue, operands[2:], self.conv.lanes)
+
+    def _pixel(self, nest: Nest, source: tirx.Buffer, at: Index, vector: Index) -> Value:
+        """A `vector` of channels that lies `at` an offset of the image."""
+        return nest.load(source, at + self.origin, self.conv.lanes)
+
+    def _multiply_panel(
+        self,
+        nest: Nest,
+        buffers: Sequence[tirx.Buffer],
+        start: Index,
+        blocks: tuple[Index, Index],
+        panel: Index,
+        width: int,
+    ) -> None:
+        """`buffers` hold the tiles from `start` on, the filters and the products."""
+        multiply_panel(self, nest, buffers, start, blocks, panel, width)
+
+    def _transform_input(
+        self, nest: Nest, source: tirx.Buffer, tile: Index, target: tirx.Buffer, slot: Index
+    ) -> None:
+        transform_input(self, nest, source, self._pixel, tile, target, slot)
+
+    def _transform_output(
+        self,
+        nest: Nest,
+        products: tirx.Buffer,
+        at: Index,
+        output: Output,
+        corner: Sequence[Index],
+        channel: Index,
+    ) -> None:
+        transform_output(self, nest, products, at, output, corner, channel)

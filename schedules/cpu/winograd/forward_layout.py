@@ -1,0 +1,123 @@
+"""How the forward pass is cut into tiles and tasks, and where its values lie."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.loops import (
+    LINE,
+    Index,
+    Nest,
+    divide,
+)
+from slicewright.schedules.cpu.winograd.phases import Phases
+from slicewright.schedules.winograd.transforms import Transform, transform
+
+
+@dataclass(frozen=True)
+class WinogradConfig:
+    t: int  # an input tile's width
+    q: int  # output channels in a register tile, and in a panel of filters
+    rows: int  # tiles in a register tile
+    height: int  # an input tile's height
+    tile_parts: int = 1  # a task takes one part of the tiles and one of the panels
+    panel_parts: int = 1  # above 1, the tiles are transformed once for all tasks, in a stage of their own
+    unroll: int = 1
+    prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
+
+
+@dataclass(frozen=True)
+class ForwardLayout:
+    """For one group, stride 1 and a channels-last image.
+
+    With `pooled`, the output's view has the convolution's shape but the strides of its 2x2 maximum, which is
+    what is stored. Tiles must then have an even number of outputs each way.
+    """
+
+    conv: Convolution
+    config: WinogradConfig
+    pooled: bool = False
+    phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
+
+    @property
+    def transforms(self) -> tuple[Transform, Transform]:
+        size = self.conv.window.size
+        return transform(self.config.height, size[0]), transform(self.config.t, size[1])
+
+    @cached_property
+    def steps(self) -> tuple[int, int]:
+        """A tile's outputs."""
+        size = self.conv.window.size
+        return self.config.height - size[0] + 1, self.config.t - size[1] + 1
+
+    @cached_property
+    def grid(self) -> tuple[int, int]:
+        """An image's tiles."""
+        _, _, height, width = self.conv.output.shape
+        return -(-height // self.steps[0]), -(-width // self.steps[1])
+
+    @property
+    def tiles(self) -> int:
+        return self.conv.output.shape[0] * self.grid[0] * self.grid[1]
+
+    @property
+    def blocks(self) -> int:
+        """Register tiles."""
+        return -(-self.tiles // self.config.rows)
+
+    @property
+    def points(self) -> int:
+        return self.config.height * self.config.t
+
+    @property
+    def staged(self) -> bool:
+        return self.config.panel_parts > 1
+
+    @property
+    def channel_vectors(self) -> int:
+        return -(-self.conv.group_channels // self.conv.lanes)
+
+    @property
+    def block_floats(self) -> int:
+        """Transformed tiles lie as [point][block][vector of channels][row][lane], in the product's order."""
+        return self.channel_vectors * self.config.rows * self.conv.lanes
+
+    @property
+    def part_blocks(self) -> int:
+        return -(-self.blocks // self.config.tile_parts)
+
+    @property
+    def tile_pitch(self) -> int:
+        return _odd_lines((self.blocks if self.staged else self.part_blocks) * self.block_floats)
+
+    @property
+    def product_pitch(self) -> int:
+        """Products lie as [point][tile][q]."""
+        return _odd_lines(self.part_blocks * self.config.rows * self.config.q)
+
+    @property
+    def staged_floats(self) -> int:
+        return self.points * self.tile_pitch if self.staged else 0
+
+    @property
+    def origin(self) -> int:
+        return self.staged_floats if self.phases else 0
+
+    @property
+    def temporary(self) -> int:
+        return 4 * (self.staged_floats + (self.conv.source.span if self.phases else 0))
+
+    def slot(self, tile: Index) -> Index:
+        block, row = divide(tile, self.config.rows)
+        return block * self.block_floats + row * self.conv.lanes
+
+    def locate(self, nest: Nest, tile: Index) -> tuple[Index, Index, Index]:
+        """The image, row and column of a tile's first output."""
+        band, x = divide(nest.let(tile), self.grid[1])
+        image, y = divide(band, self.grid[0])
+        return nest.let(image), nest.let(y * self.steps[0]), nest.let(x * self.steps[1])
+
+
+def _odd_lines(floats: int) -> int:
+    """Round up to an odd number of cache lines, so that a tile's points fall in different cache sets."""
+    return (-(-floats // LINE) | 1) * LINE
