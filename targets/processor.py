@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from slicewright.targets import sysfs
 from slicewright.targets.cpu import CpuSpec
+from slicewright.targets.cpu_quota import thread_count
 
 Kind = Literal["cpu", "gpu", "opencl", "ort"]
 
@@ -36,10 +38,16 @@ class Processor:
     declared: Declared = Declared()
 
     @property
+    def threads(self) -> int:
+        """One a core, or fewer under a CPU quota. Fewer must be left free to move among all its cores."""
+        return thread_count(len(self.cores)) if self.present else len(self.cores)
+
+    @property
     def resources(self) -> frozenset[str]:
         """The hardware that it occupies. Processors with a resource in common never run at once."""
         if self.cores:
-            return frozenset(f"core {core}" for core in self.cores)
+            cores = (sysfs.physical_core(core, sysfs.SYSFS) if self.present else core for core in self.cores)
+            return frozenset(f"core {core}" for core in cores)
         if self.provider in ("CUDAExecutionProvider", "TensorrtExecutionProvider"):
             return frozenset({"gpu"})
         return frozenset({self.name})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slicewright.targets import devices
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec, host_spec, runs_here
+from slicewright.targets.cpu_quota import thread_count
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import format_cores, split_targets
 from slicewright.targets.platform_file import Entry, Platform, numbered_cores, read_platform
@@ -84,7 +85,7 @@ def _cpu(name: str, platform: Platform) -> Processor:
     sizes = {level: int(kib * 1024) if kib else getattr(spec, level) for level, kib in caches.items()}
     if entry.l3_kib == 0:
         sizes["l3"] = sizes["l2"]  # kernels take it for the last level
-    spec = CpuSpec(spec.isa, spec.threads, **sizes)
+    spec = CpuSpec(spec.isa, thread_count(len(cores)) if present else len(cores), **sizes)
     return Processor(
         name, "cpu", present, cores, spec, description=description, declared=platform.declared(entry)
     )

@@ -7,10 +7,13 @@ import pytest
 from support.models import make_model, node, normal
 
 from slicewright.pipeline.planning.plan import Plan, Slice
+from slicewright.targets import sysfs
 
 CORES = sorted(os.sched_getaffinity(0))
-TWO_CORES = [f"cpu@{core}" for core in CORES[:2]]
-needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+# SMT siblings never run at once, so they are not two cores.
+SEPARATE_CORES = sorted({sysfs.physical_core(core, sysfs.SYSFS): core for core in reversed(CORES)}.values())
+TWO_CORES = [f"cpu@{core}" for core in SEPARATE_CORES[:2]]
+needs_two_cores = pytest.mark.skipif(len(TWO_CORES) < 2, reason="needs two cores")
 SKIPPING_LAYERS = ["conv0", "conv1", "conv2", "conv3", "conv4"]
 
 
