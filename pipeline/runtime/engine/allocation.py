@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from slicewright.pipeline.runtime.engine.queues import TURN_SECONDS, Queue
-from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState, Request, Subgraph
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Progress, Request, Subgraph
 
 STOP_SECONDS = 1e-4  # until a processor that can stop inside a unit has done so
 TURN_RANK = math.inf  # of a starved queue during its turn; otherwise a rank is the queue's priority
@@ -17,7 +17,7 @@ _SLOW_STOP = 2.5e-3
 
 @dataclass(slots=True)
 class Claim:
-    """A processor's running job, or the subgraph that this draft gives it."""
+    """A processor's running job, or the subgraph that this allocation gives it."""
 
     request: Request
     subgraph: Subgraph
@@ -26,7 +26,7 @@ class Claim:
     job: Job | None = None
 
 
-class Draft:
+class Allocation:
     def __init__(self, now: float, states: Mapping[str, ProcessorState]) -> None:
         self.now = now
         self.states = states
@@ -36,15 +36,15 @@ class Draft:
         self.backlog = dict.fromkeys(states, 0.0)  # seconds of work that waits for each processor
         self.stop_delays = dict.fromkeys(states, 0.0)
         for name, claim in self.running.items():
-            delay = _to_next_stop(states[name], claim, now)
+            delay = _seconds_until_stoppable(states[name], claim, now)
             for other in states[name].conflicts:
                 self.stop_delays[other] = max(self.stop_delays[other], delay)
-        self._subgraphs: dict[Place, list[Subgraph]] = {}
+        self._subgraphs: dict[Progress, list[Subgraph]] = {}
 
-    def subgraphs(self, place: Place) -> list[Subgraph]:
-        found = self._subgraphs.get(place)
+    def subgraphs(self, progress: Progress) -> list[Subgraph]:
+        found = self._subgraphs.get(progress)
         if found is None:
-            found = self._subgraphs[place] = place.model.subgraphs(place)
+            found = self._subgraphs[progress] = progress.model.subgraphs(progress)
         return found
 
     def in_the_way(self, processor: str) -> list[Claim]:
@@ -75,11 +75,11 @@ class Draft:
             if not queue.waiting:
                 return claim
             conflicts = self.states[name].conflicts
-            if any(option.processor in conflicts for option in self.subgraphs(queue.waiting[0].place)):
+            if any(option.processor in conflicts for option in self.subgraphs(queue.waiting[0].progress)):
                 return claim
         return None
 
-    def second_thoughts(self) -> Iterator[float]:
+    def times_to_reconsider(self) -> Iterator[float]:
         """When to decide again for the requests that wait, if no job has ended by then. After the commit."""
         one_is_idle = not all(map(self.in_the_way, self.working))
         for name, state in self.states.items():
@@ -102,14 +102,14 @@ def _claim_of(job: Job, now: float) -> Claim:
     )
 
 
-def _to_next_stop(state: ProcessorState, claim: Claim, now: float) -> float:
+def _seconds_until_stoppable(state: ProcessorState, claim: Claim, now: float) -> float:
     assert claim.job is not None
     elapsed = now - claim.job.given
     if elapsed > 3 * claim.subgraph.seconds + TURN_SECONDS:
         return claim.left  # it may be stuck, and then it will not stop either
     if state.stops_midway:
-        return max(STOP_SECONDS, now - claim.job.stop_asked)  # if overdue, as long again
-    time_to = claim.request.place.model.row(state).time_to
+        return max(STOP_SECONDS, now - claim.job.stop_asked)  # if slow to stop, expect as long again
+    time_to = claim.request.progress.model.row(state).time_to
     reached = time_to[claim.subgraph.start] + elapsed / state.pace.slowdown
     boundary = min(bisect_right(time_to, reached), claim.subgraph.end)
     return max((time_to[boundary] - reached) * state.pace.slowdown, STOP_SECONDS)

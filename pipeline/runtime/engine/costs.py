@@ -1,4 +1,4 @@
-"""A model's candidate subgraphs from any place, each with what it and the rest of the request would cost."""
+"""A model's candidate next subgraphs, each with what it and the rest of the request would cost."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,13 +7,13 @@ from typing import NamedTuple
 from slicewright.pipeline.planning.profile import ProcessorProfile, Transfer
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.estimator import Row, UnitTimes
-from slicewright.pipeline.runtime.engine.work import Place, ProcessorState, Subgraph
+from slicewright.pipeline.runtime.engine.work import ProcessorState, Progress, Subgraph
 
 _DRIFT = 1.1  # routes are worked out again when a processor's time for the model has moved by this factor
 
 
-class _Onward(NamedTuple):
-    """From the end of a segment that a processor has just run."""
+class _RestOfRoute(NamedTuple):
+    """The best way to finish a request, from the end of a segment that a processor has just run."""
 
     seconds: float
     joules: float
@@ -21,7 +21,7 @@ class _Onward(NamedTuple):
     cheapest_end: int
 
 
-_Routes = dict[tuple[int, str], _Onward]
+_Routes = dict[tuple[int, str], _RestOfRoute]
 
 
 class ModelCosts:
@@ -42,28 +42,32 @@ class ModelCosts:
         self._links = links
         self._live_bytes = live_bytes
         self._one_memory = len({state.memory for state in self.processors.values()}) == 1
-        self._is_plain = self._one_memory and len(analysis.ends) == 1  # any processor can run all the rest
+        self._any_can_finish = self._one_memory and len(analysis.ends) == 1
         self._states = list(self.processors.values())
         self._routes: dict[frozenset[str], tuple[dict[str, float], _Routes]] = {}
         self._finished = {
-            (self.units, name): _Onward(self.hand_over(self.units, name, None), 0.0, self.units, self.units)
+            (self.units, name): _RestOfRoute(
+                self.hand_over(self.units, name, None), 0.0, self.units, self.units
+            )
             for name in self.processors
         }
 
     def row(self, processor: ProcessorState) -> Row:
-        return self.times[processor.name].at(processor.mhz, processor.level)
+        return self.times[processor.name].at(processor.mhz, processor.clock_bin)
 
-    def subgraphs(self, place: Place) -> list[Subgraph]:
+    def subgraphs(self, progress: Progress) -> list[Subgraph]:
         """Empty if the working processors cannot finish the request.
 
         A processor offers up to three: to where the quickest route and the cheapest route leave it, and as
         far as it can go.
         """
-        if self._is_plain and not place.avoid:
-            states = [self.processors[place.wanted]] if place.wanted in self.processors else self._states
+        if self._any_can_finish and not progress.avoid:
+            states = (
+                [self.processors[progress.wanted]] if progress.wanted in self.processors else self._states
+            )
             ending = self._finished
             if found := [
-                self._subgraph(state, place, self.units, ending[self.units, state.name].seconds, 0.0)
+                self._subgraph(state, progress, self.units, ending[self.units, state.name].seconds, 0.0)
                 for state in states
                 if state.failure is None
             ]:
@@ -71,21 +75,25 @@ class ModelCosts:
         usable = {
             name: state
             for name, state in self.processors.items()
-            if state.failure is None and name not in place.avoid
+            if state.failure is None and name not in progress.avoid
         }
         routes = self._finished if len(self.analysis.ends) == 1 else self._current_routes(usable)
         found = []
         for name, state in usable.items():
-            if self.analysis.reach(name, place.unit) == place.unit:
+            if self.analysis.reach(name, progress.unit) == progress.unit:
                 continue
-            if place.midway and place.holder and state.memory != self.processors[place.holder].memory:
+            if (
+                progress.midway
+                and progress.last_processor
+                and state.memory != self.processors[progress.last_processor].memory
+            ):
                 continue
-            found += self._on_processor(state, place, routes, place.wanted in usable)
+            found += self._on_processor(state, progress, routes, progress.wanted in usable)
         found = [subgraph for subgraph in found if subgraph.rest < math.inf]
-        if place.wanted not in usable:
+        if progress.wanted not in usable:
             return found
-        hardware = usable[place.wanted].resources
-        on_it = [subgraph for subgraph in found if subgraph.processor == place.wanted]
+        hardware = usable[progress.wanted].resources
+        on_it = [subgraph for subgraph in found if subgraph.processor == progress.wanted]
         return on_it or [other for other in found if usable[other.processor].resources == hardware] or found
 
     def hand_over(self, unit: int, source: str | None, target: str | None) -> float:
@@ -100,34 +108,34 @@ class ModelCosts:
         return down + up + (_seconds(self._links[target].arrival, size) if source and target else 0.0)
 
     def _on_processor(
-        self, state: ProcessorState, place: Place, routes: _Routes, pinned: bool
+        self, state: ProcessorState, progress: Progress, routes: _Routes, pinned: bool
     ) -> list[Subgraph]:
-        name, start = state.name, place.unit
+        name, start = state.name, progress.unit
         first_end = self.analysis.segment_end(start)
         if pinned:
-            ends = {self.analysis.reach(name, start) if name == place.wanted else first_end}
+            ends = {self.analysis.reach(name, start) if name == progress.wanted else first_end}
         elif first_end == self.units:
             ends = {first_end}
         else:
             onward = routes[first_end, name]
             ends = {onward.quickest_end, onward.cheapest_end, self.analysis.reach(name, start)}
-        found = [self._subgraph(state, place, end, *routes[end, name][:2]) for end in sorted(ends)]
-        if place.midway and not pinned and not self._one_memory and start + 1 < first_end:
+        found = [self._subgraph(state, progress, end, *routes[end, name][:2]) for end in sorted(ends)]
+        if progress.midway and not pinned and not self._one_memory and start + 1 < first_end:
             # Finishing just this unit frees the request to move to another kind of processor.
-            after = self.subgraphs(place._replace(unit=start + 1, holder=name, midway=False))
+            after = self.subgraphs(progress._replace(unit=start + 1, last_processor=name, midway=False))
             elsewhere = [other for other in after if self.processors[other.processor].memory != state.memory]
             if elsewhere:
                 rest = min(other.seconds + other.rest for other in elsewhere)
                 joules = min(other.joules for other in elsewhere)
-                found.append(self._subgraph(state, place, start + 1, rest, joules))
+                found.append(self._subgraph(state, progress, start + 1, rest, joules))
         return found
 
     def _subgraph(
-        self, state: ProcessorState, place: Place, end: int, rest: float, joules: float
+        self, state: ProcessorState, progress: Progress, end: int, rest: float, joules: float
     ) -> Subgraph:
-        seconds, own_joules = self._run(state, place.unit, end)
-        seconds += self.hand_over(place.unit, place.holder, state.name)
-        return Subgraph(state.name, place.unit, end, seconds, rest, own_joules + joules)
+        seconds, own_joules = self._run(state, progress.unit, end)
+        seconds += self.hand_over(progress.unit, progress.last_processor, state.name)
+        return Subgraph(state.name, progress.unit, end, seconds, rest, own_joules + joules)
 
     def _run(self, state: ProcessorState, start: int, end: int) -> tuple[float, float]:
         row, slowdown = self.row(state), state.pace.slowdown
@@ -160,8 +168,8 @@ class ModelCosts:
         return routes
 
     def _best_step(
-        self, unit: int, source: str, through: Mapping[str, tuple[float, float]], staying: _Onward
-    ) -> _Onward:
+        self, unit: int, source: str, through: Mapping[str, tuple[float, float]], staying: _RestOfRoute
+    ) -> _RestOfRoute:
         seconds, joules = through.get(source, (math.inf, math.inf))
         stays = source in through
         quickest_end, cheapest_end = (staying.quickest_end, staying.cheapest_end) if stays else (unit, unit)
@@ -172,7 +180,7 @@ class ModelCosts:
             moving_joules = moving * self.row(self.processors[target]).watts[unit]
             if moving_joules + other_joules < joules:
                 joules, cheapest_end = moving_joules + other_joules, unit
-        return _Onward(seconds, joules, quickest_end, cheapest_end)
+        return _RestOfRoute(seconds, joules, quickest_end, cheapest_end)
 
 
 def _seconds(transfer: Transfer, size: int) -> float:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from slicewright.pipeline.runtime.engine.draft import STOPPING_RANK, TURN_RANK, Claim, Draft
+from slicewright.pipeline.runtime.engine.allocation import STOPPING_RANK, TURN_RANK, Allocation, Claim
 from slicewright.pipeline.runtime.engine.queues import TURN_SECONDS, Queue
 from slicewright.pipeline.runtime.engine.work import Request, Subgraph
 
-_DISTURBANCE = 0.1  # stopping other work must gain this part of a subgraph's time over an idle processor
+# An idle processor is preferred, unless stopping other work saves this part of a subgraph's time.
+_PREEMPTION_PENALTY = 0.1
 
 
 class Decision:
@@ -16,23 +17,23 @@ class Decision:
     A processor is free if it is idle or runs work of a lower queue, which is stopped if it is chosen.
     """
 
-    def __init__(self, draft: Draft, queue: Queue, rank: float) -> None:
-        self.now = draft.now
-        self.processors: Sequence[str] = draft.working
+    def __init__(self, allocation: Allocation, queue: Queue, rank: float) -> None:
+        self.now = allocation.now
+        self.processors: Sequence[str] = allocation.working
         self.previous = queue.previous  # the processor on which this queue last started a request
-        self._draft = draft
+        self._allocation = allocation
         self._queue = queue
         self._rank = rank
         self._placed: set[Request] = set()
         self._waits: dict[str, float] = {}
         self._free: set[str] = set()
-        self._disturbs: set[str] = set()
+        self._needs_preemption: set[str] = set()
         self._rivals: dict[str, list[Request]] = {}
-        self._survey(draft.working)
+        self._update_availability(allocation.working)
 
     def subgraphs(self, request: Request) -> Sequence[Subgraph]:
         """What the request can run next. Never empty for a pending request."""
-        return self._draft.subgraphs(request.place)
+        return self._allocation.subgraphs(request.progress)
 
     def is_free(self, processor: str) -> bool:
         return processor in self._free
@@ -50,26 +51,26 @@ class Decision:
         best, least = subgraphs[0], math.inf
         for subgraph in subgraphs:
             seconds = self._waits[subgraph.processor] + subgraph.seconds + subgraph.rest
-            if subgraph.processor in self._disturbs:
-                seconds += _DISTURBANCE * subgraph.seconds
+            if subgraph.processor in self._needs_preemption:
+                seconds += _PREEMPTION_PENALTY * subgraph.seconds
             if seconds < least:
                 best, least = subgraph, seconds
         return best
 
     def startable(self, pending: Iterable[Request]) -> Iterator[Request]:
-        """Those that a processor is still free for when their turn comes. This keeps long queues cheap."""
+        """Yields each request that could start on a free processor, and stops when none is free."""
         blocked = set()
         for request in pending:
             if not self._free:
                 return
-            if request.place in blocked:
+            if request.progress in blocked:
                 continue
-            for subgraph in self._draft.subgraphs(request.place):
+            for subgraph in self._allocation.subgraphs(request.progress):
                 if subgraph.processor in self._free:
                     yield request
                     break
             else:
-                blocked.add(request.place)
+                blocked.add(request.progress)
 
     def rivals(self, processor: str) -> Sequence[Request]:
         """The requests of this same queue that hold the processor, if they alone keep it from being free."""
@@ -80,46 +81,46 @@ class Decision:
 
         With `preempt`, the processor's `rivals` are stopped for it.
         """
-        draft, name = self._draft, subgraph.processor
+        allocation, name = self._allocation, subgraph.processor
         if request.queue is not self._queue or request.job or request.ended or request in self._placed:
             raise ValueError("Only a pending request can be placed, and only once.")
-        if subgraph not in draft.subgraphs(request.place):
+        if subgraph not in allocation.subgraphs(request.progress):
             raise ValueError("The subgraph is not one of decision.subgraphs(request).")
         self._placed.add(request)
-        conflicts = draft.states[name].conflicts
+        conflicts = allocation.states[name].conflicts
         if name in self._free or (preempt and self.rivals(name)):
-            draft.claim(request, subgraph, self._rank)
+            allocation.claim(request, subgraph, self._rank)
             self.previous = name
-            self._survey(draft.working if len(conflicts) > 1 else conflicts)
+            self._update_availability(allocation.working if len(conflicts) > 1 else conflicts)
             if self._rank == TURN_RANK:
                 self._free.clear()  # a turn is on one processor
             return
         for other in conflicts:
-            draft.backlog[other] += subgraph.seconds
+            allocation.backlog[other] += subgraph.seconds
             if other in self._waits and other not in self._free:
                 self._waits[other] += subgraph.seconds
 
-    def _survey(self, processors: Iterable[str]) -> None:
-        draft = self._draft
+    def _update_availability(self, processors: Iterable[str]) -> None:
+        allocation = self._allocation
         for name in processors:
             self._free.discard(name)
-            self._disturbs.discard(name)
+            self._needs_preemption.discard(name)
             self._rivals.pop(name, None)
-            claims = draft.in_the_way(name)
+            claims = allocation.in_the_way(name)
             if busy := [claim for claim in claims if not self._yields(claim)]:
-                self._waits[name] = max([claim.left for claim in busy]) + draft.backlog[name]
+                self._waits[name] = max([claim.left for claim in busy]) + allocation.backlog[name]
                 rivals = [claim.request for claim in busy if self._is_rival(claim)]
                 if len(rivals) == len(busy):
                     self._rivals[name] = rivals
                 continue
             self._free.add(name)
-            self._waits[name] = draft.stop_delays[name] + draft.states[name].pace.lag
+            self._waits[name] = allocation.stop_delays[name] + allocation.states[name].pace.lag
             if claims and any(claim.rank != STOPPING_RANK for claim in claims):
-                self._disturbs.add(name)
+                self._needs_preemption.add(name)
 
     def _yields(self, claim: Claim) -> bool:
         if self._rank == TURN_RANK and claim.rank != STOPPING_RANK and claim.request.slack < 3 * TURN_SECONDS:
-            return False  # a turn waits for a request that it might make late
+            return False  # a starved queue's turn must not make an urgent request late
         return claim.rank < self._rank
 
     def _is_rival(self, claim: Claim) -> bool:

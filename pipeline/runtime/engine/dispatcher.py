@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed, QueueFull
 from slicewright.pipeline.runtime.engine.future import CallbackThread, RequestFuture
-from slicewright.pipeline.runtime.engine.resident import Resident
+from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
@@ -42,7 +42,7 @@ class Dispatcher:
         self._live: dict[RequestFuture, Request] = {}  # whoever takes a request out settles its future
         self._callbacks = CallbackThread()
         self._alarm = math.inf
-        self._nudges: SimpleQueue[bool] = SimpleQueue()
+        self._timer_calls: SimpleQueue[bool] = SimpleQueue()
         self._timer = threading.Thread(target=self._keep_time, name="slicewright timer", daemon=True)
         self._timer.start()
 
@@ -83,25 +83,29 @@ class Dispatcher:
         return future
 
     def submit(
-        self, request: Request, resident: Resident, inputs: Tensors | Workspace, trial: bool = False
+        self,
+        request: Request,
+        variant: RegisteredVariant,
+        inputs: Tensors | Workspace,
+        internal: bool = False,
     ) -> RequestFuture:
         if self.forked:  # before the lock, which a thread of the parent may have held
             self.check_open()
         future = RequestFuture(self._callbacks, self._withdraw)
         if isinstance(inputs, Workspace):
-            request.payload = Payload(resident, None, future, inputs)
+            request.payload = Payload(variant, None, future, inputs)
         else:
-            request.payload = Payload(resident, inputs, future)
+            request.payload = Payload(variant, inputs, future)
         with self.lock:
-            if self.closed or resident.removed:
-                self.refuse(resident.name)
-            if resident.costs.units == 0:  # its outputs are inputs or constants
-                workspace = resident.take_workspace()
+            if self.closed or variant.removed:
+                self.refuse(variant.name)
+            if variant.costs.units == 0:  # its outputs are inputs or constants
+                workspace = variant.take_workspace()
                 workspace.begin(request.payload.inputs)
                 future._settle(workspace.outputs(), None)
                 return future
             try:
-                self._admit(request, trial)
+                self._admit(request, internal)
                 self._decide()
             except QueueFull:
                 raise
@@ -114,30 +118,30 @@ class Dispatcher:
         with self.lock:
             self._decide()
 
-    def drain(self, residents: Iterable[Resident], cancel: bool) -> None:
+    def drain(self, variants: Iterable[RegisteredVariant], cancel: bool) -> None:
         """Take no more requests for these models, and wait until nothing of theirs waits or runs."""
-        leaving = set(residents)
+        leaving = set(variants)
 
         def busy() -> bool:
             running = (state.job.request for state in self.scheduler.processors.values() if state.job)
-            return any(request.payload.resident in leaving for request in (*running, *self._live.values()))
+            return any(request.payload.variant in leaving for request in (*running, *self._live.values()))
 
         with self.lock:
-            for resident in leaving:
-                resident.removed = True
-            theirs = [request for request in self._live.values() if request.payload.resident in leaving]
+            for variant in leaving:
+                variant.removed = True
+            theirs = [request for request in self._live.values() if request.payload.variant in leaving]
             self._cancel([request for request in theirs if cancel or request.payload.is_probe])
             self._released.wait_for(lambda: not busy())
 
     def stop_threads(self) -> None:
-        self._nudges.put(False)
+        self._timer_calls.put(False)
         self._timer.join()
         for worker in self._workers.values():
             worker.close()
         self._callbacks.close()
 
-    def _admit(self, request: Request, trial: bool) -> None:
-        self.scheduler.submit(request, trial)
+    def _admit(self, request: Request, internal: bool) -> None:
+        self.scheduler.submit(request, internal)
         self._live[request.payload.future] = request
 
     def _decide(self) -> None:
@@ -157,28 +161,28 @@ class Dispatcher:
                 break
         if scheduler.wake < self._alarm:
             self._alarm = scheduler.wake
-            self._nudges.put(True)
+            self._timer_calls.put(True)
 
     def _probe(self, dropped: Request, now: float) -> bool:
         """Now and then run a dropped request in the background after all, for its times alone.
 
         An estimate that is too high would otherwise drop every request, and never be corrected.
         """
-        resident: Resident = dropped.payload.resident
-        if resident.probing or resident.removed or dropped.payload.future.processors or dropped.job:
+        variant: RegisteredVariant = dropped.payload.variant
+        if variant.probing or variant.removed or dropped.payload.future.processors or dropped.job:
             return False
-        start = resident.start._replace(wanted=dropped.place.wanted)
+        start = variant.start._replace(wanted=dropped.progress.wanted)
         need = min(
-            (option.seconds + option.rest for option in resident.costs.subgraphs(start)), default=math.inf
+            (option.seconds + option.rest for option in variant.costs.subgraphs(start)), default=math.inf
         )
-        if now - resident.last_run < max(5 * need, _LEAST_PROBE_GAP):
+        if now - variant.last_run < max(5 * need, _LEAST_PROBE_GAP):
             return False
         future = RequestFuture(self._callbacks, self._withdraw)
-        inputs = dropped.payload.inputs or resident.blank_inputs()
-        payload = Payload(resident, inputs, future, is_probe=True)
+        inputs = dropped.payload.inputs or variant.blank_inputs()
+        payload = Payload(variant, inputs, future, is_probe=True)
         queue = self.scheduler.queues["background"]
-        self._admit(Request(resident.name, now, math.inf, start, queue, payload=payload), trial=True)
-        resident.probing = True
+        self._admit(Request(variant.name, now, math.inf, start, queue, payload=payload), internal=True)
+        variant.probing = True
         return True
 
     def _report(self, job: Job, outcome: Outcome) -> None:
@@ -188,7 +192,7 @@ class Dispatcher:
             now = time.perf_counter()
             if future.processors[-1:] != (job.subgraph.processor,):
                 future.processors += (job.subgraph.processor,)
-            request.payload.resident.last_run = now
+            request.payload.variant.last_run = now
             if self.observer:
                 self.observer(job, outcome.reached, outcome.began, now)
             if outcome.error is not None:
@@ -222,14 +226,14 @@ class Dispatcher:
         payload.future._settle(outputs, error)
         del self._live[payload.future]
         if payload.is_probe:
-            payload.resident.probing = False
+            payload.variant.probing = False
         if request.job is None:
             self._release(request)
 
     def _release(self, request: Request) -> None:
         payload: Payload = request.payload
         if payload.workspace is not None:
-            payload.resident.give_back(payload.workspace)
+            payload.variant.give_back(payload.workspace)
         # A failed future's traceback can keep the request alive.
         payload.workspace = payload.inputs = None
         self._released.notify_all()
@@ -250,7 +254,7 @@ class Dispatcher:
             alarm = self._alarm
             delay = None if alarm == math.inf else min(max(alarm - time.perf_counter(), 0), _LONGEST_SLEEP)
             try:
-                if not self._nudges.get(timeout=delay):
+                if not self._timer_calls.get(timeout=delay):
                     return
             except Empty:
                 with self.lock:

@@ -13,7 +13,7 @@ from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.learned import Learned, LearnedModel
 from slicewright.pipeline.runtime.engine.policies import DEFAULT_PRIORITY, Policy
 from slicewright.pipeline.runtime.engine.registered import RegisteredModel
-from slicewright.pipeline.runtime.engine.resident import Resident, able_processors
+from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant, able_processors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.targets.resolve import resolve_targets
 
@@ -52,7 +52,7 @@ class Engine:
         self._learned: dict[str, LearnedModel] = {}
         if estimates is not None and Path(estimates).exists():
             self._learned.update(Learned.read(Path(estimates)).models)
-        self._models: dict[RegisteredModel, list[Resident]] = {}
+        self._models: dict[RegisteredModel, list[RegisteredVariant]] = {}
         self._closing = threading.Lock()
         self._dispatcher = Dispatcher(self._scheduler)
         for target in self._targets:
@@ -65,19 +65,19 @@ class Engine:
         """Load a bundle. With `warm_up`, it first runs twice on each processor, as background work."""
         self._dispatcher.check_open()
         loaded = LoadedBundle(bundle)
-        residents: list[Resident] = []
-        model = RegisteredModel(name or loaded.manifest.name, loaded, residents, self._dispatcher)
+        variants: list[RegisteredVariant] = []
+        model = RegisteredModel(name or loaded.manifest.name, loaded, variants, self._dispatcher)
         try:
-            for variant in loaded.variants:
-                residents.append(self._settle_in(model.name, variant))
+            for each in loaded.variants:
+                variants.append(self._register_variant(model.name, each))
             with self._dispatcher.lock:
                 self._dispatcher.check_open()
-                self._models[model] = residents
+                self._models[model] = variants
             if warm_up:
-                for resident in residents:
-                    registered.warm_up(resident, self._dispatcher)
+                for variant in variants:
+                    registered.warm_up(variant, self._dispatcher)
         except BaseException:
-            self._remove({model: residents}, cancel=True)
+            self._remove({model: variants}, cancel=True)
             raise
         return model
 
@@ -116,8 +116,8 @@ class Engine:
     def save_estimates(self, path: PathLike) -> None:
         """Write what has been learned, also of models that are gone. It works after `close` too."""
         with self._dispatcher.lock:
-            for residents in self._models.values():
-                self._remember(residents)
+            for variants in self._models.values():
+                self._remember(variants)
             models = self._learned.copy()
         Learned(models=models).save(Path(path))
 
@@ -148,26 +148,26 @@ class Engine:
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         self.close(cancel=error_type is not None)
 
-    def _settle_in(self, name: str, variant: LoadedVariant) -> Resident:
-        able = able_processors(variant, self._targets)
-        resident = Resident(name, variant, able, [self._dispatcher.add_processor(each) for each in able])
-        if learned := self._learned.get(resident.fingerprint):
-            learned.seed(resident.costs)
-        return resident
+    def _register_variant(self, name: str, loaded: LoadedVariant) -> RegisteredVariant:
+        able = able_processors(loaded, self._targets)
+        variant = RegisteredVariant(name, loaded, able, list(map(self._dispatcher.add_processor, able)))
+        if learned := self._learned.get(variant.fingerprint):
+            learned.seed(variant.costs)
+        return variant
 
-    def _remove(self, models: Mapping[RegisteredModel, list[Resident]], cancel: bool) -> None:
-        residents = [resident for variants in models.values() for resident in variants]
-        self._dispatcher.drain(residents, cancel)
+    def _remove(self, models: Mapping[RegisteredModel, list[RegisteredVariant]], cancel: bool) -> None:
+        variants = [variant for theirs in models.values() for variant in theirs]
+        self._dispatcher.drain(variants, cancel)
         with self._dispatcher.lock:
             for model in models:
                 self._remember(self._models.pop(model, []))
                 model._loaded = None
-        for resident in residents:
-            resident.close()
+        for variant in variants:
+            variant.close()
 
-    def _remember(self, residents: Sequence[Resident]) -> None:
-        for resident in residents:
-            known = self._learned.get(resident.fingerprint)
-            latest = LearnedModel.of(resident.name, resident.costs)
+    def _remember(self, variants: Sequence[RegisteredVariant]) -> None:
+        for variant in variants:
+            known = self._learned.get(variant.fingerprint)
+            latest = LearnedModel.of(variant.name, variant.costs)
             processors = (known.processors if known else {}) | latest.processors
-            self._learned[resident.fingerprint] = latest.model_copy(update={"processors": processors})
+            self._learned[variant.fingerprint] = latest.model_copy(update={"processors": processors})

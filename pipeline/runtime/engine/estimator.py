@@ -13,15 +13,15 @@ from itertools import accumulate
 from operator import mul
 
 CALIBRATION_RUNS = 2  # the faster of a unit's first two runs replaces its seed, since the first is cold
-_LEVEL_STEP = math.log(1.04)  # clocks that differ by less are one frequency
-_TELLING_SECONDS = 2e-3  # a shorter piece of a longer model counts for less
-_REWRITE_EVERY = 4  # runs, while they say nothing new of the table; the slowdown follows every one
+_BIN_WIDTH = math.log(1.04)  # clocks that differ by less are one frequency
+_FULL_WEIGHT_SECONDS = 2e-3  # a shorter piece of a longer model counts for less
+_REWRITE_EVERY = 4  # runs between updates of a table that is accurate; the slowdown follows every run
 _SHORTEST = 1e-8
 _LONGEST_LAG = 5e-3
 
 
-def frequency_level(mhz: float | None) -> int | None:
-    return None if mhz is None else round(math.log(mhz) / _LEVEL_STEP)
+def frequency_bin(mhz: float | None) -> int | None:
+    return None if mhz is None else round(math.log(mhz) / _BIN_WIDTH)
 
 
 @dataclass(slots=True)
@@ -33,15 +33,15 @@ class Pace:
     last_times: "UnitTimes | None" = None
 
     def observe(self, ratio: float, weight: float) -> None:
-        """One stall must not condemn a processor, so bad news is capped and good news is believed sooner."""
-        surprise = min(max(ratio, 1.0) / self.slowdown, 3.0)
-        self.slowdown *= surprise ** (weight * (0.4 if surprise > 1 else 0.6))
+        """A slow run counts less than a fast one, so that one stall does not drive work away."""
+        change = min(max(ratio, 1.0) / self.slowdown, 3.0)
+        self.slowdown *= change ** (weight * (0.4 if change > 1 else 0.6))
 
     def observe_lag(self, seconds: float) -> None:
         self.lag += 0.2 * (min(seconds, _LONGEST_LAG) - self.lag)
 
     def fade(self, seconds: float) -> None:
-        """For each run elsewhere. Nothing is learned of a shunned processor unless it is tried again."""
+        """Forget some of an idle processor's slowdown, so that it is tried and measured again."""
         keep = max(0.98, 0.5 ** (seconds / 2.0))
         self.slowdown **= keep
         self.lag *= keep
@@ -68,22 +68,22 @@ class UnitTimes:
     """One model on one processor. Either every row has a frequency, or there is one row without."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self.rows = {frequency_level(row.mhz): row for row in rows}
+        self.rows = {frequency_bin(row.mhz): row for row in rows}
         self._between: dict[int | None, Row] = {}
 
-    def at(self, mhz: float | None, level: int | None) -> Row:
-        row = self.rows.get(level) or self._between.get(level)
+    def at(self, mhz: float | None, clock_bin: int | None) -> Row:
+        row = self.rows.get(clock_bin) or self._between.get(clock_bin)
         if row is None:
-            row = self._between[level] = self._interpolate(mhz)
+            row = self._between[clock_bin] = self._interpolate(mhz)
         return row
 
     def at_frequency(self, mhz: float | None) -> Row:
-        return self.at(mhz, frequency_level(mhz))
+        return self.at(mhz, frequency_bin(mhz))
 
     def learn(self, mhz: float | None, start: int, measured: Sequence[float], pace: Pace) -> None:
         """Take in the times of whole units from `start` on."""
-        level = frequency_level(mhz)
-        row = self.rows[level] = self.at(mhz, level)
+        clock_bin = frequency_bin(mhz)
+        row = self.rows[clock_bin] = self.at(mhz, clock_bin)
         self._between.clear()
         part = slice(start, start + len(measured))
         if min(row.runs[part]) < CALIBRATION_RUNS:
@@ -125,14 +125,14 @@ def _calibrate(row: Row, unit: int, measured: float) -> None:
 
 
 def _follow(row: Row, part: slice, measured: Sequence[float], pace: Pace, after_other_model: bool) -> None:
-    """Share a run's surprise between the processor's slowdown and the model's table."""
+    """Split the error of an estimate between the processor's slowdown and the model's table."""
     expected = row.time_to[part.stop] - row.time_to[part.start]
     ratio = max(sum(measured), _SHORTEST) / expected
-    weight = min(1.0, expected / min(row.time_to[-1], _TELLING_SECONDS))
+    weight = min(1.0, expected / min(row.time_to[-1], _FULL_WEIGHT_SECONDS))
     if ratio < 1:
         growth = ratio ** (0.3 * weight)
     elif after_other_model:
-        # The slowdown then comes from another model, so what it fails to explain is partly this one's own.
+        # The slowdown was measured on another model, so the remaining error is partly in this one's table.
         growth = min(max(ratio / pace.slowdown, 1 / 1.5), 1.5) ** (0.1 * weight)
     else:
         growth = 1.0

@@ -1,4 +1,4 @@
-"""One queue a policy, and the account that keeps a low one from starving."""
+"""One queue a policy, and the time that a low one is owed so that it does not starve."""
 
 import math
 from bisect import insort
@@ -42,7 +42,7 @@ class Queue:
         """A request that was stopped gets its old place back."""
         insort(self.waiting, request, key=attrgetter("number"))
 
-    def settle_account(self, seconds: float, share: float) -> None:
+    def update_time_owed(self, seconds: float, share: float) -> None:
         """Time without a processor earns `share` of it; time with one pays that off."""
         if self.starved:
             self.owed = min(self.owed + share * seconds, _MOST_OWED)

@@ -9,7 +9,7 @@ import numpy as np
 
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.future import RequestFuture
-from slicewright.pipeline.runtime.engine.resident import Resident
+from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.settings import request_terms
 from slicewright.pipeline.runtime.engine.work import Request
 from slicewright.pipeline.runtime.loaded import LoadedBundle
@@ -21,12 +21,12 @@ class RegisteredModel:
     """Any number of threads may use one at once."""
 
     def __init__(
-        self, name: str, bundle: LoadedBundle, residents: Sequence[Resident], dispatcher: Dispatcher
+        self, name: str, bundle: LoadedBundle, variants: Sequence[RegisteredVariant], dispatcher: Dispatcher
     ) -> None:
         self.name = name
         self.input_names = tuple(bundle.variants[0].inputs)
         self.output_names = tuple(bundle.variants[0].outputs)
-        self._loaded: tuple[LoadedBundle, Sequence[Resident]] | None = (bundle, residents)
+        self._loaded: tuple[LoadedBundle, Sequence[RegisteredVariant]] | None = (bundle, variants)
         self._dispatcher = dispatcher
 
     def submit(
@@ -47,33 +47,33 @@ class RegisteredModel:
         arrival = time.perf_counter()
         dispatcher = self._dispatcher
         queue, allowed, wanted = request_terms(dispatcher.scheduler, policy, deadline_ms, processor)
-        bundle, residents = self._loaded or dispatcher.refuse(self.name)
+        bundle, variants = self._loaded or dispatcher.refuse(self.name)
         try:
-            variant, arrays = bundle.check_inputs(inputs)
+            loaded, arrays = bundle.check_inputs(inputs)
         except ValueError as error:
             return dispatcher.failed(error)
-        resident = residents[variant.index]
-        place = resident.start if wanted is None else resident.start._replace(wanted=wanted)
-        request = Request(self.name, arrival, arrival + allowed, place, queue, run_late)
-        return dispatcher.submit(request, resident, resident.keep(arrays))
+        variant = variants[loaded.index]
+        progress = variant.start if wanted is None else variant.start._replace(wanted=wanted)
+        request = Request(self.name, arrival, arrival + allowed, progress, queue, run_late)
+        return dispatcher.submit(request, variant, variant.copy_inputs(arrays))
 
     def __repr__(self) -> str:
         return f"<slicewright.RegisteredModel {self.name!r}>"
 
 
-def warm_up(resident: Resident, dispatcher: Dispatcher) -> None:
+def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:
     """Run zeros on every processor, so that no real request pays for cold memory or meets a wrong estimate.
 
     The model need not accept zeros: a run that fails has only warmed less.
     """
-    inputs = resident.blank_inputs()
+    inputs = variant.blank_inputs()
     if inputs is None:
         return
     queue = dispatcher.scheduler.queues["background"]
     for _ in range(_WARM_UP_RUNS):
         futures = []
-        for name in resident.executors:
-            request = Request(resident.name, time.perf_counter(), math.inf, resident.start, queue)
-            request.place = request.place._replace(wanted=name)
-            futures.append(dispatcher.submit(request, resident, inputs, trial=True))
+        for name in variant.executors:
+            request = Request(variant.name, time.perf_counter(), math.inf, variant.start, queue)
+            request.progress = request.progress._replace(wanted=name)
+            futures.append(dispatcher.submit(request, variant, inputs, internal=True))
         wait(futures)

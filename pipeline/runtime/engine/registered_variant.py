@@ -11,7 +11,7 @@ from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, seed_costs
-from slicewright.pipeline.runtime.engine.work import Place, ProcessorState
+from slicewright.pipeline.runtime.engine.work import ProcessorState, Progress
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import Workspace
@@ -44,34 +44,34 @@ def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dic
     return {processor: flags for processor, flags in able.items() if any(flags)}
 
 
-class Resident:
+class RegisteredVariant:
     """All executors share the variant's weights. A request takes a workspace only once it starts."""
 
     def __init__(
         self,
         name: str,
-        variant: LoadedVariant,
+        loaded: LoadedVariant,
         able: Mapping[Processor, Sequence[bool]],
         states: Sequence[ProcessorState],
     ) -> None:
         self.name = name
-        self.variant = variant
+        self.loaded = loaded
         by_name = {processor.name: flags for processor, flags in able.items()}
-        analysis = Analysis(len(variant.units), by_name, [part.end for part in variant.plan.slices])
-        self.costs = seed_costs(variant.profile, analysis, states)
-        self.start = Place(self.costs)
+        analysis = Analysis(len(loaded.units), by_name, [part.end for part in loaded.plan.slices])
+        self.costs = seed_costs(loaded.profile, analysis, states)
+        self.start = Progress(self.costs)
         self.removed = False
         self.last_run = 0.0
         self.probing = False
         self._idle: list[Workspace] = []
         self._most_idle = len(able) + 2
         self._only_cpu: tuple[Processor, ProcessorState] | None = None
-        if [each.kind for each in able] == ["cpu"] and set(variant.inputs).isdisjoint(variant.outputs):
+        if [each.kind for each in able] == ["cpu"] and set(loaded.inputs).isdisjoint(loaded.outputs):
             self._only_cpu = next(iter(able)), states[0]
         self.executors: dict[str, Executor] = {}
         try:
             for processor in able:
-                self.executors[processor.name] = variant.new_executor(processor)
+                self.executors[processor.name] = loaded.new_executor(processor)
         except BaseException:
             self.close()
             raise
@@ -79,22 +79,20 @@ class Resident:
     @property
     def fingerprint(self) -> str:
         """The files' names hold hashes of their content, so a recompiled model gets no stale estimates."""
-        files = sorted(file for program in self.variant.variant.programs.values() for file in program.files)
-        shapes = [
-            self.variant.types[name].shape for name in self.variant.inputs if name in self.variant.types
-        ]
+        files = sorted(file for program in self.loaded.variant.programs.values() for file in program.files)
+        shapes = [self.loaded.types[name].shape for name in self.loaded.inputs if name in self.loaded.types]
         return hashlib.sha256(repr((files, shapes)).encode()).hexdigest()[:32]
 
     def blank_inputs(self) -> Tensors | None:
         """Zeros, which are valid indices too. None if an input is not a tensor of numbers."""
-        types = [self.variant.types.get(name) for name in self.variant.inputs]
+        types = [self.loaded.types.get(name) for name in self.loaded.inputs]
         known = [tensor for tensor in types if tensor is not None and tensor.dtype != "object"]
         if len(known) < len(types):
             return None
         arrays = (np.zeros(tensor.shape, tensor.dtype) for tensor in known)
-        return dict(zip(self.variant.inputs, arrays, strict=True))
+        return dict(zip(self.loaded.inputs, arrays, strict=True))
 
-    def keep(self, inputs: Tensors) -> Tensors | Workspace:
+    def copy_inputs(self, inputs: Tensors) -> Tensors | Workspace:
         """A copy of a caller's inputs, to start from, and to start again from if a processor fails.
 
         With one processor there is no second start. If that is idle, they go straight into a workspace.
@@ -113,7 +111,7 @@ class Resident:
         try:
             return self._idle.pop()
         except IndexError:
-            return self.variant.new_workspace()
+            return self.loaded.new_workspace()
 
     def give_back(self, workspace: Workspace) -> None:
         if len(self._idle) < self._most_idle:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Mapping
 from itertools import count
 
+from slicewright.pipeline.runtime.engine.allocation import TURN_RANK, Allocation
 from slicewright.pipeline.runtime.engine.decision import Decision
-from slicewright.pipeline.runtime.engine.draft import TURN_RANK, Draft
 from slicewright.pipeline.runtime.engine.errors import ProcessorFailed, QueueFull, deadline_missed
 from slicewright.pipeline.runtime.engine.queues import Queue
-from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState, Request
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Progress, Request
 
 # A request is dropped only if it would be late even at this part of its estimate.
 OPTIMISM = 0.8
@@ -37,15 +37,15 @@ class Scheduler:
             others = self.processors.values()
             one.conflicts = tuple(other.name for other in others if other.resources & one.resources)
 
-    def submit(self, request: Request, trial: bool = False) -> None:
-        """A `trial` is the engine's own request. It is never refused, and goes to the front of its queue."""
+    def submit(self, request: Request, internal: bool = False) -> None:
+        """An `internal` request is the engine's own: it is never refused, and goes first in its queue."""
         queue = request.queue
-        if not trial and queue.size >= self._max_pending:
+        if not internal and queue.size >= self._max_pending:
             raise QueueFull(
                 f"The {queue.name!r} queue already holds {queue.size} unfinished requests. "
                 "Wait for some of them, or raise the engine's max_pending."
             )
-        request.number = next(self._numbers) * (-1 if trial else 1)
+        request.number = next(self._numbers) * (-1 if internal else 1)
         queue.enter(request)
         queue.wait(request)
         if any(state.failure for state in self.processors.values()):
@@ -62,17 +62,19 @@ class Scheduler:
 
     def report(self, job: Job, reached: int, seconds: list[float], began: float, now: float) -> bool:
         """A job has returned at unit `reached`. True if its request has thereby succeeded."""
-        state, request = self._vacate(job, began, now)
-        place = request.place
+        state, request = self._end_job(job, began, now)
+        progress = request.progress
         self._learn(state, job, reached, seconds, began, now)
         if request.ended:
             return False
         midway = state.stops_midway and reached < job.subgraph.end
-        earlier = request.spent if reached == place.unit else 0.0
+        earlier = request.spent if reached == progress.unit else 0.0
         request.spent = earlier + seconds[reached] if midway else 0.0
-        request.place = Place(place.model, reached, state.name, midway, place.wanted, place.avoid)
+        request.progress = Progress(
+            progress.model, reached, state.name, midway, progress.wanted, progress.avoid
+        )
         request.queue.wait(request)
-        if reached < place.model.units:
+        if reached < progress.model.units:
             self._routes_changed |= any(other.failure for other in self.processors.values())
             return False
         for name, error in request.faults:  # the same input ran elsewhere, so the fault was the processor's
@@ -91,7 +93,7 @@ class Scheduler:
         The processor is only taken out once the request has succeeded elsewhere, so that an input which fails
         everywhere cannot take out the whole machine.
         """
-        _, request = self._vacate(job, began, now)
+        _, request = self._end_job(job, began, now)
         if request.ended:
             return
         request.queue.wait(request)
@@ -99,7 +101,7 @@ class Scheduler:
             self._fail(request, error)
             return
         request.faults += ((suspect, error),)
-        request.place = request.place._replace(avoid=request.place.avoid | {suspect})
+        request.progress = request.progress._replace(avoid=request.progress.avoid | {suspect})
         self._start_again(request)
 
     def take_out(self, processor: str, error: BaseException) -> None:
@@ -128,7 +130,7 @@ class Scheduler:
         self.wake = math.inf
         for queue in self.queues.values():
             if queue.size or queue.owed:
-                queue.settle_account(now - self._decided, self._min_share)
+                queue.update_time_owed(now - self._decided, self._min_share)
             queue.starved = queue.served = False
         self._decided = now
         active = [queue for queue in self.queues.values() if queue.size]
@@ -138,64 +140,64 @@ class Scheduler:
             if self._routes_changed:
                 self._reroute()
             self._expire_running(now)
-            draft = Draft(now, self.processors)
+            allocation = Allocation(now, self.processors)
             for queue in active:
                 if queue.with_deadline:
-                    self._expire_waiting(queue, draft)
-            self._consult(active, draft)
-            self._commit(draft)
-            self._plan_wake(active, draft)
+                    self._expire_waiting(queue, allocation)
+            self._consult(active, allocation)
+            self._commit(allocation)
+            self._plan_wake(active, allocation)
         failures, self._failures = self._failures, []
         return failures
 
-    def _consult(self, queues: list[Queue], draft: Draft) -> None:
+    def _consult(self, queues: list[Queue], allocation: Allocation) -> None:
         for queue in queues:
             if queue.has_turn:
-                if claim := draft.serving(queue):
+                if claim := allocation.serving(queue):
                     claim.rank = TURN_RANK
                 else:
-                    self._ask(queue, TURN_RANK, draft)
+                    self._ask(queue, TURN_RANK, allocation)
         waiting = [queue for queue in queues if queue.waiting]
         for queue in sorted(waiting, key=lambda queue: (-queue.priority, queue.waiting[0].number)):
-            if draft.is_open_to(queue):
-                self._ask(queue, queue.priority, draft)
+            if allocation.is_open_to(queue):
+                self._ask(queue, queue.priority, allocation)
 
-    def _ask(self, queue: Queue, rank: float, draft: Draft) -> None:
+    def _ask(self, queue: Queue, rank: float, allocation: Allocation) -> None:
         pending = queue.waiting.copy()
         if queue.has_turn:
-            placed = [claim.request for claim in draft.claims.values()]
+            placed = [claim.request for claim in allocation.claims.values()]
             pending = [request for request in pending if request not in placed]
         if not pending:
             return
         try:
-            queue.policy.schedule(pending, Decision(draft, queue, rank))
+            queue.policy.schedule(pending, Decision(allocation, queue, rank))
         except Exception as error:  # a user's policy may fail, but only its own requests with it
             for request in queue.waiting.copy():
                 self._fail(request, error)
 
-    def _commit(self, draft: Draft) -> None:
-        for name, running in draft.running.items():
-            if running.job and draft.claims.get(name) is not running:
+    def _commit(self, allocation: Allocation) -> None:
+        for name, running in allocation.running.items():
+            if running.job and allocation.claims.get(name) is not running:
                 running.job.stop.value = 1
-                running.job.stop_asked = min(running.job.stop_asked, draft.now)
-        for name, claim in draft.claims.items():
+                running.job.stop_asked = min(running.job.stop_asked, allocation.now)
+        for name, claim in allocation.claims.items():
             state, request = self.processors[name], claim.request
-            # A claim on a processor that is still stopping lapses. It is made again when the job returns.
-            if request.ended or not draft.running.keys().isdisjoint(state.conflicts):
+            # A processor that is still stopping cannot start yet. Its job's end brings a new decision.
+            if request.ended or not allocation.running.keys().isdisjoint(state.conflicts):
                 continue
-            state.job = request.job = Job(request, claim.subgraph, draft.now, state.mhz)
+            state.job = request.job = Job(request, claim.subgraph, allocation.now, state.mhz)
             request.queue.waiting.remove(request)
             request.queue.previous = name
             if not request.run_late:
                 self.wake = min(self.wake, request.deadline)
 
-    def _plan_wake(self, queues: list[Queue], draft: Draft) -> None:
+    def _plan_wake(self, queues: list[Queue], allocation: Allocation) -> None:
         for queue in queues:
-            queue.served = draft.serving(queue) is not None
+            queue.served = allocation.serving(queue) is not None
             queue.starved = bool(queue.waiting) and not queue.served
-            self.wake = min(self.wake, draft.now + queue.next_change(self._min_share))
+            self.wake = min(self.wake, allocation.now + queue.next_change(self._min_share))
         if any(queue.waiting for queue in queues):
-            self.wake = min([self.wake, *draft.second_thoughts()])
+            self.wake = min([self.wake, *allocation.times_to_reconsider()])
 
     def _expire_running(self, now: float) -> None:
         for state in self.processors.values():
@@ -206,14 +208,16 @@ class Scheduler:
                 else:
                     self.wake = min(self.wake, request.deadline)
 
-    def _expire_waiting(self, queue: Queue, draft: Draft) -> None:
-        now, wake = draft.now, self.wake
-        needs: dict[Place, float] = {}
+    def _expire_waiting(self, queue: Queue, allocation: Allocation) -> None:
+        now, wake = allocation.now, self.wake
+        needs: dict[Progress, float] = {}
         for request in queue.waiting.copy():
-            need = needs.get(request.place)
+            need = needs.get(request.progress)
             if need is None:
-                need = min([subgraph.seconds + subgraph.rest for subgraph in draft.subgraphs(request.place)])
-                needs[request.place] = need
+                need = min(
+                    [subgraph.seconds + subgraph.rest for subgraph in allocation.subgraphs(request.progress)]
+                )
+                needs[request.progress] = need
             if request.spent:
                 need = max(need - request.spent, 0.0)
             request.slack = request.deadline - now - need
@@ -236,21 +240,21 @@ class Scheduler:
     def _reroute(self) -> None:
         for queue in self.queues.values():
             for request in queue.waiting.copy():
-                place = request.place
-                lost = place.holder and self.processors[place.holder].failure
-                if lost or not place.model.subgraphs(place):
+                progress = request.progress
+                lost = progress.last_processor and self.processors[progress.last_processor].failure
+                if lost or not progress.model.subgraphs(progress):
                     self._start_again(request)
         self._routes_changed = False
 
     def _start_again(self, request: Request) -> None:
         """From its inputs, because what a failed processor has computed or holds cannot be trusted."""
-        request.place = request.place._replace(unit=0, holder=None, midway=False)
+        request.progress = request.progress._replace(unit=0, last_processor=None, midway=False)
         request.spent = 0.0
         self._fail_if_stranded(request)
 
     def _fail_if_stranded(self, request: Request) -> None:
-        model = request.place.model
-        if model.subgraphs(request.place):
+        model = request.progress.model
+        if model.subgraphs(request.progress):
             return
         taken_out = [(name, state.failure) for name, state in model.processors.items() if state.failure]
         name, cause = (*taken_out, *request.faults)[-1]
@@ -258,7 +262,7 @@ class Scheduler:
         error.__cause__ = cause
         self._fail(request, error)
 
-    def _vacate(self, job: Job, began: float, now: float) -> tuple[ProcessorState, Request]:
+    def _end_job(self, job: Job, began: float, now: float) -> tuple[ProcessorState, Request]:
         state = self.processors[job.subgraph.processor]
         state.job = job.request.job = None
         state.busy_seconds += now - began
@@ -267,10 +271,11 @@ class Scheduler:
     def _learn(
         self, state: ProcessorState, job: Job, reached: int, seconds: list[float], began: float, now: float
     ) -> None:
-        place = job.request.place
-        first = place.unit + 1 if job.request.spent else place.unit  # only whole units tell their time
+        progress = job.request.progress
+        # The time of a unit that was resumed midway is not its whole time.
+        first = progress.unit + 1 if job.request.spent else progress.unit
         if first < reached:
-            place.model.times[state.name].learn(job.mhz, first, seconds[first:reached], state.pace)
+            progress.model.times[state.name].learn(job.mhz, first, seconds[first:reached], state.pace)
         state.pace.observe_lag(began - job.given)
         for other in self.processors.values():
             if other is not state and other.job is None:

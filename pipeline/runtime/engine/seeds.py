@@ -10,7 +10,7 @@ from slicewright.pipeline.runtime.engine.estimator import Row, UnitTimes
 from slicewright.pipeline.runtime.engine.work import ProcessorState
 
 FALLBACK_SUFFIX = "/ort"  # `cpu@0/ort` is ONNX Runtime on the cores of `cpu@0`
-_UNMEASURED_SECONDS = 20e-6  # hopeful, so that no request is dropped on a guess
+_UNMEASURED_SECONDS = 20e-6  # low on purpose, so that no request is dropped on a guess
 _SCALING = 0.85  # n cores are taken to be n ** _SCALING times as fast as one
 
 

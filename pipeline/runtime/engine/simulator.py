@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.runtime.engine.allocation import STOP_SECONDS
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.costs import ModelCosts
-from slicewright.pipeline.runtime.engine.draft import STOP_SECONDS
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
 from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, kind, nearest_profile, seed_costs
 from slicewright.pipeline.runtime.engine.settings import request_terms
-from slicewright.pipeline.runtime.engine.work import Job, Place, ProcessorState, Request
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Progress, Request
 from slicewright.targets.platform_file import numbered_cores
 
 
@@ -30,13 +30,13 @@ class Simulator:
         self.scheduler = scheduler
         self.now = 0.0
         self.clocks: dict[str, float] = {}  # MHz; a change holds from the processor's next job
-        self.slowdowns: dict[str, float] = {}  # a neighbour, which the scheduler is not told of
+        self.slowdowns: dict[str, float] = {}  # as from another process; the scheduler is not told
         self.stalled: set[str] = set()  # these do not stop when they are told to
         self.observer: Callable[[Job, int, float, float], None] | None = None
         self.on_end: Callable[[Request, BaseException | None], None] | None = None
         self._profiles = profiles
         self._targets = [self._add_processor(name) for name in targets]
-        self._truth: dict[ModelCosts, ModelCosts] = {}  # which learning must not change
+        self._true_costs: dict[ModelCosts, ModelCosts] = {}  # the real times, beside the learned ones
         self._part_done: dict[Request, float] = {}  # of the unit that a request is midway through
         self._runs: dict[str, _Run] = {}
 
@@ -57,7 +57,7 @@ class Simulator:
             )
         states = list(self.scheduler.processors.values())
         costs = seed_costs(profile, analysis, states)
-        self._truth[costs] = seed_costs(profile, analysis, states)
+        self._true_costs[costs] = seed_costs(profile, analysis, states)
         return costs
 
     def submit(
@@ -71,7 +71,7 @@ class Simulator:
     ) -> Request:
         """It is decided on by the next `step`, together with all that arrive at this instant."""
         queue, allowed, wanted = request_terms(self.scheduler, policy, deadline_ms, processor)
-        request = Request(name, self.now, self.now + allowed, Place(model, wanted=wanted), queue, run_late)
+        request = Request(name, self.now, self.now + allowed, Progress(model, wanted=wanted), queue, run_late)
         self.scheduler.submit(request)
         return request
 
@@ -102,22 +102,26 @@ class Simulator:
         return bool(failures)
 
     def _start(self, state: ProcessorState, job: Job) -> _Run:
-        place, subgraph = job.request.place, job.subgraph
-        truth = self._truth[place.model]
-        seconds = np.array(truth.row(state).seconds[subgraph.start : subgraph.end])
+        progress, subgraph = job.request.progress, job.subgraph
+        true_costs = self._true_costs[progress.model]
+        seconds = np.array(true_costs.row(state).seconds[subgraph.start : subgraph.end])
         seconds *= self.slowdowns.get(state.name, 1.0)
-        if place.midway:
+        if progress.midway:
             seconds[0] *= 1 - self._part_done.get(job.request, 0.0)
-        begins = self.now + truth.hand_over(place.unit, place.holder, state.name)
+        begins = self.now + true_costs.hand_over(progress.unit, progress.last_processor, state.name)
         edges = begins + np.concatenate([[0.0], seconds.cumsum()])
-        copying_out = truth.hand_over(truth.units, state.name, None) if subgraph.end == truth.units else 0.0
+        copying_out = (
+            true_costs.hand_over(true_costs.units, state.name, None)
+            if subgraph.end == true_costs.units
+            else 0.0
+        )
         return _Run(job, edges, float(edges[-1]) + copying_out)
 
     def _finish(self, run: _Run) -> None:
         job, request = run.job, run.job.request
         whole = int(np.count_nonzero(run.edges[1:] <= self.now))
         reached = job.subgraph.start + whole
-        seconds = np.zeros(request.place.model.units)
+        seconds = np.zeros(request.progress.model.units)
         seconds[job.subgraph.start : job.subgraph.end] = np.diff(np.minimum(run.edges, self.now))
         earlier = self._part_done.pop(request, 0.0)
         if reached < job.subgraph.end and not request.ended:

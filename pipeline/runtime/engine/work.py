@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slicewright.pipeline.runtime.backend import StopFlag
-from slicewright.pipeline.runtime.engine.estimator import Pace, frequency_level
+from slicewright.pipeline.runtime.engine.estimator import Pace, frequency_bin
 
 if TYPE_CHECKING:
     from slicewright.pipeline.runtime.engine.costs import ModelCosts
@@ -24,14 +24,14 @@ class Subgraph(NamedTuple):
     joules: float  # its own, and those of the cheapest way through the units after it
 
 
-class Place(NamedTuple):
-    """All that decides which subgraphs a request can run next. Requests in one place share the estimates."""
+class Progress(NamedTuple):
+    """How far a request has got and where it may run. Requests equal in this have the same subgraphs."""
 
     model: "ModelCosts"
     unit: int = 0
-    holder: str | None = None  # the processor that ran it last
+    last_processor: str | None = None
     midway: bool = False  # inside `unit`, so it must go on in the same memory
-    wanted: str | None = None
+    wanted: str | None = None  # the processor that the request names
     avoid: frozenset[str] = frozenset()  # the processors that failed on it
 
 
@@ -42,7 +42,7 @@ class Request:
     model: str
     arrival: float
     deadline: float  # on the clock of `Decision.now`; infinite if there is none
-    place: Place
+    progress: Progress
     queue: "Queue"
     run_late: bool = False
     payload: Any = None  # for whoever runs the jobs
@@ -72,7 +72,7 @@ class ProcessorState:
     stops_midway: bool = True  # otherwise only between units
     read_mhz: Callable[[], float | None] | None = None
     mhz: float | None = None
-    level: int | None = None
+    clock_bin: int | None = None
     pace: Pace = field(default_factory=Pace)
     conflicts: tuple[str, ...] = ()  # the processors that share hardware with it, itself included
     job: Job | None = None
@@ -83,4 +83,4 @@ class ProcessorState:
         """A clock that cannot be read just now keeps its last value."""
         mhz = self.read_mhz() if self.read_mhz else None
         if mhz and mhz != self.mhz:
-            self.mhz, self.level = mhz, frequency_level(mhz)
+            self.mhz, self.clock_bin = mhz, frequency_bin(mhz)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.runtime.engine.future import RequestFuture
-from slicewright.pipeline.runtime.engine.resident import Resident
+from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState
 from slicewright.pipeline.runtime.inputs import InputError, Tensors
 from slicewright.pipeline.runtime.workspace import Workspace
@@ -25,7 +25,7 @@ _REQUEST_AT_FAULT = (InputError, IndexError, MemoryError)
 class Payload:
     """What the engine keeps with a request. The inputs stay to the end, in case it must start again."""
 
-    resident: Resident
+    variant: RegisteredVariant
     inputs: Tensors | None  # None if they are only in the workspace
     future: RequestFuture
     workspace: Workspace | None = None
@@ -73,15 +73,15 @@ class Worker:
 
     def _run(self, job: Job) -> Outcome:
         payload: Payload = job.request.payload
-        resident, processor = payload.resident, self.processor
+        variant, processor = payload.variant, self.processor
         start, end = job.subgraph.start, job.subgraph.end
-        outcome = Outcome(time.perf_counter(), start, np.zeros(resident.costs.units))
+        outcome = Outcome(time.perf_counter(), start, np.zeros(variant.costs.units))
         try:
             outcome.suspect = processor.name
             if payload.workspace is None:
-                payload.workspace = resident.take_workspace()
+                payload.workspace = variant.take_workspace()
             workspace = payload.workspace
-            if job.request.place.holder is None and payload.inputs is not None:
+            if job.request.progress.last_processor is None and payload.inputs is not None:
                 workspace.begin(payload.inputs)
                 payload.device = None
             if processor.kind not in ("cpu", "ort"):
@@ -94,9 +94,9 @@ class Worker:
             if processor.kind == "cpu":  # clients need a core too, to submit and to take their results
                 memory: Any = workspace.memory(processor)
                 memory.share_core(job.request.queue.name == "background")
-            executor = resident.executors[processor.name]
+            executor = variant.executors[processor.name]
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
-            if outcome.reached == resident.costs.units:
+            if outcome.reached == variant.costs.units:
                 outcome.suspect = payload.device or processor.name
                 outcome.outputs = workspace.outputs()
         except BaseException as error:

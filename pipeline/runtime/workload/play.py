@@ -20,13 +20,13 @@ from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.local import local_processor
 from slicewright.pipeline.runtime.npz import read_npz
 from slicewright.pipeline.runtime.workload.file import Stream, Workload, WorkloadError
-from slicewright.pipeline.runtime.workload.script import Record, Script, Span
 from slicewright.pipeline.runtime.workload.terms import check_terms
+from slicewright.pipeline.runtime.workload.timeline import RequestRecord, Span, Timeline
 
 _LONGEST_SLEEP = 60.0
 
 
-def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Script, list[str]]:
+def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Timeline, list[str]]:
     """What happened, and the names of the processors."""
     if workload.clocks:
         raise WorkloadError("`clocks` only describes a simulated machine. Use --simulate, or leave it out.")
@@ -52,29 +52,29 @@ def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Script, l
             progress(f"Loading {path}")
             registered[path] = engine.register(path)
         progress("Playing" + (f" for {workload.duration_s:g} s" if workload.duration_s else ""))
-        script = Script(workload)
-        _follow(
-            script, engine, {name: _named(registered[path], name) for name, path in paths.items()}, inputs
+        timeline = Timeline(workload)
+        _submit_when_due(
+            timeline, engine, {name: _named(registered[path], name) for name, path in paths.items()}, inputs
         )
-    return script, list(engine.status()["processors"])
+    return timeline, list(engine.status()["processors"])
 
 
-def _follow(
-    script: Script, engine: Engine, models: Mapping[str, RegisteredModel], inputs: Mapping[str, Tensors]
+def _submit_when_due(
+    timeline: Timeline, engine: Engine, models: Mapping[str, RegisteredModel], inputs: Mapping[str, Tensors]
 ) -> None:
-    records: dict[RequestFuture, Record] = {}
+    records: dict[RequestFuture, RequestRecord] = {}
     done: SimpleQueue[Any] = SimpleQueue()
     origin = time.perf_counter()
 
     def observe(job: Job, reached: int, began: float, ended: float) -> None:
         subgraph, stream = job.subgraph, job.request.model
-        script.spans.append(
+        timeline.spans.append(
             Span(subgraph.processor, stream, subgraph.start, reached, began - origin, ended - origin)
         )
 
     engine._dispatcher.observer = observe
     while True:
-        for record in script.arrivals(time.perf_counter() - origin):
+        for record in timeline.arrivals(time.perf_counter() - origin):
             stream, now = record.stream, time.perf_counter() - origin
             try:
                 future = models[stream.name].submit(
@@ -85,16 +85,16 @@ def _follow(
                     processor=stream.processor,
                 )
             except QueueFull as error:
-                script.end(record, now, error)
+                timeline.end(record, now, error)
                 continue
             records[future] = record
             Future.add_done_callback(future, done.put)  # too short to need the engine's callback thread
-        if script.finished:
+        if timeline.finished:
             return
-        delay = script.next_arrival - (time.perf_counter() - origin)
+        delay = timeline.next_arrival - (time.perf_counter() - origin)
         with contextlib.suppress(Empty):
             future = done.get(timeout=min(max(delay, 0.0), _LONGEST_SLEEP))
-            script.end(records.pop(future), future._ended_at - origin, future.exception())
+            timeline.end(records.pop(future), future._ended_at - origin, future.exception())
 
 
 def _named(model: RegisteredModel, name: str) -> RegisteredModel:

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.runtime.workload.file import Stream
-from slicewright.pipeline.runtime.workload.script import Fate, Record, Script
+from slicewright.pipeline.runtime.workload.timeline import Fate, RequestRecord, Timeline
 
 VERSION = 1
 FATES: tuple[Fate, ...] = ("completed", "dropped", "refused", "failed", "skipped")
 
 
-def summarise(script: Script, processors: Sequence[str], simulated: bool) -> dict[str, Any]:
+def summarise(timeline: Timeline, processors: Sequence[str], simulated: bool) -> dict[str, Any]:
     """Rates and use cover `duration_s` alone. Latencies and deadlines also count what finished after it."""
-    seconds = script.workload.duration_s or max((record.ended for record in script.records), default=0.0)
+    seconds = timeline.workload.duration_s or max((record.ended for record in timeline.records), default=0.0)
     by_stream = defaultdict(list)
-    for record in script.records:
+    for record in timeline.records:
         by_stream[record.stream.name].append(record)
     busy = dict.fromkeys(processors, 0.0)
-    for span in script.spans:
+    for span in timeline.spans:
         busy[span.processor] += max(min(span.ended, seconds) - span.began, 0.0)
     return {
         "version": VERSION,
@@ -28,14 +28,14 @@ def summarise(script: Script, processors: Sequence[str], simulated: bool) -> dic
         "seconds": seconds,
         "streams": {
             stream.name: _figures(stream, by_stream[stream.name], seconds)
-            | {"error": script.errors.get(stream.name)}
-            for stream in script.workload.streams
+            | {"error": timeline.errors.get(stream.name)}
+            for stream in timeline.workload.streams
         },
         "processors": {name: {"use": time / seconds if seconds else 0.0} for name, time in busy.items()},
     }
 
 
-def _figures(stream: Stream, records: Sequence[Record], seconds: float) -> dict[str, Any]:
+def _figures(stream: Stream, records: Sequence[RequestRecord], seconds: float) -> dict[str, Any]:
     fates = Counter(record.fate for record in records)
     completed = [record for record in records if record.fate == "completed"]
     latencies = [(record.ended - record.arrival) * 1e3 for record in completed]

@@ -11,11 +11,11 @@ from slicewright.pipeline.runtime.engine.work import Job
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.npz import read_npz
 from slicewright.pipeline.runtime.workload.file import Stream, Workload, WorkloadError
-from slicewright.pipeline.runtime.workload.script import Script, Span
 from slicewright.pipeline.runtime.workload.terms import check_terms
+from slicewright.pipeline.runtime.workload.timeline import Span, Timeline
 
 
-def simulate(workload: Workload) -> tuple[Script, list[str]]:
+def simulate(workload: Workload) -> tuple[Timeline, list[str]]:
     """What would happen, and the names of the processors."""
     by_source = {_source(stream): stream for stream in workload.streams}
     described = {source: _describe(stream) for source, stream in by_source.items()}
@@ -30,30 +30,30 @@ def simulate(workload: Workload) -> tuple[Script, list[str]]:
         if find_processor(scheduler, change.processor) not in simulator.clocks:
             raise WorkloadError(f"`clocks` changes {change.processor}, but its profile gives no frequency.")
     models = {source: simulator.register(profile, cuts) for source, (profile, cuts, _) in described.items()}
-    script = Script(workload)
+    timeline = Timeline(workload)
 
     def observe(job: Job, reached: int, began: float, ended: float) -> None:
-        script.spans.append(
+        timeline.spans.append(
             Span(job.subgraph.processor, job.request.model, job.subgraph.start, reached, began, ended)
         )
 
     simulator.observer = observe
-    simulator.on_end = lambda request, error: script.end(request.payload, simulator.now, error)
+    simulator.on_end = lambda request, error: timeline.end(request.payload, simulator.now, error)
     changes = sorted(workload.clocks, key=lambda change: -change.at_ms)
-    while not script.finished:
+    while not timeline.finished:
         while changes and changes[-1].at_ms / 1e3 <= simulator.now:
             change = changes.pop()
             simulator.clocks[change.processor] = change.mhz
-        for record in script.arrivals(simulator.now):
+        for record in timeline.arrivals(simulator.now):
             stream = record.stream
             terms = stream.policy, stream.deadline_ms, stream.run_late, stream.processor
             try:
                 simulator.submit(models[_source(stream)], stream.name, *terms).payload = record
             except QueueFull as error:
-                script.end(record, simulator.now, error)
-        if not simulator.step(min(script.next_arrival, changes[-1].at_ms / 1e3 if changes else math.inf)):
+                timeline.end(record, simulator.now, error)
+        if not simulator.step(min(timeline.next_arrival, changes[-1].at_ms / 1e3 if changes else math.inf)):
             break
-    return script, list(scheduler.processors)
+    return timeline, list(scheduler.processors)
 
 
 def _source(stream: Stream) -> tuple[Path | None, ...]:

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 1e-3  # or a back-to-back stream that fails at once would spin
 
 
 @dataclass(eq=False, slots=True)
-class Record:
+class RequestRecord:
     stream: Stream
     number: int
     arrival: float
@@ -46,10 +46,10 @@ class Span(NamedTuple):
     ended: float
 
 
-class Script:
+class Timeline:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
-        self.records: list[Record] = []
+        self.records: list[RequestRecord] = []
         self.spans: list[Span] = []
         self.errors: dict[str, str] = {}  # the first of each stream
         self.outstanding = 0
@@ -60,7 +60,7 @@ class Script:
             stream.name: [other for other in workload.streams if stream.name in other.after]
             for stream in workload.streams
         }
-        self._joining: dict[tuple[str, int], list[Record]] = {}
+        self._joining: dict[tuple[str, int], list[RequestRecord]] = {}
         self._random = {
             stream.name: random.Random(f"{workload.seed} {stream.name}") for stream in workload.streams
         }
@@ -77,7 +77,7 @@ class Script:
     def finished(self) -> bool:
         return not self._due and not self.outstanding
 
-    def arrivals(self, now: float) -> Iterator[Record]:
+    def arrivals(self, now: float) -> Iterator[RequestRecord]:
         """The requests that are due. Each must be given to `end`, sooner or later."""
         while self._due and self._due[0][0] <= now:
             due, _, stream, number = heapq.heappop(self._due)
@@ -88,7 +88,7 @@ class Script:
             self.outstanding += 1
             yield self._record(stream, number, due)
 
-    def end(self, record: Record, when: float, error: BaseException | None) -> None:
+    def end(self, record: RequestRecord, when: float, error: BaseException | None) -> None:
         self.outstanding -= 1
         record.ended, record.fate = when, _fate(error)
         stream = record.stream
@@ -100,7 +100,7 @@ class Script:
         while ended:
             ended += self._release_followers(ended.pop())
 
-    def _release_followers(self, record: Record) -> Iterator[Record]:
+    def _release_followers(self, record: RequestRecord) -> Iterator[RequestRecord]:
         """Request n follows request n of each stream before it. Yields those that are skipped instead."""
         for stream in self._followers[record.stream.name]:
             if stream.count and record.number >= stream.count:
@@ -118,10 +118,10 @@ class Script:
                 skipped.ended, skipped.fate = when, "skipped"
                 yield skipped
 
-    def _record(self, stream: Stream, number: int, arrival: float) -> Record:
+    def _record(self, stream: Stream, number: int, arrival: float) -> RequestRecord:
         if len(self.records) >= 1.01 * MAX_REQUESTS:  # Poisson streams vary about the number that was checked
             raise WorkloadError(f"The streams make over {MAX_REQUESTS:,} requests. Shorten `duration_s`.")
-        self.records.append(Record(stream, number, arrival))
+        self.records.append(RequestRecord(stream, number, arrival))
         return self.records[-1]
 
     def _plan(self, stream: Stream, number: int, due: float) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from slicewright.pipeline.runtime.workload.script import Script
+from slicewright.pipeline.runtime.workload.timeline import Timeline
 
 _PROCESSORS, _REQUESTS = 1, 2  # the format's process numbers, which Perfetto shows as groups
 
 
-def write_trace(path: Path, script: Script, processors: Sequence[str], simulated: bool) -> None:
+def write_trace(path: Path, timeline: Timeline, processors: Sequence[str], simulated: bool) -> None:
     label = "simulated" if simulated else "measured"
     trace = {
-        "traceEvents": list(_events(script, processors, label)),
+        "traceEvents": list(_events(timeline, processors, label)),
         "displayTimeUnit": "ms",
         "otherData": {"figures": label},
     }
@@ -21,7 +21,7 @@ def write_trace(path: Path, script: Script, processors: Sequence[str], simulated
         json.dump(trace, file)
 
 
-def _events(script: Script, processors: Sequence[str], label: str) -> Iterator[dict[str, Any]]:
+def _events(timeline: Timeline, processors: Sequence[str], label: str) -> Iterator[dict[str, Any]]:
     for group, name in ((_PROCESSORS, "Processors"), (_REQUESTS, "Requests")):
         yield {
             "ph": "M",
@@ -33,7 +33,7 @@ def _events(script: Script, processors: Sequence[str], label: str) -> Iterator[d
     tracks = {name: number for number, name in enumerate(processors, _REQUESTS + 1)}
     for name, track in tracks.items():
         yield {"ph": "M", "name": "thread_name", "pid": _PROCESSORS, "tid": track, "args": {"name": name}}
-    for span in script.spans:
+    for span in timeline.spans:
         yield {
             "ph": "X",
             "cat": "subgraph",
@@ -44,7 +44,7 @@ def _events(script: Script, processors: Sequence[str], label: str) -> Iterator[d
             "dur": _microseconds(span.ended) - _microseconds(span.began),
             "args": {"processor": span.processor, "start": span.start, "end": span.end},
         }
-    for number, record in enumerate(script.records):
+    for number, record in enumerate(timeline.records):
         common = {
             "cat": "request",
             "name": record.stream.name,

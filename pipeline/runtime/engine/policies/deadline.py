@@ -7,7 +7,7 @@ from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.work import Request, Subgraph
 
 _MARGIN = 1.2  # on an estimate that someone's deadline depends on
-_AMPLE = 10.0  # times the wait
+_AMPLE_SLACK = 10.0  # a request whose slack is this many times its wait need not stop another
 _LATE_PATIENCE = 1.0  # seconds
 _LOOKAHEAD = 4  # requests that may stop another, beyond one a processor
 
@@ -19,26 +19,26 @@ class Deadline:
             ordered = sorted(pending, key=_slack)
         urgent = len(decision.processors) + _LOOKAHEAD
         for request in ordered[:urgent]:
-            if _is_at_ease(request, decision):
+            if _can_wait_its_turn(request, decision):
                 return
             best = decision.fastest(decision.subgraphs(request))
-            shortcut = _shortcut(request, best, decision)
-            decision.place(request, shortcut or best, preempt=shortcut is not None)
+            preempting = _preempting_subgraph(request, best, decision)
+            decision.place(request, preempting or best, preempt=preempting is not None)
         for request in decision.startable(ordered[urgent:]):
             decision.place(request, decision.fastest(decision.subgraphs(request)))
 
 
 def _slack(request: Request) -> float:
-    """One that is late already lets those pass that can still be saved, but less and less so."""
+    """A request that is late anyway goes behind those still in time, until it is a second late."""
     if request.run_late and request.slack < 0:
         return max(_LATE_PATIENCE + request.slack, 0)
     return request.slack
 
 
-def _is_at_ease(request: Request, decision: Decision) -> bool:
+def _can_wait_its_turn(request: Request, decision: Decision) -> bool:
     """All is busy with more urgent work, which this request and those after it can well wait for."""
     for processor in decision.processors:
-        if decision.is_free(processor) or request.slack < _AMPLE * decision.wait(processor):
+        if decision.is_free(processor) or request.slack < _AMPLE_SLACK * decision.wait(processor):
             return False
         for rival in decision.rivals(processor):
             if rival.deadline > request.deadline and _slack(rival) > request.slack:
@@ -46,7 +46,7 @@ def _is_at_ease(request: Request, decision: Decision) -> bool:
     return True
 
 
-def _shortcut(request: Request, best: Subgraph, decision: Decision) -> Subgraph | None:
+def _preempting_subgraph(request: Request, best: Subgraph, decision: Decision) -> Subgraph | None:
     """The quickest subgraph for which other deadline requests should be stopped, if there is one."""
     if request.run_late and request.slack < 0:
         return None

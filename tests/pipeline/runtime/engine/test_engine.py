@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.bundles import CORES, TWO_CORES, needs_two_cores, skipping_inputs
+from support.bundles import CORES, SEPARATE_CORES, TWO_CORES, needs_two_cores, skipping_inputs
 from support.engine import PATIENCE
 from support.models import assert_matches, ints, make_model, node
 
@@ -47,7 +47,7 @@ def test_workers_are_pinned_and_the_caller_is_not(bundle, hooks):
     with Engine(TWO_CORES) as engine:
         model = engine.register(bundle)
         assert model.submit(INPUTS, processor=SECOND).result(PATIENCE)
-    assert {(run[0], *run[3]) for run in hooks.runs} == set(zip(TWO_CORES, CORES, strict=False))
+    assert {(run[0], *run[3]) for run in hooks.runs} == set(zip(TWO_CORES, SEPARATE_CORES, strict=False))
     assert os.sched_getaffinity(0) == set(CORES)
 
 
@@ -248,7 +248,7 @@ def test_models_come_and_go_while_others_run(bundle, lookup_bundle, network):
         staying = engine.register(bundle)
         futures = [staying.submit(INPUTS, "background") for _ in range(100)]
         visitor = engine.register(lookup_bundle, name="visitor")
-        loaded = weakref.ref(visitor._loaded[1][0].variant)
+        loaded = weakref.ref(visitor._loaded[1][0].loaded)
         last = visitor.submit({"i": ints(0, 1)}, "background")
         engine.unregister(visitor)
         assert last.result(0)

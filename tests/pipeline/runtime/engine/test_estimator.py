@@ -99,7 +99,7 @@ def test_what_one_model_learns_of_a_processor_warns_the_others():
 def test_a_profile_of_more_cores_seeds_a_single_one():
     profile = chain({"cpu": [10]}, resources={"cpu": [f"core {core}" for core in range(4)]})
     board = Board({"m": profile}, targets=["cpu@0", "cpu@1-3"])
-    (one, three) = board.models["m"].subgraphs(board.submit("m").place)
+    (one, three) = board.models["m"].subgraphs(board.submit("m").progress)
     assert 0.025 < one.seconds < 0.04
     assert 0.01 < three.seconds < 0.04 / 3
 

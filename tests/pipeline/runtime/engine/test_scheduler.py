@@ -206,10 +206,10 @@ def test_any_mix_ends_once_runs_each_unit_in_order_and_never_shares_hardware(a, 
         position = 0
         for processor, start, reached in board.route(request):
             assert start == position
-            assert all(request.place.model.analysis.able[processor][start:reached])
+            assert all(request.progress.model.analysis.able[processor][start:reached])
             position = reached
         if board.error(request) is None:
-            assert position == request.place.model.units
+            assert position == request.progress.model.units
             assert request.run_late or board.ended(request) <= request.deadline * 1e3 + 1e-9
         else:
             assert isinstance(board.error(request), DeadlineMissed) and not request.run_late
