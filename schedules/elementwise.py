@@ -11,6 +11,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.operators.functions import (
+    Arithmetic,
     Bind,
     InlineFunctions,
     Value,
@@ -29,12 +30,12 @@ def _is_float(x: Value) -> bool:
     return "float" in dtype_of(x)
 
 
-def _negate(x: Value) -> Value:
-    return x * like(x, -1) if _is_float(x) else like(x, 0) - x
+def _negate(f: Functions, x: Value) -> Value:
+    return x * like(x, -1) if _is_float(x) else f.subtract(like(x, 0), x)
 
 
-def absolute(x: Value) -> Value:
-    return tirx.abs(x) if _is_float(x) else tirx.Select(x < like(x, 0), _negate(x), x)
+def absolute(f: Functions, x: Value) -> Value:
+    return tirx.abs(x) if _is_float(x) else tirx.Select(x < like(x, 0), _negate(f, x), x)
 
 
 def larger(a: Value, b: Value) -> Value:
@@ -46,13 +47,9 @@ def smaller(a: Value, b: Value) -> Value:
     return tirx.Select(tirx.Or(a < b, is_nan(a)) if _is_float(a) else a < b, a, b)
 
 
-COMBINERS: dict[str, Callable[[Value, Value], Value]] = {  # of reductions
-    "sum": tirx.Add,
-    "product": tirx.Mul,
-    "max": larger,
-    "min": smaller,
-    "peak": tirx.max,
-}
+def combiner(f: Functions, name: str) -> Arithmetic:
+    """How a reduction joins two values."""
+    return {"sum": f.add, "product": f.multiply, "max": larger, "min": smaller, "peak": tirx.max}[name]
 
 
 def _clip(f: Functions, x: Value, low: float, high: float) -> Value:
@@ -72,16 +69,16 @@ def _divide(f: Functions, a: Value, b: Value) -> Value:
     if dtype_of(a).startswith("uint"):
         return tirx.Select(by_zero, b, tirx.Div(a, tirx.Select(by_zero, like(b, 1), b)))
     traps = f.let(tirx.Or(by_zero, tirx.EQ(b, like(b, -1))))
-    return tirx.Select(traps, a * b, tirx.Div(a, tirx.Select(traps, like(b, 1), b)))
+    return tirx.Select(traps, f.multiply(a, b), tirx.Div(a, tirx.Select(traps, like(b, 1), b)))
 
 
 def _modulo(f: Functions, op: Operation, a: Value, b: Value) -> Value:
-    rest = f.let(a - _divide(f, a, b) * b)
+    rest = f.let(f.subtract(a, f.multiply(_divide(f, a, b), b)))
     if op["fmod"]:
         return rest
     zero = like(a, 0)
     opposed = tirx.Or(tirx.And(rest < zero, b > zero), tirx.And(rest > zero, b < zero))
-    return tirx.Select(opposed, rest + b, rest)
+    return tirx.Select(opposed, f.add(rest, b), rest)
 
 
 def has_short_power(exponent: float) -> bool:
@@ -98,7 +95,7 @@ def constant_power(f: Functions, x: Value, exponent: float) -> Value:
     if quarters:
         root = f.let(tirx.sqrt(x))
         factors += [root] * (quarters // 2) + [tirx.sqrt(root)] * (quarters % 2)
-    result = reduce(tirx.Mul, factors) if factors else like(x, 1)
+    result = reduce(f.multiply, factors) if factors else like(x, 1)
     return like(x, 1) / result if exponent < 0 else result
 
 
@@ -108,7 +105,7 @@ def _power(f: Functions, op: Operation, x: Value, y: Value = None) -> Value:
 
 def _sigmoid(f: Functions, x: Value) -> Value:
     x = f.let(x)
-    small = f.let(f.decay(_negate(tirx.abs(x))))
+    small = f.let(f.decay(_negate(f, tirx.abs(x))))
     return tirx.Select(x < 0.0, small, like(x, 1)) / (small + 1.0)
 
 
@@ -163,7 +160,7 @@ def _cast(f: Functions, op: Operation, x: Value) -> Value:
     return convert(x, target)
 
 
-def _chain(f: Functions, combine: Callable[[Value, Value], Value], operands: Sequence[Value]) -> Value:
+def _chain(f: Functions, combine: Arithmetic, operands: Sequence[Value]) -> Value:
     return reduce(lambda a, b: f.let(combine(a, b)), operands)
 
 
@@ -172,18 +169,18 @@ def _equal(a: Value, b: Value) -> Value:
 
 
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
-    "Add": lambda f, op, a, b: a + b,
-    "Sub": lambda f, op, a, b: a - b,
-    "Mul": lambda f, op, a, b: a * b,
+    "Add": lambda f, op, a, b: f.add(a, b),
+    "Sub": lambda f, op, a, b: f.subtract(a, b),
+    "Mul": lambda f, op, a, b: f.multiply(a, b),
     "Div": lambda f, op, a, b: _divide(f, a, b),
     "Mod": _modulo,
     "Pow": _power,
-    "Sum": lambda f, op, *xs: _chain(f, tirx.Add, xs),
-    "Mean": lambda f, op, *xs: _chain(f, tirx.Add, xs) / like(xs[0], len(xs)),
+    "Sum": lambda f, op, *xs: _chain(f, f.add, xs),
+    "Mean": lambda f, op, *xs: _chain(f, f.add, xs) / like(xs[0], len(xs)),
     "Max": lambda f, op, *xs: _chain(f, larger, xs),
     "Min": lambda f, op, *xs: _chain(f, smaller, xs),
-    "Neg": lambda f, op, x: _negate(x),
-    "Abs": lambda f, op, x: absolute(x),
+    "Neg": lambda f, op, x: _negate(f, x),
+    "Abs": lambda f, op, x: absolute(f, x),
     "Sign": lambda f, op, x: _sign(x),
     "Reciprocal": lambda f, op, x: like(x, 1) / x,
     "Sqrt": lambda f, op, x: tirx.sqrt(x),
@@ -199,7 +196,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "Relu": lambda f, op, x: at_least(x, 0),
     "Clip": lambda f, op, x: _clip(f, x, op["min"], op["max"]),
     "LeakyRelu": lambda f, op, x: tirx.Select(x < 0.0, x * op["alpha"], x),
-    "PRelu": lambda f, op, x, slope: tirx.Select(x < like(x, 0), x * slope, x),
+    "PRelu": lambda f, op, x, slope: tirx.Select(x < like(x, 0), f.multiply(x, slope), x),
     "ThresholdedRelu": lambda f, op, x: tirx.Select(x > op["alpha"], x, like(x, 0)),
     "Elu": lambda f, op, x: _elu(f, x, op["alpha"]),
     "Celu": lambda f, op, x: _elu(f, x, op["alpha"], width=op["alpha"]),
@@ -210,7 +207,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "HardSwish": lambda f, op, x: at_least(x, -3) * _clip(f, (x + 3.0) * (1 / 6), 0, 1),
     "Gelu": _gelu,
     "Mish": _mish,
-    "Softplus": lambda f, op, x: at_least(x, 0) + f.log_one_plus(f.let(f.decay(_negate(tirx.abs(x))))),
+    "Softplus": lambda f, op, x: at_least(x, 0) + f.log_one_plus(f.let(f.decay(_negate(f, tirx.abs(x))))),
     "Softsign": lambda f, op, x: x / (tirx.abs(x) + 1.0),
     "Equal": lambda f, op, a, b: _equal(a, b),
     "Less": lambda f, op, a, b: tirx.LT(a, b),

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 from tvm import tirx
 
-from slicewright.schedules.elementwise import COMBINERS
+from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.gpu.access import laid_out, memory_order
 from slicewright.schedules.gpu.block import Block, Index, Value
 from slicewright.schedules.gpu.elements import Elements, Place
@@ -19,6 +19,7 @@ from slicewright.schedules.gpu.kernel import Stage, UnsupportedError, ceil_div
 from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.teams import Team, Teams
 from slicewright.schedules.operators.expand import expand_generic
+from slicewright.schedules.operators.functions import LibraryFunctions
 from slicewright.schedules.operators.tensors import (
     Map,
     Reduced,
@@ -175,7 +176,7 @@ class GenericKernel:
 
 
 def _combine(reduction: Reduced, totals: list[Value], values: list[Value]) -> list[Value]:
-    return [COMBINERS[reduction.combiner](totals[0], values[0])]
+    return [combiner(LibraryFunctions(), reduction.combiner)(totals[0], values[0])]
 
 
 def _placed(block: Block, flat: Index, shape: Shape, axes: Sequence[int], index: list[Index]) -> list[Index]:

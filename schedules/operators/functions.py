@@ -4,6 +4,7 @@ LLVM turns a vector `exp` into one libm call a lane, so CPU kernels use the floa
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from tvm import tirx
 
 Value = Any  # a TIR expression, scalar or vector
 Bind = Callable[[Value], Value]
+Arithmetic = Callable[[Value, Value], Value]
 
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer in the low bits, biased like an exponent
 _LN2_HIGH = 355 / 512  # few bits, so its product with any exponent is exact
@@ -117,6 +119,27 @@ class LibraryFunctions:
         """Name a value that is used more than once."""
         return x
 
+    def add(self, a: Value, b: Value) -> Value:
+        """As `subtract` and `multiply`, for a model's own values, whose integers wrap around."""
+        return self._arithmetic(operator.add, a, b)
+
+    def subtract(self, a: Value, b: Value) -> Value:
+        return self._arithmetic(operator.sub, a, b)
+
+    def multiply(self, a: Value, b: Value) -> Value:
+        return self._arithmetic(operator.mul, a, b)
+
+    def _arithmetic(self, operation: Arithmetic, a: Value, b: Value) -> Value:
+        dtype = dtype_of(a)
+        if "float" in dtype:
+            return operation(a, b)
+        safe = self._overflow_free(np.dtype(dtype), operation)
+        return convert(operation(convert(a, safe), convert(b, safe)), dtype)
+
+    def _overflow_free(self, dtype: np.dtype, operation: Arithmetic) -> str:
+        """A type in which the result is defined. In C those are the unsigned ones, of an int or more."""
+        return "uint64" if dtype.itemsize == 8 else "uint32"
+
     def exp(self, x: Value) -> Value:
         return tirx.exp(x)
 
@@ -185,6 +208,14 @@ class InlineFunctions(LibraryFunctions):
             return tirx.NE(flags, like(flags, 0))
         # The call does nothing, but stops TVM's range analysis, which fails on comparisons of vectors.
         return self._bind(tirx.call_intrin(x.ty.dtype, "tirx.reinterpret", x))
+
+    def _overflow_free(self, dtype: np.dtype, operation: Arithmetic) -> str:
+        """TVM tells LLVM that integers of 32 bits or more never overflow, even unsigned ones.
+
+        In twice the bits that is true. LLVM sees that only the low half is used, and computes just that.
+        """
+        unsigned = dtype.kind == "u" and operation is not operator.sub
+        return f"{'u' * unsigned}int{16 * dtype.itemsize}"
 
     def _split_exponential(self, x: Value) -> tuple[Value, Value]:
         """n + 127 in the low bits of an integer, and e, with exp(x) = 2^n (1 + e)."""

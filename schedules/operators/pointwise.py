@@ -136,8 +136,8 @@ def _define_quantization(operation: Operation, x: Tensor, *parameters: Tensor) -
         steps = f.let(tirx.Select(steps > low, steps, low))  # also replaces a NaN
         return convert(convert(tirx.Select(steps < high, steps, high), "int32"), dtype)
 
-    def dequantize(_: LibraryFunctions, value: Value, scale: Value, zero: Value = None) -> Value:
-        steps = value if zero is None else convert(value, "int32") - convert(zero, "int32")
+    def dequantize(f: LibraryFunctions, value: Value, scale: Value, zero: Value = None) -> Value:
+        steps = value if zero is None else f.subtract(convert(value, "int32"), convert(zero, "int32"))
         return convert(steps, "float32") * scale
 
     aligned = [along(parameter, operation["axis"] or 0, x.rank) for parameter in parameters]

@@ -49,7 +49,7 @@ def _in_parts(x: Tensor, axes: Sequence[int], combiner: Combiner) -> Tensor:
 
 
 def square(x: Tensor) -> Tensor:
-    return mapped(lambda _, v: v * v, x)
+    return mapped(lambda f, v: f.multiply(v, v), x)
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -69,7 +69,7 @@ _FORMULAS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
     "ReduceProd": lambda x, axes: _in_parts(x, axes, "product"),
     "ReduceMax": lambda x, axes: _in_parts(x, axes, "max"),
     "ReduceMin": lambda x, axes: _in_parts(x, axes, "min"),
-    "ReduceL1": lambda x, axes: _in_parts(mapped(lambda _, v: absolute(v), x), axes, "sum"),
+    "ReduceL1": lambda x, axes: _in_parts(mapped(absolute, x), axes, "sum"),
     "ReduceSumSquare": lambda x, axes: _in_parts(square(x), axes, "sum"),
     "ReduceMean": _mean,
     "ReduceL2": lambda x, axes: mapped(lambda _, v: tirx.sqrt(v), _in_parts(square(x), axes, "sum")),
@@ -148,7 +148,7 @@ def _match_vector_product(call: Call) -> Operation:
 def _define_vector_product(operation: Operation, left: Tensor, right: Tensor) -> Tensor:
     if right.rank > 1:
         left = reshape(left, (left.size, 1))
-    products = mapped(lambda _, a, b: a * b, left, right)
+    products = mapped(lambda f, a, b: f.multiply(a, b), left, right)
     return reshape(reduced(products, [products.rank - min(right.rank, 2)], "sum"), operation.outputs[0].shape)
 
 

@@ -48,14 +48,14 @@ class Evaluator:
     ) -> None:
         self._nest, self._memory, self._position = nest, memory, position
         self._vector, self._lanes = vector, vector.block
-        self._functions = InlineFunctions(partial(bind, nest))
+        self.functions = InlineFunctions(partial(bind, nest))
         self.known = dict(known)
 
     def __call__(self, term: Term) -> Value:
         if term not in self.known:
             arguments = [self(argument) for argument in term.arguments]
             lanes = max(map(lanes_of, arguments), default=1)
-            self.known[term] = self._functions.let(self._compute(term, [spread(a, lanes) for a in arguments]))
+            self.known[term] = self.functions.let(self._compute(term, [spread(a, lanes) for a in arguments]))
         return self.known[term]
 
     def _compute(self, term: Term, arguments: list[Value]) -> Value:
@@ -65,7 +65,7 @@ class Evaluator:
             case trace.Counter():
                 return self._count(term.address, term.dtype)
             case trace.Apply():
-                return term.function(self._functions, *arguments)
+                return term.function(self.functions, *arguments)
             case trace.Check():
                 return self._check(arguments[0], term.extent, term.dtype)
             case trace.Load():
@@ -77,7 +77,7 @@ class Evaluator:
         return tirx.Ramp(first, like(first, step), self._lanes) if step and self._lanes > 1 else first
 
     def _check(self, given: Value, extent: int, dtype: str) -> Value:
-        counted = self._functions.let(tirx.Select(given < 0, given + extent, given))
+        counted = self.functions.let(tirx.Select(given < 0, given + extent, given))
         outside = convert(tirx.Or(counted < 0, counted >= extent), "uint8")
         with self._nest.when(across_lanes(self._nest, outside, tirx.bitwise_or) > 0):
             # Returns -1, and calls nothing. TVM allows a plain return only of 0.
@@ -89,6 +89,6 @@ class Evaluator:
         moves = [convert(i, "int64") * stride for i, stride in zip(indices, load.strides, strict=True)]
         if moves and lanes_of(moves[0]) > 1:
             first = spread(self._count(load.address, "int64"), self._lanes)
-            return tirx.BufferLoad(buffer, [self._functions.let(reduce(tirx.Add, moves, first))])
+            return tirx.BufferLoad(buffer, [self.functions.let(reduce(tirx.Add, moves, first))])
         offset = self._nest.let(sum(moves, locate(load.address, self._position)))
         return load_stepping(self._nest, buffer, offset, self._vector.step(load.address), self._lanes)

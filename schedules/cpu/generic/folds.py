@@ -14,7 +14,7 @@ from slicewright.schedules.cpu.generic.memory import Memory, bind, store_steppin
 from slicewright.schedules.cpu.generic.order import Axis, Position, element_cost, merge_loops, power_of_two
 from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, Term, terms_of
 from slicewright.schedules.cpu.loops import Index, Nest, minimum
-from slicewright.schedules.elementwise import COMBINERS
+from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.operators.functions import Value, like, spread
 from slicewright.schedules.operators.tensors import neutral
 
@@ -70,7 +70,7 @@ class FoldNest:
         for term in self._terms:
             if isinstance(term, Fold):
                 total = row.fold(term, self.row, position)
-                combine = COMBINERS[term.combiner]
+                combine = combiner(fixed.functions, term.combiner)
                 fixed.known[term] = across_lanes(nest, total, combine) if self.along else total
                 row.saved.update(set(self.kept).intersection(terms_of([term])))
             elif term not in self._varying:
@@ -112,7 +112,7 @@ class _Row:
 
     def fold(self, term: Fold, axes: Sequence[Axis], position: Position) -> Value:
         """A vector of partial results over `axes`."""
-        nest, combine, (axis, *inner) = self.nest, COMBINERS[term.combiner], axes
+        nest, combine, (axis, *inner) = self.nest, combiner(self.fixed.functions, term.combiner), axes
         empty = spread(tirx.const(neutral(term.combiner, term.dtype), term.dtype), self.schedule.vector.block)
 
         def element(at: Index) -> Value:
