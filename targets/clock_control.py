@@ -1,61 +1,60 @@
-"""Setting clocks so that they are always put back.
+"""Setting clocks so that they are always put back, however many models and processes ask for them."""
 
-A second process holds the saved settings and restores them if this one ends without doing so. That covers
-signals, crashes in native code and SIGKILL, and leaves the user's signal handlers alone.
-"""
-
-import json
-import signal
-import subprocess
-import sys
+import fcntl
+import os
 import threading
-from typing import Any, Self
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
-from slicewright.targets.clocks import Clock, find_clock, restore
+from slicewright.targets.clock_domains import ClockDomain, Limits
+from slicewright.targets.clock_guard import Guard, restore_all
+from slicewright.targets.clocks import find_clock
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 
 
 class ClockControl:
-    """Made only where the user asked for clocks to be set. Leaving it, or `close`, restores them."""
+    """Made only where the user asked for clocks to be set. The last to close restores a clock.
 
-    def __init__(self) -> None:
-        self._saved: dict[str, Any] = {}
-        self._held: dict[str, float] = {}
-        self._names: dict[Clock, list[str]] = {}
-        self._guard: subprocess.Popen[str] | None = None
-        self._lock = threading.Lock()
+    A clock that another process is setting is left to it, with a warning or, if `measuring`, an error.
+    """
+
+    def __init__(self, measuring: bool = False) -> None:
+        self._measuring = measuring
 
     def set(self, processor: Processor, mhz: float) -> None:
+        """Processors that share a clock and can run at once get the highest frequency that any was given."""
         clock = find_clock(processor)
         if clock is None:
             declared = processor.declared
             if mhz == (declared.current_mhz or max(declared.frequencies_mhz, default=None)):
                 return  # where it runs anyway
             raise SlicewrightError(
-                f"The clock of {processor.name} cannot be set: neither cpufreq nor NVML knows it. "
-                "Leave out --set-clocks."
+                f"The clock of {processor.name} cannot be set: neither cpufreq nor NVML knows it, nor "
+                "devfreq. Leave out --set-clocks."
             )
-        with self._lock:
-            before = dict(self._saved)
-            if clock not in self._names:
-                state = clock.saved_state()
-                self._remember(state | self._saved)
-                self._names[clock] = list(state)
-            if any(self._held.get(name) != mhz for name in self._names[clock]):
-                try:
-                    clock.set(mhz)
-                except SlicewrightError:
-                    self._undo_refused(clock, before)
-                    raise
-                self._held.update(dict.fromkeys(self._names[clock], mhz))
+        wish = _Wish(self, processor.name, processor.resources, mhz)
+        with _clocks.lock:
+            refused = [domain.name for domain in clock.domains if not _clocks.grant(domain, wish)]
+        if refused:
+            message = f"Another process is setting the clock in {refused[0]}"
+            if self._measuring:
+                raise SlicewrightError(f"{message}. Measure when that has ended.")
+            warnings.warn(f"{message}, so this one leaves it alone.", stacklevel=1)
+
+    def forget_frequencies(self) -> None:
+        """Before another plan runs, so that the frequencies of the last do not hold up its own."""
+        with _clocks.lock:
+            for taken in list(_clocks.taken.values()):
+                taken.wishes = [wish for wish in taken.wishes if wish.control is not self]
 
     def close(self) -> None:
-        with self._lock:
-            failures = _restore_all(self._saved)
-            if self._guard is not None:
-                self._guard.communicate("{}\n")
-            self._saved, self._held, self._names, self._guard = {}, {}, {}, None
+        with _clocks.lock:
+            self.forget_frequencies()
+            failures = _clocks.leave(self)
         if failures:
             raise SlicewrightError(f"A clock could not be restored. {' '.join(failures)}")
 
@@ -65,50 +64,132 @@ class ClockControl:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _remember(self, saved: dict[str, Any]) -> None:
-        if self._guard is None:
-            self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                start_new_session=True,
-            )
-            assert self._guard.stdout is not None
-            self._guard.stdout.readline()  # its start would disturb the first measurement
-        assert self._guard.stdin is not None
-        print(json.dumps(saved), file=self._guard.stdin, flush=True)
-        self._saved = saved
 
-    def _undo_refused(self, clock: Clock, before: dict[str, Any]) -> None:
-        """What refused to be set will refuse to be restored, and that error would hide the first."""
-        _restore_all({name: state for name, state in self._saved.items() if name not in before})
-        self._remember(before)
-        for name in self._names.pop(clock):
-            self._held.pop(name, None)
+@dataclass(frozen=True)
+class _Wish:
+    """The frequency that a processor was last given."""
+
+    control: ClockControl
+    processor: str
+    resources: frozenset[str]
+    mhz: float
 
 
-def _restore_all(saved: dict[str, Any]) -> list[str]:
-    failures = []
-    for name, state in saved.items():
+@dataclass
+class _TakenDomain:
+    saved: Limits
+    folder_lock: int | None  # a descriptor of its folder, locked against other processes
+    users: set[ClockControl]
+    wishes: list[_Wish] = field(default_factory=list)
+    mhz: float | None = None
+
+
+class _ProcessClocks:
+    """One for the whole process, or a second model would save the first one's setting as the original."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # the garbage collector can close one model while another sets
+        self.taken: dict[ClockDomain, _TakenDomain] = {}
+        self._guard: Guard | None = None
+        self._granting = False
+
+    def grant(self, domain: ClockDomain, wish: _Wish) -> bool:
+        """False if another process has the domain."""
+        self._granting = True
         try:
-            restore(name, state)
-        except Exception as error:  # one failure must not leave the other clocks set
-            was = "unlocked" if state is None else f"limited to {state[0]}-{state[1]} kHz"
-            failures.append(f"{name} was {was}: {error}.")
-    return failures
+            taken = self.taken.get(domain) or self._take(domain, wish)
+            if taken is None:
+                return False
+            taken.users.add(wish.control)
+            taken.wishes = [wish, *(other for other in taken.wishes if _can_run_at_once(wish, other))]
+            if (mhz := max(each.mhz for each in taken.wishes)) != taken.mhz:
+                taken.mhz = None  # in case only one of its limits gets written
+                domain.pin(mhz)
+                taken.mhz = mhz
+            return True
+        finally:
+            self._granting = False
+            self._restore_unused()
+
+    def leave(self, control: ClockControl) -> list[str]:
+        for taken in list(self.taken.values()):
+            taken.users.discard(control)
+        return [] if self._granting else self._restore_unused()
+
+    def disown(self) -> None:
+        """In a forked child. The clocks stay the parent's to set and to restore."""
+        for taken in self.taken.values():
+            if taken.folder_lock is not None:
+                os.close(taken.folder_lock)
+        if self._guard:
+            self._guard.disown()
+        self.lock, self.taken, self._guard, self._granting = threading.RLock(), {}, None, False
+
+    def _take(self, domain: ClockDomain, wish: _Wish) -> _TakenDomain | None:
+        try:
+            folder_lock = _lock_folder(Path(domain.name))
+        except BlockingIOError:
+            return None
+        taken = _TakenDomain((), folder_lock, {wish.control})
+        try:
+            guard = self._guard = self._guard or Guard()
+            taken.saved = domain.limits()
+            self.taken[domain] = taken
+            guard.remember(self._saved())
+            taken.saved = domain.requested_limits(taken.saved)
+            guard.remember(self._saved())
+            domain.pin(wish.mhz)
+        except BaseException:
+            # What refused to be set will refuse to be restored, and that error would hide the first.
+            if self.taken.pop(domain, None):
+                restore_all({domain: taken.saved})
+            _unlock(folder_lock)
+            if self._guard:
+                self._guard.remember(self._saved())
+            raise
+        taken.mhz = wish.mhz
+        return taken
+
+    def _restore_unused(self) -> list[str]:
+        failures = []
+        for domain, taken in list(self.taken.items()):
+            if not taken.users and self.taken.pop(domain, None):
+                failures += restore_all({domain: taken.saved})
+                _unlock(taken.folder_lock)
+                if self._guard:
+                    self._guard.remember(self._saved())
+        if not self.taken and (guard := self._guard):
+            self._guard = None
+            guard.dismiss()
+        return failures
+
+    def _saved(self) -> dict[ClockDomain, Limits]:
+        return {domain: taken.saved for domain, taken in list(self.taken.items())}
 
 
-def _guard() -> None:
-    """Each line replaces what is to be restored when the pipe closes."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals the whole group
-    print("ready", flush=True)
-    saved = {}
-    for line in sys.stdin:
-        saved = json.loads(line)
-    for failure in _restore_all(saved):
-        print(f"A clock could not be restored. {failure}", file=sys.stderr)
+def _can_run_at_once(one: _Wish, other: _Wish) -> bool:
+    return one.processor != other.processor and one.resources.isdisjoint(other.resources)
 
 
-if __name__ == "__main__":
-    _guard()
+def _lock_folder(folder: Path) -> int | None:
+    """Raises `BlockingIOError` if another process holds it. NVML has no folder, and saves nothing."""
+    if not folder.is_absolute():
+        return None
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _unlock(descriptor: int | None) -> None:
+    if descriptor is not None:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not, while a forked child has a copy
+        os.close(descriptor)
+
+
+_clocks = _ProcessClocks()
+os.register_at_fork(after_in_child=_clocks.disown)

@@ -20,7 +20,7 @@ class Survey:
     memory_limit: int | None
     current_mhz: float | None
     frequencies_mhz: list[float]
-    clock: str | None  # "cpufreq", "NVML" or "declared"
+    clock: str | None  # "cpufreq", "devfreq", "NVML" or "declared"
     power: str | None  # "measured" or "declared"
     meter: str | None
     hint: str | None

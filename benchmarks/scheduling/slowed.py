@@ -69,11 +69,11 @@ def _competitor(core: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _half_clock(core: int) -> Iterator[None]:
-    """Only the reading changes, so this shows the look-up and not a real loss of speed."""
+    """Only the cap in the file changes, so this shows the look-up and not a real loss of speed."""
     _clock(core).write_text("1500000")
     yield
     _clock(core).write_text("3000000")
 
 
 def _clock(core: int) -> Path:
-    return sysfs.core_folder(core, sysfs.SYSFS) / "cpufreq/scaling_cur_freq"
+    return sysfs.core_folder(core, sysfs.SYSFS) / "cpufreq/scaling_max_freq"

@@ -1,6 +1,7 @@
 """Plans to hold the best one against: each processor alone, greedy placement, and the time-energy front."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -64,7 +65,8 @@ def time_energy_front(planner: Planner, most_points: int = 12) -> list[Plan]:
 
     def add(per_second: float, per_joule: float) -> None:
         weights = per_second * costs.part(TIME) + per_joule * costs.part(ENERGY)
-        placement = minimise(costs, replace(limits, terms=weights[None]), effort).placement
+        search = partial(minimise, goal=replace(limits, terms=weights[None]), effort=effort)
+        placement = planner.within_shared_clocks(costs, search).placement
         if placement is not None:
             total = costs.total(placement)
             points[total[TIME], total[ENERGY]] = placement

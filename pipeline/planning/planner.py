@@ -1,7 +1,9 @@
 """From a profile and a request to a plan."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -13,11 +15,13 @@ from slicewright.pipeline.planning.profile import Profile, Source
 from slicewright.pipeline.planning.refusals import (
     check_placeable,
     check_power,
+    clock_refusal,
     deadline_refusal,
     memory_refusal,
 )
 from slicewright.pipeline.planning.request import ImpossibleRequest, needs_power, pinned_units
 from slicewright.pipeline.planning.search import minimise, minimise_product
+from slicewright.pipeline.planning.shared_clocks import clashing_options, solve_with_shared_clocks
 
 OBJECTIVE_NOUNS = {
     "latency": "time",
@@ -103,10 +107,19 @@ class Planner:
                     value = objective_value(plan)  # the search missed the few placements that are in time
                     return plan.model_copy(update={"bound": Solution(None, value, found.floor).bound})
                 raise deadline_refusal(self.request, plan, self._fastest_at_any_frequency(), found.floor)
+        if self.request.any_frequency and (
+            clash := clashing_options(self.costs, self._search(self.costs, Request()))
+        ):
+            raise clock_refusal(*clash)
         raise memory_refusal(self.costs, self.unlimited, self.effort, found.floor)
 
     def solve(self, costs: Costs) -> Solution:
         return self._solve(costs, self.request)
+
+    def within_shared_clocks(self, costs: Costs, search: Callable[[Costs], Solution]) -> Solution:
+        if not self.request.any_frequency:  # the frequencies are then readings, which may differ a little
+            return search(costs)
+        return solve_with_shared_clocks(costs, search, self.effort.tolerance)
 
     def limits(self, deadline_ms: float | None = None) -> Goal:
         """The least time, within the memory limits that could be reached and the deadline."""
@@ -160,6 +173,9 @@ class Planner:
         )
 
     def _solve(self, costs: Costs, request: Request) -> Solution:
+        return self.within_shared_clocks(costs, partial(self._search, request=request))
+
+    def _search(self, costs: Costs, request: Request) -> Solution:
         if not costs.allowed.any(axis=1).all():
             return Solution(None, np.inf, np.inf)
         goal = self.limits(request.deadline_ms)

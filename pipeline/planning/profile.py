@@ -86,11 +86,17 @@ class ProcessorProfile(Record):
     handover: Transfer = Transfer()  # taking over within one memory: once, by the bytes live at the cut
     arrival: Transfer = Transfer()  # the same from another memory, besides the copies; from version 2
     switch_seconds: Amount = 0.0  # changing its frequency
+    clocks: list[str] = Field(default_factory=list)  # the clock domains that it is in; from version 3
+
+    def must_match_clock(self, other: "ProcessorProfile") -> bool:
+        """Whether the two can run at once, in a clock domain that they share."""
+        apart = set(self.resources or [self.name]).isdisjoint(other.resources or [other.name])
+        return apart and not set(self.clocks).isdisjoint(other.clocks)
 
 
 class Profile(StoredFile):
     NOUN = "profile"
-    VERSION = 2
+    VERSION = 3
 
     version: int = Field(default=VERSION, ge=1)
     model: Outline

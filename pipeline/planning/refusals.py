@@ -69,6 +69,13 @@ def deadline_refusal(request: Request, fastest: Plan, any_frequency: Plan, floor
     return ImpossibleRequest(f"{message}.")
 
 
+def clock_refusal(one: Option, other: Option) -> ImpossibleRequest:
+    return ImpossibleRequest(
+        f"{one.processor.name} and {other.processor.name} share a clock, and no plan gives them the same "
+        "frequency. Declare the same `frequencies_mhz` for both, or use only one of them."
+    )
+
+
 def memory_refusal(costs: Costs, unlimited: Costs, effort: Effort, floor: float) -> ImpossibleRequest:
     """Names the limits of the placement that exceeds them by the smallest factor."""
     if not costs.allowed.any(axis=1).all():

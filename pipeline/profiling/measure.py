@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -142,6 +143,7 @@ class _Profiler:
             handover=measure_handover(bench, processor),
             arrival=measure_arrival(bench, processor, transfers),
             switch_seconds=_USUAL_SWITCH_SECONDS if switch is None else switch,
+            clocks=[Path(domain.name).name for domain in clock.domains] if clock else [],
         )
 
     def _sweep(
@@ -149,7 +151,7 @@ class _Profiler:
     ) -> tuple[list[Measurement], list[float]]:
         """At every frequency, and how long each setting took but the first, which starts the guard."""
         measured, calls, frequencies = [], [], frequencies_of(processor)
-        with ClockControl() as control:
+        with ClockControl(measuring=True) as control:
             for mhz in frequencies:
                 self._progress(f"Measuring {processor.name} at {mhz:g} MHz")
                 began = time.perf_counter()
@@ -173,8 +175,11 @@ class _Profiler:
 
     def _mhz_under_load(self, processor: Processor) -> float | None:
         """A governor lowers the clock at rest, so it is read while the model runs."""
-        if find_clock(processor) is None:
+        clock = find_clock(processor)
+        if clock is None:
             return current_mhz(processor)
+        if processor.threads < len(processor.cores):  # most of its cores rest even then
+            return clock.ceiling_mhz()
         readings, done = [], threading.Event()
 
         def watch() -> None:

@@ -41,7 +41,8 @@ def race(
     latencies: dict[str, list[float]] = {label: [] for label in plans}
     periods: dict[str, list[float]] = {label: [] for label in plans}
     with ExitStack() as stack:
-        set_clock = stack.enter_context(ClockControl()).set if set_clocks else None
+        clocks = stack.enter_context(ClockControl(measuring=True))
+        set_clock = clocks.set if set_clocks else None
         runners = {}
         for label, plan in plans.items():
             route = [
@@ -52,6 +53,7 @@ def race(
         for number in count(1):
             scores = {}
             for label, runner in runners.items():
+                clocks.forget_frequencies()
                 run = partial(_latency, runner, inputs)
                 if number == 1:
                     run()

@@ -1,13 +1,15 @@
 """A /sys tree and an NVML to test against.
 
 The layout and units follow the kernel's admin-guide/pm/cpufreq, power/powercap, hwmon/sysfs-interface and
-hwmon/ina3221 pages: kHz, nanoseconds, microjoules, microwatts, millivolts and milliamperes.
+hwmon/ina3221 pages, and ABI/testing/sysfs-class-devfreq: kHz (Hz for devfreq), nanoseconds, microjoules,
+microwatts, millivolts and milliamperes.
 """
 
 import pynvml
 import pytest
 
 from slicewright.targets import devices, nvml, sysfs
+from slicewright.targets.names import parse_cores
 
 
 def write(folder, **attributes):
@@ -40,6 +42,25 @@ class Sysfs:
             write(folder, scaling_available_frequencies=" ".join(map(str, kilohertz)) + " ")
         for core in cores:
             (self.core(core) / "cpufreq").symlink_to(f"../cpufreq/policy{cores[0]}")
+        return folder
+
+    def siblings(self, *groups):
+        for group in groups:
+            for core in parse_cores(group):
+                write(self.core(core) / "topology", thread_siblings_list=group)
+
+    def devfreq(self, name, hertz, compatible):
+        device = write(self.root / "devices/platform" / name / "of_node", compatible=compatible).parent
+        folder = write(
+            device / "devfreq" / name,
+            available_frequencies=" ".join(map(str, hertz)),
+            cur_freq=min(hertz),
+            min_freq=min(hertz),
+            max_freq=max(hertz),
+            governor="simple_ondemand",
+        )
+        (folder / "device").symlink_to(device)
+        (write(self.root / "class/devfreq") / name).symlink_to(folder)
         return folder
 
     def zone(self, path, name, energy_uj=0, max_energy_range_uj=262_143_328_850):
@@ -89,6 +110,7 @@ def gpu_fixture(monkeypatch):
         "nvmlInit": lambda: None,
         "nvmlDeviceGetHandleByPciBusId": lambda address: answer(gpu if address == gpu.address else None),
         "nvmlDeviceGetClockInfo": lambda device, kind: {pynvml.NVML_CLOCK_GRAPHICS: device.mhz}[kind],
+        "nvmlDeviceGetMaxClockInfo": lambda device, kind: {pynvml.NVML_CLOCK_GRAPHICS: 1410}[kind],
         "nvmlDeviceGetSupportedMemoryClocks": lambda device: [5001, 405],
         "nvmlDeviceGetSupportedGraphicsClocks": lambda device, memory: {5001: [1410, 900, 300]}[memory],
         "nvmlDeviceGetTotalEnergyConsumption": lambda device: answer(device.millijoules),

@@ -10,10 +10,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
+from slicewright.pipeline.runtime.engine.clock_watcher import ClockWatcher
 from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed, QueueFull
 from slicewright.pipeline.runtime.engine.future import CallbackThread, RequestFuture
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
@@ -22,7 +22,6 @@ from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Reques
 from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.workspace import Workspace, memory_key
-from slicewright.targets.clocks import current_mhz, find_clock
 from slicewright.targets.processor import Processor
 
 _log = logging.getLogger("slicewright.engine")
@@ -41,12 +40,14 @@ class Dispatcher:
         self._workers: dict[str, Worker] = {}
         self._live: dict[RequestFuture, Request] = {}  # whoever takes a request out settles its future
         self._callbacks = CallbackThread()
+        self._clocks = ClockWatcher(self._busy_seconds)
         self._alarm = math.inf
         self._timer_calls: SimpleQueue[bool] = SimpleQueue()
         self._timer = threading.Thread(target=self._keep_time, name="slicewright timer", daemon=True)
         self._timer.start()
 
     def add_processor(self, processor: Processor) -> ProcessorState:
+        clock = None if processor.name in self._workers else ClockWatcher.find(processor)
         with self.lock:
             self.check_open()
             if processor.name not in self._workers:
@@ -55,11 +56,11 @@ class Dispatcher:
                     processor.resources,
                     memory_key(processor),
                     stops_midway=processor.kind == "cpu",
-                    read_mhz=partial(current_mhz, processor),
+                    read_mhz=clock.mhz if clock else lambda: processor.declared.current_mhz,
                 )
                 self.scheduler.add_processor(state)
-                if find_clock(processor) is None:
-                    state.read_mhz = None  # a declared frequency does not change
+                if clock:
+                    self._clocks.add(processor.name, clock)
                 self._workers[processor.name] = Worker(processor, state, self._report)
             return self.scheduler.processors[processor.name]
 
@@ -91,6 +92,7 @@ class Dispatcher:
     ) -> RequestFuture:
         if self.forked:  # before the lock, which a thread of the parent may have held
             self.check_open()
+        self._clocks.before_request()
         future = RequestFuture(self._callbacks, self._withdraw)
         if isinstance(inputs, Workspace):
             request.payload = Payload(variant, None, future, inputs)
@@ -138,7 +140,20 @@ class Dispatcher:
         self._timer.join()
         for worker in self._workers.values():
             worker.close()
+        self._clocks.close()
         self._callbacks.close()
+
+    def _busy_seconds(self) -> dict[str, float]:
+        """By processor, with the job that is running, and with the work of others on the same hardware."""
+        with self.lock:
+            now, states = time.perf_counter(), list(self.scheduler.processors.values())
+            own = [state.busy_seconds + (now - state.job.given if state.job else 0.0) for state in states]
+        return {
+            state.name: sum(
+                busy for other, busy in zip(states, own, strict=True) if state.resources <= other.resources
+            )
+            for state in states
+        }
 
     def _admit(self, request: Request, internal: bool) -> None:
         self.scheduler.submit(request, internal)

@@ -52,7 +52,7 @@ def test_a_version_2_profile_adds_the_cost_of_arriving():
 def test_an_old_profile_is_written_again_in_the_current_version():
     old = Profile.read(PROFILE)
     again = Profile.model_validate_json(old.to_json())
-    assert (again.version, again.model, again.processors) == (2, old.model, old.processors)
+    assert (again.version, again.model, again.processors) == (3, old.model, old.processors)
 
 
 def test_the_table_shows_the_plan_its_rivals_and_its_notes():

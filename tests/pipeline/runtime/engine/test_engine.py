@@ -20,7 +20,6 @@ import slicewright
 from slicewright import DeadlineMissed, Engine, EngineClosed, ProcessorFailed, QueueFull, SlicewrightError
 from slicewright.pipeline.runtime.engine.learned import Learned
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
-from slicewright.targets import sysfs
 
 FIRST, SECOND = TWO_CORES[0], TWO_CORES[-1]
 INPUTS = skipping_inputs()
@@ -348,20 +347,6 @@ def test_an_idle_engine_does_not_wake(bundle):
             if switches() == before and not any("running" in line for line in before):
                 return
     pytest.fail("its threads keep waking")
-
-
-@needs_two_cores
-def test_the_clock_is_read_at_every_decision(bundle, tmp_path, monkeypatch):
-    clocks = [tmp_path / f"devices/system/cpu/cpu{core}/cpufreq/scaling_cur_freq" for core in CORES[:2]]
-    for clock in clocks:
-        clock.parent.mkdir(parents=True)
-        clock.write_text("2000000\n")
-    monkeypatch.setattr(sysfs, "SYSFS", tmp_path)
-    with Engine(TWO_CORES) as engine:
-        model = engine.register(bundle)
-        clocks[1].write_text("1000000\n")
-        model.submit(INPUTS).result(PATIENCE)
-        assert [state["mhz"] for state in engine.status()["processors"].values()] == [2000, 1000]
 
 
 def test_estimates_are_saved_and_used_again(bundle, tmp_path):
