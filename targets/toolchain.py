@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
 
 
@@ -36,6 +35,5 @@ def run_c_compiler(arguments: list[str], folder: Path, machine: str | None = Non
         cause = done.stderr.strip()[-600:] or f"status {done.returncode}"
         raise SlicewrightError(
             f"The C compiler {command[0]} failed: {cause}\nIt needs the C library's headers (Debian's "
-            "build-essential) and room in the temporary folder. If a kernel's file is damaged, delete "
-            f"{cache_folder('kernels')}."
+            f"build-essential) and free space in the temporary folder, {folder.parent} ($TMPDIR)."
         )

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 
 ARCHIVE = "bundles.tar.xz"
 LIBRARIES = "lib"
@@ -87,7 +88,7 @@ def _run(options: argparse.Namespace, scratch: Path) -> int:
         results[name] = check_network(scratch / name, timing=not options.no_timing)
         print_network(name, results[name])
         if options.json:
-            options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+            write_file(options.json, json.dumps(results, indent=1))
     failed = [name for name, result in results.items() if not result["passed"]]
     print(f"\nFAILED: {', '.join(failed)}" if failed else "\nEvery check passed.")
     return int(bool(failed))

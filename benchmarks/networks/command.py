@@ -26,6 +26,7 @@ from slicewright.pipeline.cli.console import output, progress
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.cpu import host_instruction_set
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 
 DEFAULT_MODELS = ["resnet18", "vgg16", "resnet50", "mobilenetv2", "unet", "minilm"]
 
@@ -144,13 +145,13 @@ def _report(results: Results, json_file: Path | None, markdown: Path | None, cha
         _write_json(results, json_file)
     if markdown:
         parts = [f"{machine_line(results)}\n", *(table.as_markdown() for table in tables)]
-        markdown.write_text("\n".join(parts), encoding="utf-8")
+        write_file(markdown, "\n".join(parts))
     if chart:
-        chart.write_text(draw_chart(results), encoding="utf-8")
+        write_file(chart, draw_chart(results))
 
 
 def _write_json(results: Results, file: Path) -> None:
-    file.write_text(results.model_dump_json(indent=1), encoding="utf-8")
+    write_file(file, results.model_dump_json(indent=1))
 
 
 def _numbers(flag: str, text: str) -> list[int]:

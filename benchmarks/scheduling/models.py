@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 import slicewright
 from slicewright.pipeline.cli.console import progress
 from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.targets.cache import cache_folder
+from slicewright.targets.files import write_file
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 EACH_CORE = [f"cpu@{core}" for core in CORES]
@@ -19,7 +19,7 @@ IMAGE = {"input": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.
 def network(name: str) -> Path:
     path = cache_folder("engine-benchmark") / f"{name}.onnx"
     if not path.exists():
-        onnx.save(NETWORKS[name](), path)
+        write_file(path, NETWORKS[name]().SerializeToString())
     return path
 
 

@@ -1,7 +1,6 @@
 """Links kernels, the table of steps and the driver into a CPU library. No text of the model goes into it."""
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from slicewright.pipeline.bundle.cpu_record import slice_symbol
 from slicewright.pipeline.runtime.native import SOURCES
 from slicewright.schedules.cpu.objects import CompiledStage
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, read_entry, write_entry
 from slicewright.targets.toolchain import c_compiler, run_c_compiler
 
 _DRIVER = SOURCES / "driver.c"
@@ -56,14 +55,12 @@ def _driver_object(machine: str) -> Path:
     sources = b"".join(path.read_bytes() for path in (_DRIVER, *_HEADERS))
     identity = sources + ascii((c_compiler(machine), machine)).encode()
     path = cache_folder("kernels") / f"driver_{hashlib.sha256(identity).hexdigest()[:24]}.o"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as name:
+    if read_entry(path) is None:
+        with tempfile.TemporaryDirectory() as name:
             run_c_compiler(
                 ["-std=c11", "-O2", "-fPIC", "-c", str(_DRIVER), "-o", path.name], Path(name), machine
             )
-            with Path(name, path.name).open("rb") as file:
-                os.fsync(file.fileno())
-            Path(name, path.name).replace(path)
+            write_entry(path, Path(name, path.name).read_bytes())
     return path
 
 

@@ -1,7 +1,6 @@
 """Builds a bundle beside its destination and swaps it in, so that a failure leaves the old one whole."""
 
 import ctypes
-import errno
 import fcntl
 import hashlib
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from slicewright.pipeline.bundle.manifest import UNLISTED, BundleError, is_bundle, read_manifest
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import NO_ROOM
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -42,11 +42,11 @@ def staged(output: Path) -> Iterator[Path]:
             _check_replaceable(output)
             _swap(folder, output)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
         raise SlicewrightError(
-            f"{error.strerror} while compiling. {output} is unchanged. Free some space there and in the "
-            "cache folder ($SLICEWRIGHT_CACHE), or choose another -o."
+            f"{error.strerror} while compiling. {output} is unchanged. Free some space there, in the "
+            "temporary folder ($TMPDIR) and in the cache folder ($SLICEWRIGHT_CACHE), or choose another -o."
         ) from error
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -9,6 +9,7 @@ import typer
 
 from slicewright.pipeline.cli.console import reporting
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import NO_ROOM
 
 # `slicewright NAME` is the function `command` of the module NAME in this package.
 COMMANDS: list[str] = [
@@ -61,9 +62,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except SlicewrightError as error:
         _fail(str(error))
     except OSError as error:
-        _fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}.")
+        _fail(_explained(error))
     except MemoryError as error:
         _fail(f"Out of memory. Free some, or use smaller input shapes. {error}".strip())
+
+
+def _explained(error: OSError) -> str:
+    if error.filename is not None:
+        return f"{error.filename}: {error.strerror}."
+    if error.errno in NO_ROOM:
+        return (
+            f"{error.strerror}. Free some space for the output, in the temporary folder ($TMPDIR) and in the "
+            "cache folder ($SLICEWRIGHT_CACHE)."
+        )
+    return str(error)
 
 
 def _fail(message: str) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from slicewright.pipeline.cli.plan_options import DeadlineOption, ObjectiveOption, PinOption
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 
 
 def command(
@@ -55,7 +56,7 @@ def command(
     profile, plan = results[shapes - 1]
     if html is not None:
         html.parent.mkdir(parents=True, exist_ok=True)
-        html.write_text(render_report(profile, plan), encoding="utf-8")
+        write_file(html, render_report(profile, plan))
         progress(f"Wrote {html}")
     if bundle is not None and asked and save:
         update_bundle(bundle, results)

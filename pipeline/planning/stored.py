@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 from slicewright.targets.platform_file import first_problem
 
 MAX_BYTES = 256 << 20
@@ -54,4 +55,4 @@ class StoredFile(Record):
         return self.model_copy(update={"version": self.VERSION}).model_dump_json(indent=1) + "\n"
 
     def write(self, path: Path) -> None:
-        path.write_text(self.to_json(), encoding="utf-8")
+        write_file(path, self.to_json())

@@ -1,6 +1,7 @@
 """Profiles kept in the cache, so that compiling the same model again need not measure every unit."""
 
 import hashlib
+import json
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,9 +10,8 @@ from pathlib import Path
 
 from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.profiling.bench import Bench, own_slices
-from slicewright.pipeline.profiling.save import replace_files
 from slicewright.pipeline.profiling.statistics import repeat, typical
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, read_entry, write_entry
 from slicewright.targets.clocks import find_clock
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.meters import find_meter
@@ -24,7 +24,10 @@ _WORTH_KEEPING_SECONDS = 1.0
 def recall(bench: Bench, processors: Sequence[Processor]) -> Profile | None:
     """Only if each processor still takes as long over the whole model: the load or the clocks may differ."""
     with suppress(SlicewrightError, OSError):
-        profile = Profile.read(_path(bench, processors))
+        path = _path(bench, processors)
+        if (content := read_entry(path)) is None:
+            return None
+        profile = Profile.parse(json.loads(content), str(path))
         if all(_still_true(bench, processor, profile) for processor in bench.processors):
             return profile
     return None
@@ -33,7 +36,7 @@ def recall(bench: Bench, processors: Sequence[Processor]) -> Profile | None:
 def remember(bench: Bench, processors: Sequence[Processor], profile: Profile, took_seconds: float) -> None:
     if took_seconds >= _WORTH_KEEPING_SECONDS:
         with suppress(OSError):
-            replace_files({_path(bench, processors): profile.to_json()})
+            write_entry(_path(bench, processors), profile.to_json().encode())
 
 
 def _still_true(bench: Bench, processor: Processor, profile: Profile) -> bool:
@@ -53,4 +56,4 @@ def _path(bench: Bench, processors: Sequence[Processor]) -> Path:
     instruments = [(find_clock(processor), find_meter(processor)) for processor in processors]
     identity = (platform.node(), bench.variant.variant.model_dump_json(), list(processors), instruments)
     digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
-    return cache_folder("profiles") / f"{digest}.v{Profile.VERSION}.json"
+    return cache_folder("profiles") / f"{digest}.v{Profile.VERSION}"

@@ -1,8 +1,6 @@
 """Writes a variant's profile, plan and report into its bundle."""
 
-import os
-import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from slicewright.pipeline.bundle.manifest import PLAN, PROFILE, REPORT, read_manifest
@@ -11,6 +9,7 @@ from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.planning.report.page import render_report
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import replace_files
 
 
 def save(variant: LoadedVariant, profile: Profile, plan: Plan) -> None:
@@ -55,19 +54,3 @@ def bundle_files(variant: LoadedVariant, profile: Profile, plan: Plan) -> dict[P
         variant.path(PLAN): plan.to_json(),
         variant.path(REPORT): render_report(profile, plan),
     }
-
-
-def replace_files(texts: Mapping[Path, str]) -> None:
-    """All are written out before any is replaced, so a full disk changes nothing and no file is partial."""
-    drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(4)}") for path in texts}
-    try:
-        for path, draft in drafts.items():
-            with draft.open("x", encoding="utf-8") as file:
-                file.write(texts[path])
-                file.flush()
-                os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            draft.replace(path)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)

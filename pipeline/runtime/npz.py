@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import replacing
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -39,7 +40,7 @@ def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
             )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(path, "w") as archive:
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     plain = array.astype(str) if array.dtype == object else array

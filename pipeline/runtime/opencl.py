@@ -1,8 +1,9 @@
 """Runs a bundle's OpenCL kernels through pyopencl."""
 
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from slicewright.pipeline.bundle.device_library import DeviceLibrary, open_libra
 from slicewright.pipeline.bundle.gpu_record import ALIGNMENT, GpuRecord
 from slicewright.pipeline.runtime.device_program import DeviceError, DeviceProgram
 from slicewright.pipeline.runtime.pocl import name_unknown_cpu
+from slicewright.targets.cache import cache_folder, read_entry, write_entry
 from slicewright.targets.devices import opencl_devices
 from slicewright.targets.processor import Processor
 
 try:
     import pyopencl as cl
+    from pyopencl.characterize import has_src_build_cache
 except ImportError as error:
     raise DeviceError(
         "The opencl target needs pyopencl: install Slicewright with its `opencl` extra."
@@ -42,14 +45,30 @@ def context(index: int) -> Any:
 
 
 def build(index: int, source: str, *options: str) -> Any:
-    """Drivers, or pyopencl for them, keep the result on disk, so only the first start compiles."""
+    """The result is kept on disk, by the driver or else in the cache, so only the first start compiles."""
     device = context(index).devices[0]
     exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    flags = [*options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context(index), source).build(
-            [*options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
-        )
+        if has_src_build_cache(device):
+            return cl.Program(context(index), source).build(flags)
+        return _build_cached(context(index), source, flags)
+
+
+def _build_cached(shared: Any, source: str, flags: list[str]) -> Any:
+    """In place of pyopencl's cache, which hands a damaged binary to the driver."""
+    device = shared.devices[0]
+    identity = (device.platform.version, device.name, device.version, device.driver_version, flags, source)
+    name = hashlib.sha256(ascii(identity).encode()).hexdigest()
+    with suppress(OSError, cl.Error):  # a driver may refuse a binary that it made before an update
+        if binary := read_entry(cache_folder("opencl") / name):
+            return cl.Program(shared, [device], [binary]).build(flags)
+    no_folder: Any = False
+    program = cl.Program(shared, source).build(flags, cache_dir=no_folder)
+    with suppress(OSError, cl.Error):
+        write_entry(cache_folder("opencl") / name, bytes(program.binaries[0]))
+    return program
 
 
 @contextmanager

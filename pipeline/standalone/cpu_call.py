@@ -14,7 +14,7 @@ import numpy as np
 
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.standalone.description import Description
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, writing_to
 from slicewright.targets.cpu import INSTRUCTION_SETS, runs_here
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
@@ -34,9 +34,11 @@ def load_library(library: bytes) -> ctypes.CDLL:
     start, size, count = struct.unpack_from("<Q10xHH", library, 0x28)
     if start + size * count > len(library):
         raise SlicewrightError("The kernel's file is cut short. Copy or export it again.")
-    with tempfile.TemporaryDirectory(dir=cache_folder("kernels")) as folder:
+    cache = cache_folder("kernels")
+    with writing_to(cache), tempfile.TemporaryDirectory(dir=cache) as folder:
+        name = write_hashed(Path(folder), "kernel", ".so", [library])
         try:
-            loaded = ctypes.CDLL(str(Path(folder, write_hashed(Path(folder), "kernel", ".so", [library]))))
+            loaded = ctypes.CDLL(str(Path(folder, name)))
         except OSError as error:
             raise SlicewrightError(f"The kernel cannot be loaded on this machine: {error}") from error
     for name, (result, arguments) in _FUNCTIONS.items():

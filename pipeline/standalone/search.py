@@ -1,7 +1,6 @@
 """The search for a stand-alone kernel on any target: its candidates, the winner, their times, its library."""
 
 import statistics
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +13,7 @@ from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 from slicewright.targets.processor import Processor
 
 _ROUNDS = 15
@@ -60,9 +60,7 @@ class KernelSearch:
         """The file appears whole, so a program that has the old one loaded is not harmed."""
         library = self.build(self.winner)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            Path(folder, path.name).write_bytes(library)
-            Path(folder, path.name).replace(path)
+        write_file(path, library)
 
     def timers(self, options: Iterable[Option]) -> list[Callable[[], float]]:
         """For each, a function that runs it once on random inputs and returns the seconds."""

@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import resource
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,8 +14,12 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.codegen import generate
 from slicewright.schedules.cpu.kernel import Kernel
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, read_entry, write_entry
 from slicewright.targets.cpu import InstructionSet
+from slicewright.targets.errors import SlicewrightError
+
+_LARGEST_OBJECT = 256 << 20
+_OBJECT_HEADERS = 4096
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def compile_kernels(
                 compiled[kernel].append(
                     CompiledStage(symbol, folder / f"{symbol}.o", stage.tasks, stage.scratch)
                 )
-                if not compiled[kernel][-1].path.exists():
+                if read_entry(compiled[kernel][-1].path) is None:
                     jobs.append(pool.submit(_compile, stage.define(), compiled[kernel][-1], isa))
             if jobs and count % 10 == 9:
                 progress(f"Generating kernel {count + 1} of {len(distinct)}")
@@ -52,22 +55,20 @@ def compile_kernels(
 
 
 def _compile(function: tirx.PrimFunc, stage: CompiledStage, isa: InstructionSet) -> None:
-    """The file appears whole or not at all, so compiles that are killed or run at once do no harm."""
-    with tempfile.TemporaryDirectory(dir=stage.path.parent) as scratch, _in_memory() as name:
-        generate(function, stage.symbol, isa).write_to_file(name, "o")
-        partial = Path(scratch, stage.path.name)
-        with partial.open("wb") as file:
-            file.write(Path(name).read_bytes())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(stage.path)
+    write_entry(stage.path, _object_code(generate(function, stage.symbol, isa)))
 
 
-@contextmanager
-def _in_memory() -> Iterator[str]:
-    """A file for LLVM, which aborts the process if a disk is full."""
+def _object_code(module: tvm.runtime.Module) -> bytes:
+    """LLVM ends the process if a write fails, so it is given a file in memory, and only one that will fit."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Code is shorter than its assembly text, which takes time to make and so is asked for last.
+    if 0 <= limit < _LARGEST_OBJECT and limit < len(module.inspect_source("asm")) + _OBJECT_HEADERS:
+        raise SlicewrightError(
+            f"Files are limited to {limit} bytes, which is no room for generated code. Raise `ulimit -f`."
+        )
     with os.fdopen(os.memfd_create("kernel"), "rb") as file:
-        yield f"/proc/self/fd/{file.fileno()}"
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()
 
 
 @cache

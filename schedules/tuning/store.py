@@ -1,7 +1,5 @@
 """Where tuning records are kept: a file for each workload in the cache, and a project's file of winners."""
 
-import os
-import secrets
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +20,9 @@ from slicewright.schedules.tuning.records import (
     processor_name,
     workload_names,
 )
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, writing_to
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.files import write_file
 
 MAX_PROJECT_BYTES = 64 << 20
 
@@ -66,7 +65,7 @@ class Store:
         return Record(workload=name, processor=processor, config=vars(config) if config else None, **rest)
 
     def add(self, records: Iterable[Record]) -> None:
-        with self._lock():
+        with writing_to(self._folder), self._lock():
             for record in records:
                 self._records(record.workload).append(record)
                 with self._path(record.workload).open("a+b") as file:
@@ -76,7 +75,7 @@ class Store:
 
     def tidy(self, problems: Iterable[Problem]) -> None:
         """Drop these problems' damaged and stale lines from the cache."""
-        with self._lock():
+        with writing_to(self._folder), self._lock():
             paths = (self._path(name) for problem in problems for name in self._names(problem))
             for path in filter(Path.exists, paths):
                 lines = _lines(path.read_bytes())
@@ -98,7 +97,7 @@ class Store:
             others = [line for line in lines if not any(name.encode() in line for name in replaced)]
             try:
                 self._project.parent.mkdir(parents=True, exist_ok=True)
-                _replace(self._project.resolve(), sorted([*others, *winners]) if winners else lines)
+                _replace(self._project, sorted([*others, *winners]) if winners else lines)
             except OSError as error:
                 raise SlicewrightError(
                     f"Cannot write the records {self._project}: {error.strerror}."
@@ -186,12 +185,4 @@ def _project_lines(path: Path) -> list[bytes]:
 
 
 def _replace(path: Path, lines: Sequence[bytes]) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with draft.open("xb") as file:
-            file.writelines(line + b"\n" for line in lines)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_file(path, b"".join(line + b"\n" for line in lines))

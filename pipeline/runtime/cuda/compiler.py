@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import importlib.util
+import io
 import math
 import os
 import re
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slicewright.pipeline.runtime.device_program import DeviceError
-from slicewright.targets.cache import cache_folder
+from slicewright.targets.cache import cache_folder, read_entry, write_entry
 
 _NVRTC_NAMES = ("libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")
 _MODULE_KERNELS = 16  # starting nvcc takes as long as compiling three kernels
@@ -40,45 +41,61 @@ def capability(architecture: str) -> int:
 
 
 def compile_kernels(preamble: str, sources: Sequence[str], architecture: str) -> list[Compiled]:
-    """Modules that share the sources out. A compiler is only looked for if the cache lacks one."""
+    """Modules that share the sources out."""
     count = math.ceil(len(sources) / _MODULE_KERNELS)
     texts = [preamble + "".join(sources[number::count]) for number in range(count)]
+    try:
+        compiler = find_compiler()
+    except CompilerError:
+        # A machine that no longer has a compiler can still run what any compiled.
+        cached = [_read_cached(_source_key(text, architecture) + "-*") for text in texts]
+        if not all(cached):
+            raise
+        return list(filter(None, cached))
+    version = hashlib.sha256(compiler.version()).hexdigest()[:16]
+
+    def module(text: str) -> Compiled:
+        name = f"{_source_key(text, architecture)}-{version}"
+        if (compiled := _read_cached(name)) is None:
+            compiled = compiler.compile(text, architecture)
+            _write_cached(name, compiled)
+        return compiled
+
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        return list(pool.map(lambda text: _compile(text, architecture), texts))
+        return list(pool.map(module, texts))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _compile(text: str, architecture: str) -> Compiled:
+def _source_key(text: str, architecture: str) -> str:
     settings = [architecture, os.environ.get("NVCC_PREPEND_FLAGS"), os.environ.get("NVCC_APPEND_FLAGS")]
-    key = hashlib.sha256(f"{settings}{text}".encode()).hexdigest()
-    if (compiled := _recall(key)) is None:
-        compiled = find_compiler().compile(text, architecture)
-        _keep(key, compiled)
-    return compiled
+    return hashlib.sha256(f"{settings}{text}".encode()).hexdigest()
 
 
-def _recall(key: str) -> Compiled | None:
-    """An entry is a zip archive, whose checksums turn a damaged one into a miss."""
-    try:
-        with zipfile.ZipFile(cache_folder("cuda") / key) as entry:
-            return Compiled(entry.read("cubin"), entry.read("ptx"), entry.read("report"))
-    except (OSError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
-        return None
+def _read_cached(pattern: str) -> Compiled | None:
+    with suppress(OSError):
+        for content in filter(None, map(read_entry, cache_folder("cuda").glob(pattern))):
+            with zipfile.ZipFile(io.BytesIO(content)) as entry:
+                return Compiled(entry.read("cubin"), entry.read("ptx"), entry.read("report"))
+    return None
 
 
-def _keep(key: str, compiled: Compiled) -> None:
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder("cuda")) as scratch:
-        with zipfile.ZipFile(Path(scratch, key), "w") as entry:
-            for name, content in vars(compiled).items():
-                entry.writestr(name, content)
-        Path(scratch, key).replace(cache_folder("cuda") / key)
+def _write_cached(name: str, compiled: Compiled) -> None:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as entry:
+        for member, content in vars(compiled).items():
+            entry.writestr(member, content)
+    with suppress(OSError):
+        write_entry(cache_folder("cuda") / name, archive.getvalue())
 
 
 class Nvcc:
     def __init__(self, program: str) -> None:
         self._program = program
+
+    def version(self) -> bytes:
+        return subprocess.run([self._program, "--version"], capture_output=True, check=False).stdout
 
     def compile(self, source: str, architecture: str) -> Compiled:
         with tempfile.TemporaryDirectory() as scratch:
@@ -102,6 +119,11 @@ class Nvcc:
 class Nvrtc:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
+
+    def version(self) -> bytes:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        return f"NVRTC {major.value}.{minor.value}".encode()
 
     def compile(self, source: str, architecture: str) -> Compiled:
         program = ctypes.c_void_p()

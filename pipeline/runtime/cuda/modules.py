@@ -66,5 +66,6 @@ class Modules:
             cause = "The bundle holds its CUDA kernels as source"
         return (
             f"{cause}, and the source cannot be compiled here: {error}. Install NVRTC (pip install "
-            f'nvidia-cuda-nvrtc), or compile where nvcc is, with arch = "{own}" in a --platform file.'
+            "nvidia-cuda-nvrtc-cu12, or nvidia-cuda-nvrtc from driver 580 and sm_75 on), or compile where "
+            f'nvcc is, with arch = "{own}" in a --platform file.'
         )

@@ -1,7 +1,5 @@
 """The file that keeps what the estimator has learned, for the next engine on this machine."""
 
-import os
-import threading
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -54,14 +52,5 @@ class Learned(StoredFile):
     models: dict[str, LearnedModel]  # by fingerprint
 
     def save(self, path: Path) -> None:
-        """A robot may lose power at any time, so the old file stays whole until the new one is."""
-        partial = path.with_name(f".{path.name}.{threading.get_native_id()}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w", encoding="utf-8") as file:
-                file.write(self.to_json())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        self.write(path)

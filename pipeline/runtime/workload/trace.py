@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from slicewright.pipeline.runtime.workload.timeline import Timeline
+from slicewright.targets.files import write_file
 
 _PROCESSORS, _REQUESTS = 1, 2  # the format's process numbers, which Perfetto shows as groups
 
@@ -17,8 +18,7 @@ def write_trace(path: Path, timeline: Timeline, processors: Sequence[str], simul
         "displayTimeUnit": "ms",
         "otherData": {"figures": label},
     }
-    with path.open("w", encoding="utf-8") as file:
-        json.dump(trace, file)
+    write_file(path, json.dumps(trace))
 
 
 def _events(timeline: Timeline, processors: Sequence[str], label: str) -> Iterator[dict[str, Any]]:

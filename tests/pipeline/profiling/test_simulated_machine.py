@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.damage import DAMAGES, damage
 from support.machine import limits, tree_fixture, write  # noqa: F401
 
 from slicewright.pipeline.bundle.manifest import ProgramRecord, UnitRecord, Variant
@@ -264,6 +265,16 @@ def test_with_the_flag_every_frequency_is_measured_and_used(machine, tree):
     assert {part.mhz for part in plan.slices} == {1000, 2000}
     assert plan.measured_seconds == pytest.approx(plan.seconds, rel=0.02)
     assert limits(machine.policy) == (1_000_000, 2_000_000)
+
+
+@pytest.mark.parametrize("kind", DAMAGES)
+def test_damaged_measurements_are_taken_again(machine, tmp_path, kind):
+    first = machine.measure(CPU, ORT)
+    (entry,) = tmp_path.glob("cache/profiles/*")
+    damage(entry, kind)
+    again = machine.measure(CPU, ORT)
+    assert "The cached measurements still hold" not in machine.lines
+    assert again.processors[0].levels[0].seconds == pytest.approx(first.processors[0].levels[0].seconds)
 
 
 def test_cached_measurements_serve_only_while_they_hold(machine):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support.bundles import force_plan, skipping_inputs, skipping_network
 from support.cuda import compile_cpp, needs_toolkit, no_driver, stand_in_driver, toolkit_headers
+from support.damage import damage
 from support.models import assert_matches, make_model, node, normal
 
 import slicewright
@@ -188,7 +189,7 @@ def test_source_is_compiled_once_even_if_the_cache_is_damaged(gpu, monkeypatch, 
             check(slicewright.load(folder))
     cache = empty_cache(monkeypatch, tmp_path)
     check(slicewright.load(folder))
-    next(cache.iterdir()).write_bytes(b"cut short")
+    damage(next(cache.iterdir()), "flipped")
     check(slicewright.load(folder))
     remove_compilers(monkeypatch, tmp_path)
     risen = counting(gpu, "cuGraphLaunch")
