@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+from zoo import NETWORKS
 
 import slicewright
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 
 

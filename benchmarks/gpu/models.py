@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from zoo import NETWORKS
 
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.targets.errors import SlicewrightError
 
 _PERIOD = 509  # a prime, so no slip of an index by a tile's size lands on equal weights

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import zoo
 
 from networks import pretrained
 from networks.arrays import Arrays, save_arrays
-from slicewright.pipeline.frontend import zoo
+from slicewright.pipeline.frontend import zoo as built_in
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
@@ -57,7 +58,8 @@ def check_source(source: str) -> None:
 def make_case(source: str, sizes: Sizes) -> Case:
     """`source` is a network of the zoo, a pretrained model's name or an ONNX file."""
     if source in zoo.NETWORKS:
-        name, path, origin = source, None, fingerprint(Path(zoo.__file__).parent.glob("*.py"))
+        builders = (file for module in (zoo, built_in) for file in Path(module.__file__).parent.glob("*.py"))
+        name, path, origin = source, None, fingerprint(builders)
     else:
         path = _obtain(source) if source in pretrained.PRETRAINED else Path(source).resolve()
         name, origin = path.stem, f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"

@@ -23,7 +23,7 @@ import numpy as np
 import typer
 
 import slicewright
-from slicewright.pipeline.frontend.zoo import NETWORKS
+from benchmarks.zoo import NETWORKS
 from slicewright.pipeline.planning.plan import Plan, Request, Slice
 from slicewright.pipeline.planning.planner import Planner
 from slicewright.pipeline.planning.profile import Profile

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 import numpy as np
+from zoo import NETWORKS
 
 import slicewright
 from slicewright.pipeline.cli.console import progress
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.files import write_file
 

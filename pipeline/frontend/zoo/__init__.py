@@ -1,28 +1,16 @@
-"""Well-known networks as ONNX models with seeded weights, for tests and benchmarks.
+"""Networks to try Slicewright with: the default of `compile` and `tune`, and the models of the examples.
 
-Every builder takes `batch`, `size` (the image's side) and `seed`. The weights are untrained.
+Every builder takes `batch`, `size` (the image's side) and `seed`. The weights are seeded, not trained.
 """
 
 from collections.abc import Callable
 
 import onnx
 
-from slicewright.pipeline.frontend.zoo import branched, mobile, plain, residual
+from slicewright.pipeline.frontend.zoo.networks import mobilenetv2, resnet18, squeezenet
 
 NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
-    "resnet18": residual.resnet18,
-    "resnet50": residual.resnet50,
-    "resnet50_deep": residual.resnet50_deep,
-    "resnext50": residual.resnext50,
-    "vgg16": plain.vgg16,
-    "unet": plain.unet,
-    "unet_bilinear": plain.unet_bilinear,
-    "mobilenetv2": mobile.mobilenetv2,
-    "mobilenetv3": mobile.mobilenetv3,
-    "efficientnet_b0": mobile.efficientnet_b0,
-    "shufflenetv2": mobile.shufflenetv2,
-    "googlenet": branched.googlenet,
-    "squeezenet": branched.squeezenet,
-    "densenet121": branched.densenet121,
-    "odd_channels": branched.odd_channels,
+    "resnet18": resnet18,
+    "mobilenetv2": mobilenetv2,
+    "squeezenet": squeezenet,
 }

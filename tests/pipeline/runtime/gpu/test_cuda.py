@@ -12,10 +12,10 @@ from support.bundles import force_plan, skipping_inputs, skipping_network
 from support.cuda import compile_cpp, needs_toolkit, no_driver, stand_in_driver, toolkit_headers
 from support.damage import damage
 from support.models import assert_matches, make_model, node, normal
+from zoo import NETWORKS
 
 import slicewright
 from slicewright.pipeline.bundle.device_library import open_library
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.pipeline.runtime.cuda import compiler, driver
 from slicewright.pipeline.runtime.device_program import DeviceError
 from slicewright.pipeline.runtime.loaded import LoadedBundle

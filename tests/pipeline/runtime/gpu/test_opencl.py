@@ -13,12 +13,12 @@ import pytest
 from support.bundles import force_plan, skipping_inputs, skipping_network
 from support.gpu import needs_opencl
 from support.models import assert_matches, make_model, node, normal
+from zoo import NETWORKS
 
 import slicewright
 from slicewright.pipeline.bundle.gpu_record import GpuRecord
 from slicewright.pipeline.bundle.kinds import load_program
 from slicewright.pipeline.cli.summary import print_summary
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.pipeline.runtime.device_program import DeviceError
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.targets.resolve import resolve_targets

@@ -1,20 +1,13 @@
 """Networks of depthwise and pointwise convolutions."""
 
+from functools import partial
+
 import onnx
 
-from slicewright.pipeline.frontend.zoo.builder import Activation, Builder, Tensor
+from slicewright.pipeline.frontend.zoo.builder import Activation, Tensor
+from slicewright.pipeline.frontend.zoo.networks import inverted_residual
 
-
-def mobilenetv2(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto:
-    net = Builder("mobilenetv2", batch, size, seed)
-    x = net.conv_norm(net.input, 32, 3, 2, activation="relu6")
-    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2)]
-    for expansion, channels, count, stride in [*stages, (6, 320, 1, 1)]:
-        for block in range(count):
-            x = _inverted_residual(
-                net, x, expansion * x.channels, channels, 3, 1 if block else stride, "relu6"
-            )
-    return net.classify(net.conv_norm(x, 1280, 1, activation="relu6"))
+from .builder import Builder
 
 
 def mobilenetv3(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto:
@@ -31,7 +24,8 @@ def mobilenetv3(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelPro
     ]  # fmt: skip
     for expanded, channels, kernel, stride, squeezed in blocks:
         activation: Activation = "relu" if channels < 80 else "hardswish"
-        x = _inverted_residual(net, x, expanded, channels, kernel, stride, activation, squeezed)
+        gate = partial(_squeeze_and_excite, net, squeezed, smooth=False)
+        x = inverted_residual(net, x, expanded, channels, kernel, stride, activation, gate)
     x = net.flatten(net.global_pool(net.conv_norm(x, 960, 1, activation="hardswish")))
     return net.finish(net.dense(net.activate(net.dense(x, 1280), "hardswish"), 1000))
 
@@ -45,10 +39,9 @@ def efficientnet_b0(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.Mode
     ]  # fmt: skip
     for expansion, channels, count, kernel, stride in stages:
         for block in range(count):
-            expanded, squeezed = expansion * x.channels, x.channels // 4
-            x = _inverted_residual(
-                net, x, expanded, channels, kernel, 1 if block else stride, "silu", squeezed
-            )
+            expanded = expansion * x.channels
+            gate = partial(_squeeze_and_excite, net, x.channels // 4, smooth=True)
+            x = inverted_residual(net, x, expanded, channels, kernel, 1 if block else stride, "silu", gate)
     return net.classify(net.conv_norm(x, 1280, 1, activation="silu"))
 
 
@@ -72,22 +65,9 @@ def _separable(net: Builder, x: Tensor, channels: int, stride: int) -> Tensor:
     return net.conv_norm(x, channels, 1)
 
 
-def _inverted_residual(
-    net: Builder,
-    x: Tensor,
-    expanded: int,
-    channels: int,
-    kernel: int,
-    stride: int,
-    activation: Activation,
-    squeezed: int = 0,
-) -> Tensor:
-    y = x if expanded == x.channels else net.conv_norm(x, expanded, 1, activation=activation)
-    y = net.conv_norm(y, expanded, kernel, stride, groups=expanded, activation=activation)
-    if squeezed:
-        smooth = activation == "silu"
-        summary = net.activate(net.conv(net.global_pool(y), squeezed, 1), "silu" if smooth else "relu")
-        y = net.gate(y, net.conv(summary, expanded, 1), hard=not smooth)
-    if stride == 1 and channels == x.channels:
-        return net.add(x, net.conv_norm(y, channels, 1, activation=None, gain=0.5))
-    return net.conv_norm(y, channels, 1, activation=None)
+def _squeeze_and_excite(net: Builder, squeezed: int, x: Tensor, smooth: bool) -> Tensor:
+    """A block with no `squeezed` channels has no such gate."""
+    if not squeezed:
+        return x
+    summary = net.activate(net.conv(net.global_pool(x), squeezed, 1), "silu" if smooth else "relu")
+    return net.gate(x, net.conv(summary, x.channels, 1), hard=not smooth)

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 import onnx
 
-from slicewright.pipeline.frontend.zoo.builder import Builder, Tensor
+from slicewright.pipeline.frontend.zoo.builder import Tensor
+from slicewright.pipeline.frontend.zoo.networks import conv_relu
+
+from .builder import Builder
 
 
 def googlenet(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto:
     """As first published, with 5x5 branches and local response normalisation."""
     net = Builder("googlenet", batch, size, seed)
-    x = net.local_response_norm(net.max_pool(_conv_relu(net, net.input, 64, 7, 2), 3, 2, ceil=True))
-    x = net.local_response_norm(_conv_relu(net, _conv_relu(net, x, 64, 1), 192, 3))
+    x = net.local_response_norm(net.max_pool(conv_relu(net, net.input, 64, 7, 2), 3, 2, ceil=True))
+    x = net.local_response_norm(conv_relu(net, conv_relu(net, x, 64, 1), 192, 3))
     stages = [
         [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
         [
@@ -28,18 +31,6 @@ def googlenet(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto
         for widths in stage:
             x = _inception(net, x, widths)
     return net.classify(x)
-
-
-def squeezenet(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto:
-    """Version 1.1."""
-    net = Builder("squeezenet", batch, size, seed)
-    x = net.activate(net.conv(net.input, 64, 3, 2, pad=0))
-    for stage in [(16, 16), (32, 32), (48, 48, 64, 64)]:
-        x = net.max_pool(x, 3, 2, ceil=True)
-        for squeezed in stage:
-            x = _conv_relu(net, x, squeezed, 1)
-            x = net.concat([_conv_relu(net, x, 4 * squeezed, kernel) for kernel in (1, 3)])
-    return net.finish(net.flatten(net.global_pool(_conv_relu(net, x, 1000, 1))))
 
 
 def densenet121(batch: int = 1, size: int = 224, seed: int = 0) -> onnx.ModelProto:
@@ -70,10 +61,6 @@ def odd_channels(batch: int = 1, size: int = 150, seed: int = 0) -> onnx.ModelPr
     return net.classify(x, 101)
 
 
-def _conv_relu(net: Builder, x: Tensor, channels: int, kernel: int, stride: int = 1) -> Tensor:
-    return net.activate(net.conv(x, channels, kernel, stride))
-
-
 def _norm_relu_conv(net: Builder, x: Tensor, channels: int, kernel: int) -> Tensor:
     return net.conv(net.activate(net.norm(x)), channels, kernel, bias=False)
 
@@ -81,9 +68,9 @@ def _norm_relu_conv(net: Builder, x: Tensor, channels: int, kernel: int) -> Tens
 def _inception(net: Builder, x: Tensor, widths: Sequence[int]) -> Tensor:
     pointwise, before_3x3, after_3x3, before_5x5, after_5x5, pooled = widths
     branches = [
-        _conv_relu(net, x, pointwise, 1),
-        _conv_relu(net, _conv_relu(net, x, before_3x3, 1), after_3x3, 3),
-        _conv_relu(net, _conv_relu(net, x, before_5x5, 1), after_5x5, 5),
-        _conv_relu(net, net.max_pool(x, 3, 1, pad=1), pooled, 1),
+        conv_relu(net, x, pointwise, 1),
+        conv_relu(net, conv_relu(net, x, before_3x3, 1), after_3x3, 3),
+        conv_relu(net, conv_relu(net, x, before_5x5, 1), after_5x5, 5),
+        conv_relu(net, net.max_pool(x, 3, 1, pad=1), pooled, 1),
     ]
     return net.concat(branches)

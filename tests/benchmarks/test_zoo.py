@@ -5,8 +5,8 @@ import numpy as np
 import onnx
 import pytest
 from support.models import normal, reference
+from zoo import NETWORKS
 
-from slicewright.pipeline.frontend.zoo import NETWORKS
 from slicewright.targets.errors import SlicewrightError
 
 # Millions of weights in the published networks, without the statistics of their normalisations.

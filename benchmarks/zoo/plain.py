@@ -2,8 +2,10 @@
 
 import onnx
 
-from slicewright.pipeline.frontend.zoo.builder import Builder, Tensor
+from slicewright.pipeline.frontend.zoo.builder import Tensor
 from slicewright.targets.errors import SlicewrightError
+
+from .builder import Builder
 
 _UNET_LEVELS = 4
 _UNET_CLASSES = 2
