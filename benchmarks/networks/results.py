@@ -71,19 +71,16 @@ class Comparison(BaseModel):
         return min(peers, key=lambda engine: self.timings[engine].median_ms, default=None)
 
     @property
-    def speedup(self) -> float | None:
-        """The fastest peer's median over ours."""
+    def round_ratios(self) -> list[float]:
+        """The fastest peer's median over ours in each round. Pairing them cancels the machine's drift."""
         if self.fastest_peer is None or OURS not in self.timings:
-            return None
-        return self.timings[self.fastest_peer].median_ms / self.timings[OURS].median_ms
+            return []
+        theirs, ours = (self.timings[engine].round_medians_ms for engine in (self.fastest_peer, OURS))
+        return [peer / own for peer, own in zip(theirs, ours, strict=True)]
 
     @property
-    def speedup_quartiles(self) -> tuple[float, float] | None:
-        """Of the same ratio taken round by round, which cancels the machine's drift."""
-        if self.fastest_peer is None or OURS not in self.timings:
-            return None
-        theirs, ours = (self.timings[engine].round_medians_ms for engine in (self.fastest_peer, OURS))
-        return quartiles([peer / own for peer, own in zip(theirs, ours, strict=True)])
+    def speedup(self) -> float | None:
+        return statistics.median(self.round_ratios) if self.round_ratios else None
 
 
 class Results(BaseModel):

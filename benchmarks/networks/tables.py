@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table as RichTable
 
 from networks.engines import ENGINES
-from networks.results import Comparison, Results
+from networks.results import Comparison, Results, quartiles
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,15 @@ def _speed(comparisons: list[Comparison], engines: list[str]) -> Table:
             for timing in map(comparison.timings.get, engines)
         ]
         ratio = "-"
-        if comparison.speedup and (quartiles := comparison.speedup_quartiles):
-            ratio = f"{comparison.speedup:.2f}x ({quartiles[0]:.2f}-{quartiles[1]:.2f})"
+        if comparison.speedup:
+            lower, upper = quartiles(comparison.round_ratios)
+            ratio = f"{comparison.speedup:.2f}x ({lower:.2f}-{upper:.2f})"
         rows.append([*_subject(comparison), *cells, ratio])
     header = ["model", "cores", *(ENGINES[engine].title for engine in engines), "fastest peer / ours"]
     return Table(
-        "Median ms a run, ± half the interquartile range; the ratio with its quartiles by round", header, rows
+        "Median ms a run, ± half the interquartile range; the median and quartiles of the rounds' ratios",
+        header,
+        rows,
     )
 
 

@@ -32,7 +32,17 @@ def test_chart_is_to_scale_and_names_stay_text():
 def test_a_later_measurement_replaces_an_earlier_one(tmp_path):
     later = tmp_path / "later.json"
     later.write_text(SAMPLE.read_text().replace('"median_ms": 4', '"median_ms": 12'))
-    assert [comparison.speedup for comparison in read_results([SAMPLE, later]).comparisons] == [0.5]
+    (comparison,) = read_results([SAMPLE, later]).comparisons
+    assert comparison.timings["slicewright"].median_ms == 12
+
+
+def test_the_speedup_is_the_median_of_the_rounds_that_its_quartiles_describe():
+    results = read_results([SAMPLE])
+    ours, peer = (results.comparisons[0].timings[engine] for engine in ("slicewright", "openvino"))
+    # The machine slowed down between the two turns of the middle round, so the medians' ratio is 4.
+    ours.median_ms, ours.round_medians_ms = 1, [1, 1, 1, 2, 2]
+    peer.median_ms, peer.round_medians_ms = 4, [2, 2, 4, 4, 4]
+    assert "| 2.00x (2.00-2.00) |" in all_tables(results)[0].as_markdown()
 
 
 @pytest.mark.parametrize(
