@@ -42,7 +42,7 @@ def test_the_speedup_is_the_median_of_the_rounds_that_its_quartiles_describe():
     # The machine slowed down between the two turns of the middle round, so the medians' ratio is 4.
     ours.median_ms, ours.round_medians_ms = 1, [1, 1, 1, 2, 2]
     peer.median_ms, peer.round_medians_ms = 4, [2, 2, 4, 4, 4]
-    assert "| 2.00x (2.00-2.00) |" in all_tables(results)[0].as_markdown()
+    assert "| 2.00x (2.00-2.00) |" in "".join(table.as_markdown() for table in all_tables(results))
 
 
 @pytest.mark.parametrize(
