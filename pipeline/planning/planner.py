@@ -14,7 +14,6 @@ from slicewright.pipeline.planning.plan import Plan, Request, Slice
 from slicewright.pipeline.planning.profile import Profile, Source
 from slicewright.pipeline.planning.refusals import (
     check_placeable,
-    check_power,
     clock_refusal,
     deadline_refusal,
     memory_refusal,
@@ -22,6 +21,7 @@ from slicewright.pipeline.planning.refusals import (
 from slicewright.pipeline.planning.request import ImpossibleRequest, needs_power, pinned_units
 from slicewright.pipeline.planning.search import minimise, minimise_product
 from slicewright.pipeline.planning.shared_clocks import clashing_options, solve_with_shared_clocks
+from slicewright.pipeline.planning.unpriced import priced_where_possible, unpriced_notes, with_assumed_power
 
 OBJECTIVE_NOUNS = {
     "latency": "time",
@@ -47,6 +47,14 @@ def plan_notes(profile: Profile, plan: Plan) -> list[str]:
         for processor in profile.processors
         if not processor.levels
     ]
+    notes += [
+        f"The profile is rough: on {processor.name} even a unit's two quickest runs differed by "
+        f"{processor.time_spread:.0%}. Run `slicewright profile` when the machine is quiet."
+        for processor in profile.processors
+        if processor.is_rough()
+    ]
+    if needs_power(plan.request):
+        notes += unpriced_notes(profile, plan)
     if not plan.request.any_frequency and any(len(processor.levels) > 1 for processor in profile.processors):
         with suppress(ImpossibleRequest):
             free = Planner(profile, plan.request.model_copy(update={"any_frequency": True})).best()
@@ -83,10 +91,8 @@ class Planner:
         names = [processor.name for processor in profile.processors]
         pinned = pinned_units(profile.model, request.pins, names)
         check_placeable(profile, options, pinned)
-        if needs_power(request):
-            check_power(options)
         self.effort = effort or Effort.suiting(len(profile.model.units), len(options))
-        self.unlimited = Costs(profile, options)
+        self.unlimited = Costs(profile, with_assumed_power(options) if needs_power(request) else options)
         masks = {name: self.unlimited.on(name) for name in names}
         for unit, name in pinned.items():
             self.unlimited.allowed[unit] &= masks[name]
@@ -94,6 +100,8 @@ class Planner:
         for processor in self.costs.limited.values():
             if processor.working_bytes > (processor.memory_limit or 0):
                 self.costs = self.costs.only(~masks[processor.name])
+        if needs_power(request):
+            self._keep_to(priced_where_possible(options, self.costs.allowed))
 
     def best(self) -> Plan:
         found = self.solve(self.costs)
@@ -171,6 +179,12 @@ class Planner:
             power_source=max(sources, key=["measured", "declared", "estimated"].index) if powered else None,
             bound=bound,
         )
+
+    def _keep_to(self, allowed: np.ndarray) -> None:
+        """Unless the deadline or the memory limits then leave no plan."""
+        narrowed = self.costs.only(allowed)
+        if (dropped := self.costs.allowed & ~allowed).any() and self.solve(narrowed).placement is not None:
+            self.costs, self.unlimited = narrowed, self.unlimited.only(~dropped)
 
     def _solve(self, costs: Costs, request: Request) -> Solution:
         return self.within_shared_clocks(costs, partial(self._search, request=request))

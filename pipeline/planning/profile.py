@@ -9,6 +9,7 @@ from slicewright.pipeline.planning.stored import Amount, Bytes, Record, StoredFi
 
 MAX_UNITS = 100_000
 MAX_LEVELS = 256  # over all processors
+_ROUGH_SPREAD = 0.3
 
 Source = Literal["measured", "declared", "estimated"]
 
@@ -87,6 +88,11 @@ class ProcessorProfile(Record):
     arrival: Transfer = Transfer()  # the same from another memory, besides the copies; from version 2
     switch_seconds: Amount = 0.0  # changing its frequency
     clocks: list[str] = Field(default_factory=list)  # the clock domains that it is in; from version 3
+    time_spread: Amount = 0.0  # the widest relative gap between a unit's two quickest runs; from version 3
+
+    def is_rough(self) -> bool:
+        """Whether its units were disturbed so often that even their quickest runs cannot be trusted."""
+        return self.time_spread > _ROUGH_SPREAD
 
     def must_match_clock(self, other: "ProcessorProfile") -> bool:
         """Whether the two can run at once, in a clock domain that they share."""

@@ -39,21 +39,17 @@ def check_placeable(profile: Profile, options: Sequence[Option], pinned: Mapping
             )
 
 
-def check_power(options: Sequence[Option]) -> None:
-    unknown = dict.fromkeys(
-        option.processor.name
-        for option in options
-        if option.level.watts is None and any(seconds is not None for seconds in option.level.seconds)
-    )
-    if unknown:
-        raise power_refusal(list(unknown))
-
-
 def power_refusal(names: Sequence[str]) -> ImpossibleRequest:
     return ImpossibleRequest(
-        f"Planning for energy needs the power of {' and '.join(names)}: no meter could be read and none is "
-        f'declared. Pass --platform a file that has `watts` or a `meter` under [processors."{names[0]}"] '
-        "(`slicewright targets` lists the meters), or use --objective latency."
+        f"Planning for energy needs the power of {' or '.join(names)}: no meter could be read and none is "
+        f"declared. {power_advice(names[0])}, or use --objective latency."
+    )
+
+
+def power_advice(name: str) -> str:
+    return (
+        f"Give `compile` or `profile` a --platform file with `watts` or a `meter` under "
+        f'[processors."{name}"] (`slicewright targets` lists the meters)'
     )
 
 

@@ -111,7 +111,7 @@ def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, R
     notes = plan_notes(profile, plan)
     if objective_value(plan) > min(map(objective_value, plans.values())) * (1 + _MARGIN):
         notes.append(f"The profile favours another plan, but '{chosen}' did better end to end and was kept.")
-    if _drifted(plans, results):
+    if _drifted(plans, results) and not any(processor.is_rough() for processor in profile.processors):
         notes.append(
             "The machine's speed changed while it was measured, so the profile is rough. "
             "Run `slicewright profile` when it is quiet, or with more --seconds."

@@ -52,7 +52,8 @@ def profile_variant(
             return known.model_copy(update={"model": known.model.model_copy(update={"name": name})})
         began = time.perf_counter()
         profile = _Profiler(bench, progress, set_clocks, watch_seconds).profile(processors, obstacle, name)
-        remember(bench, processors, profile, time.perf_counter() - began)
+        if not any(entry.is_rough() for entry in profile.processors):
+            remember(bench, processors, profile, time.perf_counter() - began)
     return profile
 
 
@@ -144,6 +145,7 @@ class _Profiler:
             arrival=measure_arrival(bench, processor, transfers),
             switch_seconds=_USUAL_SWITCH_SECONDS if switch is None else switch,
             clocks=[Path(domain.name).name for domain in clock.domains] if clock else [],
+            time_spread=times.spread,
         )
 
     def _sweep(

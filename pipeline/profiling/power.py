@@ -20,9 +20,9 @@ def check_request(request: Request, processors: Sequence[Processor]) -> None:
     """Refuse, before any compiling, what is sure to be refused after it."""
     for pin in request.pins:
         pinned_target(pin, [processor.name for processor in processors])
-    unknown = [p.name for p in processors if p.present and not find_meter(p) and not p.declared.watts]
-    if unknown and needs_power(request):
-        raise power_refusal(unknown)
+    present = [processor for processor in processors if processor.present]
+    if present and needs_power(request) and not any(find_meter(p) or p.declared.watts for p in present):
+        raise power_refusal([processor.name for processor in present])
 
 
 def measure_idle(meter: Meter) -> float:

@@ -8,6 +8,8 @@ import numpy as np
 
 from slicewright.pipeline.planning.profile import Transfer
 
+_JITTER_SECONDS = 1e-3  # runs differ by less than this on a quiet machine too
+
 
 def typical(samples: Any) -> Any:
     """The lower quartile along the first axis. It stands while up to three runs in four are disturbed."""
@@ -18,6 +20,16 @@ def typical(samples: Any) -> Any:
 def usual(samples: Sequence[float], watch_seconds: float) -> float:
     """A long watch meets disturbances as often as real use does, so its median counts. A glance may not."""
     return float(np.median(samples) if watch_seconds else typical(samples))
+
+
+def quickest_and_spread(runs: Any) -> tuple[np.ndarray, float]:
+    """Each column's least time, and the largest part by which a column's second least exceeds it.
+
+    Two undisturbed runs agree. Where those two do not, the quickest may well have been disturbed too.
+    """
+    quickest, second = np.sort(runs, axis=0)[:2]
+    apart = second - quickest > _JITTER_SECONDS
+    return quickest, float((second[apart] / np.maximum(quickest[apart], 1e-9)).max(initial=1.0) - 1)
 
 
 def repeat(run: Callable[[], Any], seconds: float, least: int = 3, most: int = 15) -> list[Any]:

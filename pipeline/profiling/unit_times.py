@@ -14,7 +14,7 @@ import numpy as np
 
 from slicewright.pipeline.planning.profile import Transfer
 from slicewright.pipeline.profiling.bench import Bench, evenly, own_slices, split, stretches, typical_lap
-from slicewright.pipeline.profiling.statistics import repeat, typical, usual
+from slicewright.pipeline.profiling.statistics import quickest_and_spread, repeat, typical, usual
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
@@ -29,6 +29,7 @@ class UnitTimes:
     boundary_seconds_per_byte: float  # what a slice loses at its ends, besides the copies
     call_seconds: float
     total: float  # of the processor's slices in a whole run, which the above add up to
+    spread: float  # of the units' quickest runs
 
 
 class _Shares(NamedTuple):
@@ -37,13 +38,14 @@ class _Shares(NamedTuple):
     seconds: np.ndarray
     slice_seconds: float
     boundary_seconds_per_byte: float
+    spread: float
 
 
 def measure_units(bench: Bench, processor: Processor, upload: Transfer, download: Transfer) -> UnitTimes:
     route = bench.route(processor)
     own = own_slices(route, processor)
     timed = _time_sessions if processor.kind == "ort" else _time_kernels
-    seconds, slice_seconds, per_byte = timed(bench, processor, route)
+    seconds, slice_seconds, per_byte, spread = timed(bench, processor, route)
     whole = typical_lap(repeat(partial(bench.lap, route), _SECONDS, most=60))
     total = whole.slices[own].sum()
     overhead = sum(slice_seconds + per_byte * _boundary_bytes(bench, route[index]) for index in own)
@@ -53,7 +55,7 @@ def measure_units(bench: Bench, processor: Processor, upload: Transfer, download
         fitted = bench.copy_seconds(upload, (name for name, _ in bench.variant.reads(0, route[0].end)))
         seconds[0] = max(seconds[0] + whole.hand_overs[0] - fitted, seconds[0] / 2)
     returned = bench.copy_seconds(download, bench.variant.outputs)
-    return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0), total)
+    return UnitTimes(seconds, slice_seconds, per_byte, max(whole.ends - returned, 0.0), total, spread)
 
 
 def retime_in_turns(
@@ -92,8 +94,8 @@ def _time_kernels(bench: Bench, processor: Processor, route: list[LocalSlice]) -
         for lap in laps
         for index in own_slices(pieces, processor)
     ]
-    seconds = np.maximum(np.min([lap.units for lap in laps], axis=0), 1e-9) * able
-    return _Shares(seconds, max(float(typical(beyond)), 0.0), 0.0)
+    quickest, spread = quickest_and_spread([lap.units for lap in laps])
+    return _Shares(np.maximum(quickest, 1e-9) * able, max(float(typical(beyond)), 0.0), 0.0, spread)
 
 
 def _time_sessions(bench: Bench, processor: Processor, route: list[LocalSlice]) -> _Shares:
@@ -104,16 +106,19 @@ def _time_sessions(bench: Bench, processor: Processor, route: list[LocalSlice]) 
     able = np.array(bench.able[processor.name], float)
     singles = split(route, processor, evenly(np.flatnonzero(able).tolist(), _MOST_SESSIONS))
     bench.lap(singles)  # opens the sessions
-    quickest = np.min([lap.slices for lap in repeat(partial(bench.lap, singles), _SECONDS)], axis=0)
+    mine = own_slices(singles, processor)
+    laps = repeat(partial(bench.lap, singles), _SECONDS)
+    quickest, spread = quickest_and_spread([lap.slices[mine] for lap in laps])
     bench.note_sizes(singles)
-    shares = _Shares(able, min(0.8 * float(quickest[own_slices(singles, processor)].min()), 100e-6), 0.0)
+    shares = _Shares(able, min(0.8 * float(quickest.min()), 100e-6), 0.0, spread)
 
     def own(slices: list[LocalSlice], seconds: np.ndarray) -> dict[LocalSlice, float]:
         return {slices[index]: seconds[index] for index in own_slices(slices, processor)}
 
     longer = stretches(bench, processor)
     in_stretches, whole = bench.in_turns([longer, route], _SECONDS)
-    for pieces in own(singles, quickest), own(longer, in_stretches.slices):
+    alone = {singles[index]: seconds for index, seconds in zip(mine, quickest, strict=True)}
+    for pieces in alone, own(longer, in_stretches.slices):
         shares = _remove_boundaries(bench, shares, pieces, own(route, whole.slices))
     return shares
 
@@ -134,7 +139,7 @@ def _remove_boundaries(
     for piece, took in pieces.items():
         part = seconds[piece.start : piece.end]
         part *= max(took - shares.slice_seconds - per_byte * sizes[piece], 0.1 * took) / part.sum()
-    return _Shares(seconds, shares.slice_seconds, float(per_byte))
+    return shares._replace(seconds=seconds, boundary_seconds_per_byte=float(per_byte))
 
 
 def _boundary_bytes(bench: Bench, part: LocalSlice) -> int:

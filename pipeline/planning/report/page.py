@@ -57,7 +57,9 @@ def unit_times(profile: Profile, plan: Plan) -> dict[str, list[float | None]]:
 
 
 def _scatter(profile: Profile, plan: Plan, compared: dict[str, Plan]) -> charts.Scatter | None:
-    with suppress(ImpossibleRequest):  # some processor's power is unknown
+    if any(one.joules is None for one in compared.values()):
+        return None
+    with suppress(ImpossibleRequest):
         request = Request(objective="energy", pins=plan.request.pins, any_frequency=True)
         if front := time_energy_front(Planner(profile, request)):
             return charts.scatter(front, compared, plan.request.deadline_ms)

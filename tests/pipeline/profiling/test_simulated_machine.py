@@ -42,6 +42,7 @@ class Machine(LoadedVariant):
         self.now, self.joules, self.rng, self.cores = 0.0, 0.0, np.random.default_rng(0), None
         self.zone = self.policy = None
         self.noise, self.slowdown, self.hidden_cost = 0.0, 1.0, 0.0
+        self.stall = lambda: 0.01
         self.memory, self.cold, self.unfused = None, (0.0, 0.0), {}
 
     def spend(self, seconds, watts=0.0):
@@ -78,7 +79,7 @@ class Machine(LoadedVariant):
             clock = limits(self.policy)[1] / 2e6 if self.policy else 1.0
             for unit in range(start, end):
                 took = SECONDS[processor.kind][unit] * self.slowdown * (0.5 + 0.5 / clock)
-                took += 0.01 * (self.rng.random() < np.broadcast_to(self.noise, 6)[unit])
+                took += self.stall() * (self.rng.random() < np.broadcast_to(self.noise, 6)[unit])
                 self.spend(took, WATTS[unit] * clock**3)
                 if seconds is not None:
                     seconds[unit] += took
@@ -109,6 +110,18 @@ def test_unit_times_and_transfers_survive_noise(machine):
     assert cpu.levels[0].seconds == pytest.approx(SECONDS["cpu"], rel=0.01)
     assert (cpu.upload.seconds_per_byte, cpu.slice_seconds) == pytest.approx((COPY, CALL))
     assert cpu.levels[0].watts is None
+    assert not cpu.is_rough()
+
+
+@pytest.mark.parametrize("processor", [CPU, ORT])
+def test_a_profile_whose_quickest_runs_disagree_is_said_to_be_rough(machine, processor):
+    machine.noise, machine.stall = 0.9, lambda: machine.rng.uniform(0, 0.032)
+    profile = machine.measure(processor)
+    for plan in make_plan(profile, Request()), machine.choose([processor], profile, Request()):
+        (note,) = plan.notes
+        assert "rough" in note and f"on {processor.name} " in note
+    machine.measure(processor)
+    assert "The cached measurements still hold" not in machine.lines
 
 
 def test_interruptions_are_not_blamed_on_the_units_that_they_mostly_fall_in(machine):
