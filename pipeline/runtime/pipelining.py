@@ -1,20 +1,30 @@
-"""Keeps several inputs in flight, so that one's first slice runs while another's second does."""
+"""Keeps several inputs in flight, so that one's first slice runs while another's second does.
 
+The threads share only `SimpleQueue`s. Ctrl-C can leave the lock of a future or a thread pool held for ever.
+"""
+
+import contextlib
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
+from queue import SimpleQueue
 
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.runner import Runner
 from slicewright.pipeline.runtime.workspace import Workspace
+from slicewright.targets.errors import SlicewrightError
+
+_Result = SimpleQueue[Tensors | BaseException]  # is given one item
+_Calls = SimpleQueue[tuple[Runner, Workspace, int, _Result] | None]
 
 
 def pipelined(requests: Iterable[tuple[Runner, Tensors]]) -> Iterator[Tensors]:
     """The outputs of checked requests, in order. An error is raised in its own place in that order."""
     line = _Line()
-    flying: deque[Future[Tensors]] = deque()
+    flying: deque[_Result] = deque()
     try:
         pending = iter(requests)
         while True:
@@ -23,15 +33,15 @@ def pipelined(requests: Iterable[tuple[Runner, Tensors]]) -> Iterator[Tensors]:
             except StopIteration:
                 break
             except Exception as error:
-                flying.append(Future())
-                flying[-1].set_exception(error)
+                flying.append(SimpleQueue())
+                flying[-1].put(error)
                 break
             flying.append(line.submit(runner, deepcopy(inputs)))  # a camera refills its buffer
             # One request for each slice and one waiting keep every processor busy; more would only add delay.
-            while flying and (len(flying) > len(runner.stages) or flying[0].done()):
-                yield flying.popleft().result()
+            while flying and (len(flying) > len(runner.stages) or not flying[0].empty()):
+                yield line.wait_for(flying.popleft())
         while flying:
-            yield flying.popleft().result()
+            yield line.wait_for(flying.popleft())
     finally:
         line.close()
 
@@ -40,39 +50,56 @@ class _Line:
     """A thread for each processor, kept to its cores. A request is passed from one to the next."""
 
     def __init__(self) -> None:
-        self._threads: dict[str, ThreadPoolExecutor] = {}
+        self._calls: dict[str, _Calls] = {}
+        self._threads: list[threading.Thread] = []
+        self._closed = False
+        self._process = os.getpid()
 
-    def submit(self, runner: Runner, inputs: Tensors) -> Future[Tensors]:
+    def submit(self, runner: Runner, inputs: Tensors) -> _Result:
         for stage in runner.stages:
-            processor = stage.part.processor
-            if processor.name not in self._threads:
-                self._threads[processor.name] = ThreadPoolExecutor(
-                    1, processor.name, _pin, (processor.cores,)
-                )
-        result: Future[Tensors] = Future()
+            name, cores = stage.part.processor.name, stage.part.processor.cores
+            if name not in self._calls:
+                self._calls[name] = SimpleQueue()
+                thread = threading.Thread(None, self._serve, name, (self._calls[name], cores), daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        result: _Result = SimpleQueue()
         self._pass_on(runner, runner.begin(inputs), 0, result)
         return result
 
+    def wait_for(self, result: _Result) -> Tensors:
+        if os.getpid() != self._process:
+            raise SlicewrightError("A stream's threads do not survive a fork. Call stream() again here.")
+        outputs = result.get()
+        if isinstance(outputs, BaseException):
+            raise outputs
+        return outputs
+
     def close(self) -> None:
         """Waits for the slices that are running, and drops the rest."""
-        for thread in self._threads.values():
-            thread.shutdown(cancel_futures=True)
+        self._closed = True
+        for calls in self._calls.values():
+            calls.put(None)
+        if not sys.is_finalizing():  # by then no other thread runs
+            for thread in self._threads:
+                thread.join()
 
-    def _pass_on(self, runner: Runner, workspace: Workspace, position: int, result: Future[Tensors]) -> None:
+    def _pass_on(self, runner: Runner, workspace: Workspace, position: int, result: _Result) -> None:
         if position == len(runner.stages):
-            result.set_result(runner.finish(workspace))
+            result.put(runner.finish(workspace))
         else:
-            thread = self._threads[runner.stages[position].part.processor.name]
-            thread.submit(self._run, runner, workspace, position, result)
+            self._calls[runner.stages[position].part.processor.name].put(
+                (runner, workspace, position, result)
+            )
 
-    def _run(self, runner: Runner, workspace: Workspace, position: int, result: Future[Tensors]) -> None:
-        try:
-            runner.stages[position].run(workspace)
-            self._pass_on(runner, workspace, position + 1, result)
-        except BaseException as error:
-            result.set_exception(error)
-
-
-def _pin(cores: tuple[int, ...]) -> None:
-    if cores:
-        os.sched_setaffinity(0, cores)
+    def _serve(self, calls: _Calls, cores: tuple[int, ...]) -> None:
+        if cores:
+            with contextlib.suppress(OSError):  # on a core that has gone, it runs on the others
+                os.sched_setaffinity(0, cores)
+        while (call := calls.get()) and not self._closed:
+            runner, workspace, position, result = call
+            try:
+                runner.stages[position].run(workspace)
+                self._pass_on(runner, workspace, position + 1, result)
+            except BaseException as error:
+                result.put(error)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 from slicewright.targets.clocks import Clock, find_clock
 from slicewright.targets.processor import Processor
@@ -40,7 +41,8 @@ class ClockWatcher:
         self._busy_seconds = busy_seconds
         self._watched: dict[str, WatchedClock] = {}
         self._ceilings_due = 0.0
-        self._active, self._closed = threading.Event(), threading.Event()
+        self._calls: SimpleQueue[bool] = SimpleQueue()  # unlike an event, safe from Ctrl-C in a client
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="slicewright clocks", daemon=True)
 
     @staticmethod
@@ -63,23 +65,22 @@ class ClockWatcher:
             for watched in self._watched.values():
                 watched.read_ceiling()
             self._ceilings_due = began + min((time.perf_counter() - began) / _CEILING_COST, _INTERVAL)
-            self._active.set()
+            if self._calls.empty():
+                self._calls.put(True)
 
     def close(self) -> None:
         self._closed.set()
-        self._active.set()
+        self._calls.put(False)
         if self._watched:
             self._thread.join()
 
     def _serve(self) -> None:
-        while not self._closed.is_set():
-            self._active.wait()
+        while self._calls.get():
             while self._watch_one_interval():
                 pass
 
     def _watch_one_interval(self) -> bool:
         """False if nothing ran in it."""
-        self._active.clear()
         before, began = self._busy_seconds(), time.perf_counter()
         if self._closed.wait(_INTERVAL):
             return False

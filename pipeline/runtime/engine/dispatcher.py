@@ -6,7 +6,6 @@ therefore goes from one job to the next without waking anyone.
 
 import logging
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -27,6 +26,7 @@ from slicewright.targets.processor import Processor
 _log = logging.getLogger("slicewright.engine")
 _LONGEST_SLEEP = 3600.0
 _LEAST_PROBE_GAP = 0.05
+_FORKED = "An engine's threads do not survive a fork. Make a new one in this process."
 
 
 class Dispatcher:
@@ -34,7 +34,8 @@ class Dispatcher:
         self.scheduler = scheduler
         self.lock = threading.Lock()
         self.closed = False
-        self._process = os.getpid()
+        self.forked = False
+        self.variants: set[RegisteredVariant] = set()
         self.observer: Callable[[Job, int, float, float], None] | None = None  # job, reached, began, ended
         self._released = threading.Condition(self.lock)
         self._workers: dict[str, Worker] = {}
@@ -64,13 +65,17 @@ class Dispatcher:
                 self._workers[processor.name] = Worker(processor, state, self._report)
             return self.scheduler.processors[processor.name]
 
-    @property
-    def forked(self) -> bool:
-        return os.getpid() != self._process
+    def after_fork(self) -> None:
+        """In the child, which has none of the threads. One of them may have held the lock."""
+        self.lock = threading.Lock()
+        self._released = threading.Condition(self.lock)
+        self.closed = self.forked = True
+        for future in self._live:
+            future._abandon(EngineClosed(_FORKED))
 
     def check_open(self) -> None:
         if self.forked:
-            raise EngineClosed("An engine's threads do not survive a fork. Make a new one in this process.")
+            raise EngineClosed(_FORKED)
         if self.closed:
             raise EngineClosed("The engine is closed. Make a new one.")
 
@@ -90,8 +95,7 @@ class Dispatcher:
         inputs: Tensors | Workspace,
         internal: bool = False,
     ) -> RequestFuture:
-        if self.forked:  # before the lock, which a thread of the parent may have held
-            self.check_open()
+        self.check_open()
         self._clocks.before_request()
         future = RequestFuture(self._callbacks, self._withdraw)
         if isinstance(inputs, Workspace):
@@ -118,10 +122,13 @@ class Dispatcher:
 
     def decide(self) -> None:
         with self.lock:
-            self._decide()
+            if not self.forked:
+                self._decide()
 
-    def drain(self, variants: Iterable[RegisteredVariant], cancel: bool) -> None:
-        """Take no more requests for these models, and wait until nothing of theirs waits or runs."""
+    def remove(self, variants: Iterable[RegisteredVariant], cancel: bool) -> None:
+        """Take no more requests for these models, wait until none of theirs is left, and free them."""
+        if self.forked:
+            return
         leaving = set(variants)
 
         def busy() -> bool:
@@ -134,6 +141,10 @@ class Dispatcher:
             theirs = [request for request in self._live.values() if request.payload.variant in leaving]
             self._cancel([request for request in theirs if cancel or request.payload.is_probe])
             self._released.wait_for(lambda: not busy())
+            leaving &= self.variants
+            self.variants -= leaving
+        for variant in leaving:
+            variant.close()
 
     def stop_threads(self) -> None:
         self._timer_calls.put(False)
@@ -223,7 +234,7 @@ class Dispatcher:
 
     def _withdraw(self, future: RequestFuture) -> None:
         with self.lock:
-            if request := self._live.get(future):
+            if not self.forked and (request := self._live.get(future)):
                 self._cancel([request])
 
     def _cancel(self, requests: Iterable[Request]) -> None:

@@ -1,19 +1,20 @@
 """`slicewright.Engine`: many models on many processors."""
 
-import atexit
 import os
-import threading
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, Self
 
-from slicewright.pipeline.runtime.engine import registered, settings, switch_interval
+from slicewright.pipeline.runtime.engine import lifetime, registered, settings
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.learned import Learned, LearnedModel
 from slicewright.pipeline.runtime.engine.policies import DEFAULT_PRIORITY, Policy
 from slicewright.pipeline.runtime.engine.registered import RegisteredModel
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant, able_processors
+from slicewright.pipeline.runtime.engine.signals import interrupted_the_engine
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.targets.resolve import resolve_targets
 
@@ -53,20 +54,17 @@ class Engine:
         if estimates is not None and Path(estimates).exists():
             self._learned.update(Learned.read(Path(estimates)).models)
         self._models: dict[RegisteredModel, list[RegisteredVariant]] = {}
-        self._closing = threading.Lock()
         self._dispatcher = Dispatcher(self._scheduler)
+        self._lease = lifetime.Lease(self._dispatcher, switch_interval_ms)
         for target in self._targets:
             self._dispatcher.add_processor(target)
-        if switch_interval_ms is not None:
-            switch_interval.shorten(self, switch_interval_ms / 1e3)
-        atexit.register(self.close, cancel=True)  # workers must be out of native code before it is unloaded
 
     def register(self, bundle: PathLike, *, name: str | None = None, warm_up: bool = True) -> RegisteredModel:
         """Load a bundle. With `warm_up`, it first runs twice on each processor, as background work."""
         self._dispatcher.check_open()
         loaded = LoadedBundle(bundle)
         variants: list[RegisteredVariant] = []
-        model = RegisteredModel(name or loaded.manifest.name, loaded, variants, self._dispatcher)
+        model = RegisteredModel(name or loaded.manifest.name, loaded, variants, self._lease)
         try:
             for each in loaded.variants:
                 variants.append(self._register_variant(model.name, each))
@@ -77,7 +75,8 @@ class Engine:
                 for variant in variants:
                     registered.warm_up(variant, self._dispatcher)
         except BaseException:
-            self._remove({model: variants}, cancel=True)
+            self._dispatcher.remove(variants, cancel=True)
+            self._forget([model])
             raise
         return model
 
@@ -85,7 +84,8 @@ class Engine:
         """Wait for the model's requests, or cancel them, and free its memory."""
         if getattr(model, "_dispatcher", None) is not self._dispatcher:
             raise SettingError(f"{model!r} is not a model that this engine's register() returned.")
-        self._remove({model: self._models.get(model, [])}, cancel)
+        self._dispatcher.remove(self._models.get(model, []), cancel)
+        self._forget([model])
 
     def register_policy(self, name: str, policy: Policy, *, priority: float = DEFAULT_PRIORITY) -> None:
         """Give a policy of your own a queue. It is an object with a method `schedule(pending, decision)`."""
@@ -124,46 +124,40 @@ class Engine:
     def close(self, *, cancel: bool = False) -> None:
         """Take no more requests, wait for those pending or cancel them, and stop the workers.
 
-        Ctrl-C during the wait cancels the rest.
+        Ctrl-C during the wait cancels the rest. In a signal handler that has interrupted the engine itself,
+        it cannot wait: the engine closes once the handler is over, and the program's exit waits for that.
         """
-        if self._dispatcher.forked:
-            return
-        with self._dispatcher.lock:
-            self._dispatcher.closed = True
-            models = self._models.copy()
-        try:
-            self._remove(models, cancel)
-        except BaseException:
-            self._remove(models, cancel=True)
-            raise
-        finally:
-            if self._closing.acquire(blocking=False):
-                atexit.unregister(self.close)
-                switch_interval.restore(self)
-                self._dispatcher.stop_threads()
+        self._close(cancel, sys._getframe().f_back)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        self.close(cancel=error_type is not None)
+        self._close(error_type is not None, sys._getframe().f_back)
+
+    def _close(self, cancel: bool, caller: FrameType | None) -> None:
+        if interrupted_the_engine(caller):
+            lifetime.close_on_another_thread(self._dispatcher, cancel, daemon=False)
+            return
+        try:
+            lifetime.close(self._dispatcher, cancel)
+        finally:
+            self._forget(self._models.copy())
 
     def _register_variant(self, name: str, loaded: LoadedVariant) -> RegisteredVariant:
         able = able_processors(loaded, self._targets)
         variant = RegisteredVariant(name, loaded, able, list(map(self._dispatcher.add_processor, able)))
         if learned := self._learned.get(variant.fingerprint):
             learned.seed(variant.costs)
+        with self._dispatcher.lock:
+            self._dispatcher.variants.add(variant)
         return variant
 
-    def _remove(self, models: Mapping[RegisteredModel, list[RegisteredVariant]], cancel: bool) -> None:
-        variants = [variant for theirs in models.values() for variant in theirs]
-        self._dispatcher.drain(variants, cancel)
+    def _forget(self, models: Iterable[RegisteredModel]) -> None:
         with self._dispatcher.lock:
             for model in models:
                 self._remember(self._models.pop(model, []))
                 model._loaded = None
-        for variant in variants:
-            variant.close()
 
     def _remember(self, variants: Sequence[RegisteredVariant]) -> None:
         for variant in variants:

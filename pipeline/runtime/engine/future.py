@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+from slicewright.pipeline.runtime.engine.signals import InterruptibleCondition
 from slicewright.pipeline.runtime.inputs import Tensors
 
 _log = logging.getLogger("slicewright.engine")
@@ -42,6 +43,7 @@ class RequestFuture(Future[Tensors]):
 
     def __init__(self, callbacks: CallbackThread, withdraw: Callable[["RequestFuture"], None]) -> None:
         super().__init__()
+        self._condition = InterruptibleCondition()
         self.processors: tuple[str, ...] = ()  # where it has run, in order
         self._ended_at = 0.0
         self._callback_thread = callbacks
@@ -62,6 +64,13 @@ class RequestFuture(Future[Tensors]):
                 fn(future)
 
         super().add_done_callback(call)
+
+    def _abandon(self, error: BaseException) -> None:
+        """In a forked child, where a lost thread may hold its lock. The callbacks are the parent's."""
+        self._condition, self._waiters = InterruptibleCondition(), []
+        self._done_callbacks: list[Any] = []
+        if not self.done():
+            self.set_exception(error)
 
     def _settle(self, outputs: Tensors | None, error: BaseException | None) -> None:
         """With neither, cancel. A caller's `cancel` that came first wins."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.future import RequestFuture
+from slicewright.pipeline.runtime.engine.lifetime import Lease
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.settings import request_terms
 from slicewright.pipeline.runtime.engine.work import Request
@@ -21,13 +22,13 @@ class RegisteredModel:
     """Any number of threads may use one at once."""
 
     def __init__(
-        self, name: str, bundle: LoadedBundle, variants: Sequence[RegisteredVariant], dispatcher: Dispatcher
+        self, name: str, bundle: LoadedBundle, variants: Sequence[RegisteredVariant], lease: Lease
     ) -> None:
         self.name = name
         self.input_names = tuple(bundle.variants[0].inputs)
         self.output_names = tuple(bundle.variants[0].outputs)
         self._loaded: tuple[LoadedBundle, Sequence[RegisteredVariant]] | None = (bundle, variants)
-        self._dispatcher = dispatcher
+        self._lease, self._dispatcher = lease, lease.dispatcher
 
     def submit(
         self,

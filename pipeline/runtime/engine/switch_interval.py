@@ -24,3 +24,11 @@ def restore(owner: object) -> None:
             sys.setswitchinterval(min(_wishes.values()))
             if len(_wishes) == 1:
                 _wishes.clear()
+
+
+def after_fork() -> None:
+    """No engine is open in a forked child."""
+    global _lock
+    _lock = threading.Lock()
+    sys.setswitchinterval(_wishes.get(None, sys.getswitchinterval()))
+    _wishes.clear()

@@ -3,6 +3,7 @@ import threading
 import pytest
 from support.bundles import TWO_CORES, force_plan, needs_two_cores, skipping_inputs, skipping_network
 from support.models import assert_matches
+from support.signals import at_each_step, ctrl_c
 
 import slicewright
 from slicewright.pipeline.runtime.runner import assign_locks
@@ -10,7 +11,7 @@ from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
 
 pytestmark = needs_two_cores
-NETWORK = skipping_network()
+NETWORK, INPUTS = skipping_network(), skipping_inputs()
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +77,17 @@ def test_an_endless_source_is_read_only_a_little_ahead_and_leaves_no_thread(mode
     results.close()
     assert len(taken) <= 5 + 2
     assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_step_of_a_stream_does_not_hang(model):
+    for signalled in at_each_step():
+        try:
+            with signalled(ctrl_c):
+                list(model.stream([INPUTS] * 2))
+        except RuntimeError as error:  # Python's own `Thread.start` can turn Ctrl-C into this
+            assert isinstance(error.__context__, KeyboardInterrupt)
+    assert_matches(next(model.stream([INPUTS])), NETWORK, INPUTS)
 
 
 def test_only_processors_that_overlap_wait_for_each_other():

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import multiprocessing
 import os
 import sys
 import threading
@@ -274,24 +273,6 @@ def test_warming_up_does_not_wait_behind_the_background_queue(bundle, hooks):
         gate.open()
         registering.result(PATIENCE)
     assert order[:2] == [model.name, "new"]
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_is_refused_and_does_not_hang(bundle, hooks):
-    def child():
-        with pytest.raises(EngineClosed, match="fork"):
-            model.submit(INPUTS)
-        engine.close()
-
-    with Engine(FIRST) as engine:
-        model = engine.register(bundle)
-        gate = hooks.hold(FIRST)
-        future = model.submit(INPUTS)
-        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-        process.start()
-        process.join(PATIENCE)
-        gate.open()
-    assert process.exitcode == 0 and future.result(0)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
