@@ -49,6 +49,11 @@ class View:
             return 0
         return 1 + sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
 
+    @property
+    def nbytes(self) -> int:
+        """Of the span."""
+        return self.span * np.dtype(self.dtype).itemsize
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -96,14 +101,24 @@ class Window:
 
 
 @dataclass(frozen=True)
+class OperandTypes:
+    """The element types of a product, as NumPy names them."""
+
+    left: str = "float32"  # the input
+    right: str = "float32"  # the filters, the weights or the second factor
+    output: str = "float32"
+
+
+@dataclass(frozen=True)
 class Conv:
-    """A float32 convolution. Operands: the NCHW input, filters (K, C/groups, R, S), the epilogue's."""
+    """A convolution. Operands: the NCHW input, filters (K, C/groups, R, S), the epilogue's."""
 
     input: Shape
     output: Shape
     window: Window = Window()
     groups: int = 1
     epilogue: Epilogue = Epilogue()
+    types: OperandTypes = OperandTypes()
 
 
 @dataclass(frozen=True)
@@ -114,35 +129,39 @@ class ConvTranspose:
     output: Shape
     window: Window
     epilogue: Epilogue = Epilogue()
+    types: OperandTypes = OperandTypes()
 
 
 @dataclass(frozen=True)
 class Dense:
-    """A float32 product. Operands: the input (..., C), constant weights (C, K), the epilogue's."""
+    """A product. Operands: the input (..., C), constant weights (C, K), the epilogue's."""
 
     input: Shape
     output: Shape
     epilogue: Epilogue = Epilogue()
+    types: OperandTypes = OperandTypes()
 
 
 @dataclass(frozen=True)
 class MatMul:
-    """A float32 product of two run-time tensors of rank 2 or more. Their leading axes broadcast."""
+    """A product of two run-time tensors of rank 2 or more. Their leading axes broadcast."""
 
     left: Shape
     right: Shape
     output: Shape
     epilogue: Epilogue = Epilogue()
+    types: OperandTypes = OperandTypes()
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Float32 pooling of an NCHW tensor. `"mean"` does not count padding; `"padded_mean"` does."""
+    """Pooling of an NCHW tensor. `"mean"` does not count padding; `"padded_mean"` does."""
 
     input: Shape
     output: Shape
     window: Window
     mode: Literal["max", "mean", "padded_mean"]
+    dtype: str = "float32"  # of the input and the output
 
 
 Workload = Conv | ConvTranspose | Dense | MatMul | Pool | Generic

@@ -1,12 +1,15 @@
-"""What a CPU kernel needs to know of its target: instruction set, registers and caches."""
+"""What a CPU kernel needs to know of its target: instruction set, registers, caches and rates."""
 
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.micro_kernels import LANE_BYTES, MicroKernel, offered
+from slicewright.targets.rates import Rates
 
 
 @dataclass(frozen=True)
@@ -14,9 +17,19 @@ class InstructionSet:
     name: str
     machine: str  # as `uname -m` prints it
     llvm_cpu: str
-    lanes: int  # float32 values in a vector register
+    lanes: int  # of `LANE_BYTES` each, in a vector register
     registers: int
     features: tuple[str, ...]  # the flags of /proc/cpuinfo that generated code needs
+
+    @property
+    def vector_bytes(self) -> int:
+        return LANE_BYTES * self.lanes
+
+    def micro_kernel(self, left: str, right: str) -> MicroKernel:
+        """The fastest for operands of these types."""
+        for found in offered(self.features, left, right):
+            return found
+        raise SlicewrightError(f"There is no {self.name} kernel that multiplies {left} by {right}.")
 
 
 _V2 = ("sse4_2", "ssse3", "popcnt")
@@ -44,6 +57,8 @@ class CpuSpec:
     l1: int = 32 << 10
     l2: int = 512 << 10
     l3: int = 2 << 20
+    # They choose among kernels and change none, so they stay out of the `repr` that keys the object cache.
+    rates: Rates = field(default=Rates(), repr=False)
 
 
 @cache
@@ -70,23 +85,24 @@ def host_instruction_set() -> InstructionSet:
 
 def host_spec(cores: Sequence[int], isa: InstructionSet | None = None) -> CpuSpec:
     """Describe `cores` of this machine, with `isa` in place of its best instruction set if given."""
-    sizes = {}
+    sizes: dict[str, Any] = {}
     for index in Path(f"/sys/devices/system/cpu/cpu{cores[0]}/cache").glob("index*"):
         if (index / "size").exists() and (index / "type").read_text().strip() != "Instruction":
             kibibytes = int((index / "size").read_text().strip().removesuffix("K"))
             sizes[f"l{(index / 'level').read_text().strip()}"] = kibibytes << 10
     known = {level: size for level, size in sizes.items() if level in ("l1", "l2", "l3")}
-    return CpuSpec(isa or host_instruction_set(), len(cores), **known)
+    return replace(CpuSpec(isa or host_instruction_set(), len(cores)), **known)
 
 
 def common_spec(specs: Sequence[CpuSpec]) -> CpuSpec:
-    """What one program for all of `specs` is tuned to: the most threads, the least of everything else."""
+    """What one program for all of `specs` is tuned to.
+
+    It has the threads and rates of the one with most threads, and the least of everything else.
+    """
     if len({spec.isa.machine for spec in specs}) > 1:
         raise SlicewrightError(
             "The CPU targets are of different architectures. Compile a bundle for each machine."
         )
-    return CpuSpec(
-        min((spec.isa for spec in specs), key=lambda isa: isa.lanes),
-        max(spec.threads for spec in specs),
-        *(min(getattr(spec, level) for spec in specs) for level in ("l1", "l2", "l3")),
-    )
+    l1, l2, l3 = (min(getattr(spec, level) for spec in specs) for level in ("l1", "l2", "l3"))
+    isa = min((spec.isa for spec in specs), key=lambda isa: isa.lanes)
+    return replace(max(specs, key=lambda spec: spec.threads), isa=isa, l1=l1, l2=l2, l3=l3)

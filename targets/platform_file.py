@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,7 @@ from slicewright.targets.cpu import INSTRUCTION_SETS
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import canonical_name, parse_cores
 from slicewright.targets.processor import Declared
+from slicewright.targets.rates import Rates
 
 VERSION = 1
 MAX_BYTES = 1 << 20
@@ -28,8 +30,28 @@ _KEY_KINDS = {
     "l1_kib": ("cpu",),
     "l2_kib": ("cpu",),
     "l3_kib": ("cpu",),
+    "rates": ("cpu",),
     "arch": ("gpu",),
 }
+
+
+def _with_known_keys(table: Any, keys: list[str]) -> Any:
+    """`table` with its keys spelled as in `keys`."""
+    if not isinstance(table, dict):
+        return table
+    lowered = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name not in keys:
+            close = difflib.get_close_matches(name, keys, n=1)
+            hint = f"Did you mean {close[0]!r}? " if close else ""
+            raise ValueError(f"unknown key {key!r}. {hint}The keys here are {', '.join(keys)}")
+        if name in lowered:
+            raise ValueError(f"{name!r} is given twice")
+        if isinstance(value, bool):
+            raise ValueError(f"{key!r} cannot be true or false")
+        lowered[name] = value
+    return lowered
 
 
 class _Table(BaseModel):
@@ -38,23 +60,7 @@ class _Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
-        if not isinstance(table, dict):
-            return table
-        lowered = {}
-        for key, value in table.items():
-            name = key.lower().replace("-", "_")
-            if name not in cls.model_fields:
-                close = difflib.get_close_matches(name, cls.model_fields, n=1)
-                hint = f"Did you mean {close[0]!r}? " if close else ""
-                raise ValueError(
-                    f"unknown key {key!r}. {hint}The keys here are {', '.join(cls.model_fields)}"
-                )
-            if name in lowered:
-                raise ValueError(f"{name!r} is given twice")
-            if isinstance(value, bool):
-                raise ValueError(f"{key!r} cannot be true or false")
-            lowered[name] = value
-        return lowered
+        return _with_known_keys(table, list(cls.model_fields))
 
 
 class Entry(_Table):
@@ -65,6 +71,7 @@ class Entry(_Table):
     l1_kib: Positive | None = None
     l2_kib: Positive | None = None
     l3_kib: NotNegative | None = None
+    rates: dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]] | None = None
     arch: str | None = None
     memory_mib: Positive | None = None
     frequencies_mhz: tuple[Positive, ...] = Field(default=(), max_length=256)
@@ -88,6 +95,11 @@ class Entry(_Table):
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return value if isinstance(value, list) else [value]
+
+    @field_validator("rates", mode="before")
+    @classmethod
+    def _known_rates(cls, table: Any) -> Any:
+        return _with_known_keys(table, [field.name for field in fields(Rates)])
 
     @field_validator("isa")
     @classmethod

@@ -82,10 +82,11 @@ def _cpu(name: str, platform: Platform) -> Processor:
     else:
         present, spec, description = True, host_spec(cores, isa), devices.cpu_model()
     caches = {"l1": entry.l1_kib, "l2": entry.l2_kib, "l3": entry.l3_kib}
-    sizes = {level: int(kib * 1024) if kib else getattr(spec, level) for level, kib in caches.items()}
+    l1, l2, l3 = (int(kib * 1024) if kib else getattr(spec, level) for level, kib in caches.items())
     if entry.l3_kib == 0:
-        sizes["l3"] = sizes["l2"]  # kernels take it for the last level
-    spec = CpuSpec(spec.isa, thread_count(len(cores)) if present else len(cores), **sizes)
+        l3 = l2  # kernels take it for the last level
+    threads = thread_count(len(cores)) if present else len(cores)
+    spec = CpuSpec(spec.isa, threads, l1, l2, l3, replace(spec.rates, **entry.rates or {}))
     return Processor(
         name, "cpu", present, cores, spec, description=description, declared=platform.declared(entry)
     )
@@ -126,6 +127,9 @@ def _cpu_entry(name: str, cores: tuple[int, ...], platform: Platform) -> Entry:
         values = [getattr(entry, key) for entry in overlapping.values() if getattr(entry, key) is not None]
         if values and getattr(own, key) is None:
             inherited[key] = max(values, key=list(INSTRUCTION_SETS).index) if key == "isa" else min(values)
+    rated = [theirs for theirs, entry in overlapping.items() if entry.rates]
+    if rated and own.rates is None:
+        inherited["rates"] = overlapping[max(rated, key=lambda theirs: len(set(theirs) & set(cores)))].rates
     return own.model_copy(update=inherited)
 
 

@@ -1,7 +1,7 @@
 """Picks a convolution's kernel: the tuned one if there is a record, or else the candidate of least f."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
@@ -14,41 +14,53 @@ from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 
-_LEAST_GAIN = 0.92  # the direct kernel is more exact and its filters are smaller, so it wins a near tie
-
 Config = DirectConfig | WinogradConfig | LocalConfig
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way to convolve."""
+
+    config: type[Config]
+    candidates: Callable[[Problem], Iterable[Candidate]]  # none where it does not apply
+    kernel: Callable[[Problem, Any], DirectConv | WinogradConv]
+    weight: float = 1.0  # its f is multiplied by this before it is compared with the others'
+
+
+def _broadcast_candidates(problem: Problem) -> Iterable[Candidate]:
+    return search.candidates(problem, only_usable=True) if problem.largest_tile else ()
+
+
+def _local_candidates(problem: Problem) -> Iterable[Candidate]:
+    return local_search.candidates(problem) if problem.largest_tile and local_search.may_pay(problem) else ()
+
+
+# Of equal candidates the first wins. So does the direct kernel in a near tie, as it is more exact and its
+# filters are smaller.
+RULES = (
+    Rule(DirectConfig, direct_search.candidates, direct_search.kernel, weight=0.92),
+    Rule(WinogradConfig, _broadcast_candidates, search.kernel),
+    Rule(LocalConfig, _local_candidates, local_search.kernel),
+)
 
 
 def choose_convolution(
     problem: Problem, tuned: Callable[[str], Mapping[str, Any] | None]
 ) -> tuple[DirectConv | WinogradConv, bool]:
     """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key."""
-    if fields := tuned(problem_key(problem)):
-        kind = DirectConfig if "t" not in fields else LocalConfig if "filters" in fields else WinogradConfig
-        config: Config = kind(**fields)
-        if isinstance(config, DirectConfig) or max(config.t, config.height) <= problem.largest_tile:
-            return make_kernel(problem, config), True
+    values = tuned(problem_key(problem))
+    if values and max(values.get("t", 0), values.get("height", 0)) <= problem.largest_tile:
+        rule = next(rule for rule in RULES if values.keys() <= {field.name for field in fields(rule.config)})
+        return rule.kernel(problem, rule.config(**values)), True
     return make_kernel(problem, default_config(problem)), False
 
 
 def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
-    if isinstance(config, LocalConfig):
-        return local_search.kernel(problem, config)
-    return (
-        search.kernel(problem, config)
-        if isinstance(config, WinogradConfig)
-        else DirectConv(problem.conv, config)
-    )
+    return next(rule for rule in RULES if rule.config is type(config)).kernel(problem, config)
 
 
 @lru_cache(maxsize=1024)
 def default_config(problem: Problem) -> Config:
-    direct = min(direct_search.candidates(problem), key=lambda candidate: candidate.f)
-    winograd = search.search(problem) if problem.largest_tile else None
-    local = local_search.candidates(problem) if problem.largest_tile and local_search.may_pay(problem) else []
-    found: list[Candidate | None] = [
-        replace(direct, f=_LEAST_GAIN * direct.f),
-        winograd,
-        *(one for one in local if one.usable),
-    ]
-    return min(filter(None, found), key=lambda candidate: candidate.f).config
+    """Of all that the rules offer, the least f whose g fits."""
+    offers = ((rule, found) for rule in RULES for found in rule.candidates(problem) if found.usable)
+    return min(offers, key=lambda offer: offer[0].weight * offer[1].f)[1].config

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from slicewright.schedules.cpu.output import tensor_operands
+from slicewright.schedules.cpu.output import result_types
 from slicewright.schedules.workloads import Epilogue, Shape, View, Window
 
 
@@ -20,10 +20,11 @@ class Convolution:
     groups: int = 1
     epilogue: Epilogue = field(default_factory=Epilogue)
     residuals: tuple[View, ...] = ()  # the epilogue's "full" operands
+    filter_type: str = "float32"
 
     @property
-    def operands(self) -> int:
-        return 3 + tensor_operands(self.epilogue)
+    def operand_types(self) -> list[str]:
+        return [self.source.dtype, self.filter_type, *result_types(self.epilogue, self.results)]
 
     @property
     def results(self) -> tuple[View, ...]:

@@ -15,6 +15,7 @@ from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, 
 from slicewright.schedules.cpu.output import Output
 from slicewright.schedules.cpu.padding import Padding
 from slicewright.schedules.cpu.product import Accumulators, Stream, pack_panels
+from slicewright.targets.micro_kernels import FMA, MicroKernel
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class DirectConfig:
 class DirectConv:
     conv: Convolution
     config: DirectConfig
+    micro_kernel: MicroKernel = FMA
 
     @cached_property
     def padding(self) -> Padding | None:
@@ -43,7 +45,7 @@ class DirectConv:
 
     @property
     def temporary(self) -> int:
-        return 4 * self.padding.view.span if self.padding else 0
+        return self.padding.view.nbytes if self.padding else 0
 
     @cached_property
     def pixels(self) -> Axes:
@@ -78,7 +80,7 @@ class DirectConv:
         if operand != 1:
             return constant
         filters = constant.transpose(*(axis + 1 for axis in self._tap_order), 0).reshape(-1, len(constant))
-        packed = np.empty(self.conv.groups * len(filters) * self.conv.padded_filters, np.float32)
+        packed = np.empty(self.conv.groups * len(filters) * self.conv.padded_filters, self.micro_kernel.right)
         start = 0
         for group in np.split(filters, self.conv.groups, axis=1):
             for panel in pack_panels(group, self.config.q, self.conv.lanes):
@@ -88,8 +90,9 @@ class DirectConv:
 
     def stages(self) -> list[Stage]:
         tasks = self.config.pixel_parts * self.conv.groups * self.config.panel_parts
-        product = Stage(lambda: define(["float32"] * self.conv.operands, self._task), tasks)
-        return [self.padding.stage(self.conv.operands), product] if self.padding else [product]
+        operands = self.conv.operand_types
+        product = Stage(lambda: define(operands, self._task, self.conv.source.dtype), tasks)
+        return [self.padding.stage(operands), product] if self.padding else [product]
 
     def _task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -151,7 +154,7 @@ class _TileWriter:
                 output.prefetch(positions, channel, width)
         streams = self._next_filters(block, filters) if config.prefetch & 1 else []
         streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
-        tile = Accumulators(nest, rows, vectors, lanes)
+        tile = Accumulators(nest, kernel.micro_kernel, rows, vectors, lanes)
         with ExitStack() as loops:
             tap, step = self.group * (conv.group_channels * kernel._strides[1]), 0
             for extent, (stride,) in zip(taps.extents[:-1], taps.strides, strict=False):

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from itertools import product
 
 from slicewright.schedules.cpu import costs
-from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 
 _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
+
+
+def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
+    return DirectConv(problem.conv, config, problem.micro_kernel)
 
 
 class DirectModel:
@@ -16,24 +19,28 @@ class DirectModel:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.conv, self.spec = problem, problem.conv, problem.spec
-        conv, kernel = problem.conv, DirectConv(problem.conv, DirectConfig(1, problem.conv.lanes))
-        self.pixels, self.depth = kernel.pixels, kernel.taps.size
-        self.runs = self.depth // kernel.taps.extents[-1]
+        self.rates, self.micro = problem.spec.rates, problem.micro_kernel
+        conv, shape = problem.conv, kernel(problem, DirectConfig(1, problem.conv.lanes))
+        self.pixels, self.depth = shape.pixels, shape.taps.size
+        self.runs = self.depth // shape.taps.extents[-1]
         self.columns = conv.padded_filters // conv.lanes
-        self.copied = kernel.temporary / (4 * conv.lanes)
-        self.filters = self.depth * self.columns
-        self.results = self.pixels.size * self.columns * len(conv.results)
+        self.copied = shape.temporary / self.spec.isa.vector_bytes
+        self.left, self.right = costs.lane_share(self.micro.left), costs.lane_share(self.micro.right)
+        self.filters = self.depth * self.columns * self.right
+        self.results = (
+            self.pixels.size * self.columns * sum(costs.lane_share(view.dtype) for view in conv.results)
+        )
         covered = conv.source.shape[0] * conv.reach[0] * conv.reach[1] * conv.group_channels
-        self.image = min(covered, self.pixels.size * self.depth) / conv.lanes
+        self.image = min(covered, self.pixels.size * self.depth) * self.left / conv.lanes
         everything = (self.image + self.results + self.filters) * conv.groups
         self.far = costs.missed(
-            everything * 4 * conv.lanes / self.spec.threads, self.spec.l2 * RATES.l2_share
+            everything * self.spec.isa.vector_bytes / self.spec.threads, self.spec.l2 * self.rates.l2_share
         )
 
     def configs(self, widest: int = 6) -> Iterator[DirectConfig]:
         """Those within the registers, and with tasks short enough wherever the layer can be cut so finely."""
         threads, prefetch = self.spec.threads, 7 if self.far and self.image > self.filters else 3
-        tasks = self.filters * max(self.pixels.size, RATES.memory) / costs.LONGEST_TASK
+        tasks = self.filters * max(self.pixels.size, self.rates.memory) / costs.LONGEST_TASK
         for vectors in range(1, min(self.columns, widest) + 1):
             for rows in self._row_counts(vectors):
                 blocks, panels = -(-self.pixels.size // rows), -(-self.columns // vectors)
@@ -45,37 +52,41 @@ class DirectModel:
                             )
 
     def _row_counts(self, vectors: int) -> set[int]:
-        most = min((self.spec.isa.registers - vectors - 1) // vectors, 14, self.pixels.size)
+        most = min(costs.most_rows(self.micro, vectors, self.spec), 14, self.pixels.size)
         even = [rows for rows in range(most // 2 + 1, most + 1) if self.pixels.evenly_spaced(rows)]
         limit = most if len(self.pixels.extents) == 1 else min(most, _MOST_POINTERS)
         return {*costs.row_counts(self.pixels.size, limit), *even[-2:]}
 
     def g(self, config: DirectConfig) -> int:
-        return costs.product_registers(config.rows, config.q // self.conv.lanes)
+        return costs.product_registers(self.micro, config.rows, config.q // self.conv.lanes)
 
     def f(self, config: DirectConfig) -> float:
         conv, spec, pixels, vectors = self.conv, self.spec, self.pixels.size, config.q // self.conv.lanes
         blocks, panels = -(-pixels // config.rows), -(-self.columns // vectors)
-        computing = costs.product_slots(pixels, config.rows, vectors, self.columns, self.depth)
-        computing += pixels * self.columns * costs.epilogue_slots(conv.epilogue)
-        computing += blocks * panels * (self.runs - 1) * RATES.run
+        computing = costs.product_slots(
+            self.micro, pixels, config.rows, vectors, self.columns, self.depth, spec
+        )
+        computing += pixels * self.columns * costs.epilogue_slots(conv.epilogue, spec)
+        computing += blocks * panels * (self.runs - 1) * self.rates.run
         from_l2, from_l3 = self._traffic(config, blocks, panels)
-        first = RATES.l3 if self.problem.cached else costs.memory_rate(spec)
-        slots = costs.overlapped(computing + RATES.l2 * from_l2, self.filters * first + RATES.l3 * from_l3)
+        first = self.rates.l3 if self.problem.cached else costs.memory_rate(spec)
+        fetching = self.filters * first + self.rates.l3 * from_l3
+        slots = costs.overlapped(computing + self.rates.l2 * from_l2, fetching, spec)
         # Short pieces of many rows move at a worse rate than whole rows.
         sweeps = panels if config.panels_outer else config.panel_parts
-        slots += RATES.piece * pixels * (sweeps - 1) * len(conv.results) * self.far
+        slots += self.rates.piece * pixels * (sweeps - 1) * len(conv.results) * self.far
         if config.panel_parts > 1 and config.pixel_parts < spec.threads:
-            slots += RATES.crossing * self.image * (spec.threads - 1)
+            slots += self.rates.crossing * self.image * (spec.threads - 1)
         splits = (pixels / config.rows, config.pixel_parts), (self.columns / vectors, config.panel_parts)
-        copying = self.copied * (RATES.store + RATES.l3) / spec.threads
+        copying = self.copied * (self.rates.store + self.rates.l3) / spec.threads
         return costs.in_parallel(slots * conv.groups, spec, *splits, (conv.groups, conv.groups)) + copying
 
     def _traffic(self, config: DirectConfig, blocks: int, panels: int) -> tuple[float, float]:
         """What is read from the second cache and from the last, the filters' first reading left out."""
-        spec, image, filters, vector = self.spec, self.image, self.filters, 4 * self.conv.lanes
-        l1, l2 = spec.l1 / vector, spec.l2 * RATES.l2_share / vector
-        panel, block = self.depth * config.q / self.conv.lanes, self.depth * config.rows / self.conv.lanes
+        spec, image, filters, vector = self.spec, self.image, self.filters, self.spec.isa.vector_bytes
+        l1, l2 = spec.l1 / vector, spec.l2 * self.rates.l2_share / vector
+        panel = self.depth * config.q * self.right / self.conv.lanes
+        block = self.depth * config.rows * self.left / self.conv.lanes
         image_reads, filter_reads = float(config.panel_parts), float(config.pixel_parts)
         if config.panels_outer:
             from_l2 = blocks * filters * costs.missed(panel + block, l1) + panels * image

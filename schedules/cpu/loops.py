@@ -12,11 +12,17 @@ import tvm
 from tvm import tirx
 
 from slicewright.schedules.statements import Statements, bind_to_pointers
+from slicewright.targets.micro_kernels import element_bytes
 
 Index = Any  # a Python int or an int64 expression
 Value = Any  # a TIR expression
-LINE = 16  # float32 values in a cache line
+LINE_BYTES = 64  # of a cache line
+LINE = LINE_BYTES // element_bytes("float32")
 _UNBOUNDED = 1 << 30  # the declared extent of a flat buffer; nothing checks it
+
+
+def line_elements(buffer: tirx.Buffer) -> int:
+    return LINE_BYTES // element_bytes(str(buffer.dtype))
 
 
 def index(value: Index) -> Value:
@@ -43,8 +49,9 @@ def share(total: int, parts: int, part: Index) -> tuple[Index, Index]:
     return divide(part * total, parts)[0], divide((part + 1) * total, parts)[0]
 
 
-def splat(value: Value | float, lanes: int) -> Value:
-    scalar = tirx.const(value, "float32") if isinstance(value, int | float) else value
+def splat(value: Value | float, lanes: int, dtype: str = "float32") -> Value:
+    """`value` in every lane. `dtype` is for a Python number."""
+    scalar = tirx.const(value, dtype) if isinstance(value, int | float) else value
     return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
 
 
@@ -57,7 +64,7 @@ class Nest(Statements):
 
     def __init__(self, zero: Index = 0) -> None:
         super().__init__()
-        self.zero = zero  # one that LLVM cannot see through: a loop whose extent has it is not unrolled
+        self.zero = zero  # is 0, but LLVM cannot tell: add it to a loop's extent to prevent unrolling
 
     @contextmanager
     def loop(self, extent: Index) -> Iterator[Index]:
@@ -109,12 +116,11 @@ def _span(offset: Index, lanes: int) -> Value:
 Body = Callable[[Nest, Sequence[tirx.Buffer], tirx.Buffer, tirx.Buffer, Value], None]
 
 
-def define(operands: Sequence[str], body: Body) -> tirx.PrimFunc:
-    """A stage's function from `body(nest, operands, temporary, scratch, task)`, given the operands' dtypes.
-
-    The temporary and the scratch are float32 buffers.
-    """
-    dtypes, task = [*operands, "float32", "float32"], tirx.Var("task", "int64")
+def define(
+    operands: Sequence[str], body: Body, temporary: str = "float32", scratch: str = "float32"
+) -> tirx.PrimFunc:
+    """A stage's function from `body(nest, operands, temporary, scratch, task)`, given its buffers' types."""
+    dtypes, task = [*operands, temporary, scratch], tirx.Var("task", "int64")
     buffers = [
         tirx.decl_buffer((_UNBOUNDED,), dtype, f"buffer{i}", layout=None, data_alignment=1)
         for i, dtype in enumerate(dtypes)

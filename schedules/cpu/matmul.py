@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 from tvm import tirx
 
+from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.axes import Axes
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share, splat
-from slicewright.schedules.cpu.output import Output, tensor_operands
+from slicewright.schedules.cpu.output import Output, result_types
 from slicewright.schedules.cpu.product import Accumulators
 from slicewright.schedules.workloads import Epilogue, Shape, TensorType, View
 from slicewright.targets.cpu import CpuSpec
+from slicewright.targets.micro_kernels import MicroKernel
 
 _PRODUCTS_A_TASK = 1 << 22
 
@@ -28,6 +30,10 @@ class BatchedMatMul:
     epilogue: Epilogue
     spec: CpuSpec
 
+    @cached_property
+    def _micro_kernel(self) -> MicroKernel:
+        return self.spec.isa.micro_kernel(self.left.dtype, self.right.dtype)
+
     @property
     def q(self) -> int:
         return min(self.spec.isa.registers // 8 * self.spec.isa.lanes, self._columns)
@@ -35,7 +41,7 @@ class BatchedMatMul:
     @property
     def _rows(self) -> int:
         vectors = self.q // self.spec.isa.lanes
-        return min(8, (self.spec.isa.registers - vectors - 1) // vectors)
+        return min(8, costs.most_rows(self._micro_kernel, vectors, self.spec))
 
     @property
     def _columns(self) -> int:
@@ -43,11 +49,11 @@ class BatchedMatMul:
 
     @cached_property
     def _packed(self) -> View:
-        return View.dense(TensorType((*self.right.shape[:-1], self._columns)))
+        return View.dense(TensorType((*self.right.shape[:-1], self._columns), self.right.dtype))
 
     @property
     def temporary(self) -> int:
-        return 4 * self._packed.span
+        return self._packed.nbytes
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         return constant
@@ -69,12 +75,12 @@ class BatchedMatMul:
         return min(parts, -(-height // self._rows))
 
     def stages(self) -> list[Stage]:
-        operands = ["float32"] * (3 + tensor_operands(self.epilogue))
+        operands = [self.left.dtype, self.right.dtype, *result_types(self.epilogue, self.results)]
         panels = self._batches(self.right.shape, [self.right]).size * -(-self._columns // self.q)
         products = self._batches(self.results[-1].shape, self.results).size * self._row_parts
         return [
-            Stage(lambda: define(operands, self._pack), panels),
-            Stage(lambda: define(operands, self._multiply), products),
+            Stage(lambda: define(operands, self._pack, self.right.dtype), panels),
+            Stage(lambda: define(operands, self._multiply, self.right.dtype), products),
         ]
 
     def _pack(
@@ -99,7 +105,7 @@ class BatchedMatMul:
                             for j in range(start, min(start + lanes, width))
                         ]
                         value = tirx.Shuffle(
-                            cells + [splat(0.0, 1)] * (lanes - len(cells)), list(range(lanes))
+                            cells + [splat(0, 1, self.right.dtype)] * (lanes - len(cells)), list(range(lanes))
                         )
                     nest.store(packed, at + start, value)
 
@@ -117,7 +123,7 @@ class BatchedMatMul:
         def multiply(block: Index, rows: int, panel: Index, width: int) -> None:
             vectors, first = -(-width // lanes), nest.let(block * self._rows)
             scalars, columns = nest.let(left + first * row_stride), nest.let(right + panel * (self.q * depth))
-            tile = Accumulators(nest, rows, vectors, lanes)
+            tile = Accumulators(nest, self._micro_kernel, rows, vectors, lanes)
             tile.add_products(
                 depth,
                 lambda row, k: nest.load(operands[0], scalars + k * step + row * row_stride),

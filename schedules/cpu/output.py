@@ -6,14 +6,16 @@ from functools import partial
 from tvm import tirx
 
 from slicewright.schedules.cpu.generic.memory import bind
-from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, splat
+from slicewright.schedules.cpu.loops import Index, Nest, Value, line_elements, splat
 from slicewright.schedules.elementwise import apply_epilogue
-from slicewright.schedules.workloads import Epilogue
+from slicewright.schedules.workloads import Epilogue, View
 
 
-def tensor_operands(epilogue: Epilogue) -> int:
-    """How many of the epilogue's operands a kernel gets as buffers; numbers are part of its code."""
-    return sum(isinstance(operand, str) for operand in epilogue.operands)
+def result_types(epilogue: Epilogue, results: Sequence[View]) -> list[str]:
+    """Of the buffers that `Output` takes. `results` are the epilogue's "full" operands, then the output."""
+    full = (view.dtype for view in results)
+    kinds = [*(operand for operand in epilogue.operands if isinstance(operand, str)), "full"]
+    return [next(full) if kind == "full" else "float32" for kind in kinds]
 
 
 class Output:
@@ -55,5 +57,5 @@ class Output:
         kinds = [*(operand for operand in self._epilogue.operands if isinstance(operand, str)), "full"]
         full = [buffer for buffer, kind in zip(self._buffers, kinds, strict=True) if kind == "full"]
         for buffer, offset in zip(full, offsets, strict=True):
-            for line in range(0, width, LINE):
+            for line in range(0, width, line_elements(buffer)):
                 self._nest.prefetch(buffer, offset + channel + line, level, write=buffer is full[-1])

@@ -1,4 +1,4 @@
-"""Copies an image into the temporary with a border of zeros, so that the next tests no bounds."""
+"""Copies an image into the temporary with a border of zeros, so that reading it needs no bounds checks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, 
 from slicewright.schedules.workloads import Shape, TensorType, View
 
 CHANNELS_LAST = (0, 2, 3, 1)
-_FLOATS_A_TASK = 1 << 15
+_VALUES_A_TASK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Padding:
 
     @property
     def view(self) -> View:
-        padded = TensorType((*self.source.shape[:2], *self.size))
+        padded = TensorType((*self.source.shape[:2], *self.size), self.source.dtype)
         return View.dense(padded, None if self.planar else CHANNELS_LAST)
 
-    def stage(self, operands: int) -> Stage:
-        return Stage(lambda: define(["float32"] * operands, self._copy), self._tasks)
+    def stage(self, operands: Sequence[str]) -> Stage:
+        return Stage(lambda: define(operands, self._copy, self.source.dtype), self._tasks)
 
     @property
     def _rows(self) -> int:
@@ -41,7 +41,7 @@ class Padding:
 
     @property
     def _tasks(self) -> int:
-        return min(self._rows, -(-self.view.span // _FLOATS_A_TASK))
+        return min(self._rows, -(-self.view.span // _VALUES_A_TASK))
 
     def _copy(
         self, nest: Nest, operands: Sequence[tirx.Buffer], copy: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -54,7 +54,8 @@ class Padding:
         def fill(target: Index, count: int, origin: Index | None = None) -> None:
             def move(block: Index, lanes: int) -> None:
                 at = block * self.lanes
-                value = splat(0.0, lanes) if origin is None else nest.load(operands[0], origin + at, lanes)
+                zero = splat(0, lanes, self.source.dtype)
+                value = zero if origin is None else nest.load(operands[0], origin + at, lanes)
                 nest.store(copy, target + at, value)
 
             nest.blocks(count, self.lanes, 0, -(-count // self.lanes), move)

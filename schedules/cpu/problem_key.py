@@ -33,6 +33,8 @@ def problem_key(problem: Problem) -> str:
         "threads": spec.threads,
         "caches": [spec.l1, spec.l2, spec.l3],
     }
+    if conv.filter_type != "float32":
+        entries["filters"] = conv.filter_type
     return json.dumps(entries, sort_keys=True)
 
 

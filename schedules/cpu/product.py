@@ -6,12 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, fma, splat
+from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, line_elements, splat
+from slicewright.targets.micro_kernels import MicroKernel
+
+# By a micro-kernel's name: the new sums, given a vector each of its left and right operands and the sums.
+EMITTERS: dict[str, Callable[[Value, Value, Value], Value]] = {"fma": fma}
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Memory to prefetch while multiplying: `rate` floats for each step of the reduction, from `start` on."""
+    """Memory to prefetch while multiplying: `rate` values for each step of the reduction, from `start` on."""
 
     buffer: tirx.Buffer
     start: Index
@@ -25,9 +29,10 @@ class Stream:
 class Accumulators:
     """`rows` x `vectors` registers. A step broadcasts a scalar for each row over a vector of each column."""
 
-    def __init__(self, nest: Nest, rows: int, vectors: int, lanes: int) -> None:
-        self._nest, self._lanes = nest, lanes
-        self._registers = [[nest.register(splat(0.0, lanes)) for _ in range(vectors)] for _ in range(rows)]
+    def __init__(self, nest: Nest, micro: MicroKernel, rows: int, vectors: int, lanes: int) -> None:
+        self._nest, self._lanes, self._multiply_add = nest, lanes, EMITTERS[micro.name]
+        zero = splat(0, lanes, micro.sums)
+        self._registers = [[nest.register(zero) for _ in range(vectors)] for _ in range(rows)]
 
     def __getitem__(self, position: tuple[int, int]) -> Value:
         return self._registers[position[0]][position[1]].get()
@@ -40,7 +45,7 @@ class Accumulators:
         unroll: int,
         streams: Sequence[Stream] = (),
     ) -> None:
-        """Add `scalar(row, k) * vector(k, column)` for each k below `depth`."""
+        """Add `scalar(row, k) * vector(k, column)` for each of `depth` steps k of the micro-kernel."""
         rounds, rest = divmod(depth, unroll)
         if rounds:
             with self._nest.loop(rounds + self._nest.zero if rounds > 1 else 1) as i:
@@ -57,7 +62,7 @@ class Accumulators:
     ) -> None:
         nest = self._nest
         for stream in streams:
-            for offset in range(0, count * stream.rate, LINE):
+            for offset in range(0, count * stream.rate, line_elements(stream.buffer)):
                 nest.prefetch(stream.buffer, stream.after(first).start + offset, stream.level)
         for step in range(count):
             k = first + step
@@ -65,7 +70,7 @@ class Accumulators:
             for row, registers in enumerate(self._registers):
                 broadcast = nest.let(splat(scalar(row, k), self._lanes))
                 for register, column in zip(registers, columns, strict=True):
-                    register.set(fma(broadcast, column, register.get()))
+                    register.set(self._multiply_add(broadcast, column, register.get()))
 
 
 def pack_panels(matrix: np.ndarray, q: int, lanes: int) -> list[np.ndarray]:

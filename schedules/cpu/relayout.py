@@ -53,7 +53,7 @@ class Relayout:
             at = start + block * lanes
             nest.store(target, at, load_first(nest, source, at, count, lanes), count)
 
-        def turn(outer: Index, length: int, inner: Index, breadth: int) -> None:
+        def transpose_block(outer: Index, length: int, inner: Index, breadth: int) -> None:
             sides = (outer * lanes, length), (inner * lanes, breadth)
             (row, height), (column, width) = sides if self.rows > self.columns else sides[::-1]
             at = nest.let(start + row * self.columns + column)
@@ -62,8 +62,8 @@ class Relayout:
             for j, values in enumerate(transpose(nest, rows, lanes)[:width]):
                 nest.store(target, at + j * self.rows, values, height)
 
-        def turn_band(outer: Index, length: int) -> None:
-            nest.blocks(short, lanes, 0, -(-short // lanes), partial(turn, outer, length))
+        def transpose_band(outer: Index, length: int) -> None:
+            nest.blocks(short, lanes, 0, -(-short // lanes), partial(transpose_block, outer, length))
 
         first, last = share(-(-self._long // lanes), self._parts, part)
-        nest.blocks(self._long, lanes, first, last, copy if short == 1 else turn_band)
+        nest.blocks(self._long, lanes, first, last, copy if short == 1 else transpose_band)

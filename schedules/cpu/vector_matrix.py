@@ -13,6 +13,7 @@ from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, fma, index, share, splat
 from slicewright.schedules.cpu.output import Output
+from slicewright.targets.micro_kernels import element_bytes
 
 _ROWS = 4  # read side by side
 _BYTES_A_TASK = 8 << 20
@@ -24,7 +25,8 @@ def suits(conv: Convolution, matrix: np.ndarray) -> bool:
     """Zero times infinity is NaN, so a matrix that is not finite is read whole."""
     single = conv.output.shape == (1, conv.group_filters, 1, 1)
     large = matrix.nbytes >= _LEAST_BYTES and conv.group_filters >= _LEAST_COLUMNS
-    return single and large and bool(np.isfinite(matrix.sum()))
+    floats = conv.source.dtype == conv.filter_type == "float32"
+    return single and large and floats and bool(np.isfinite(matrix.sum()))
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,19 @@ class VectorMatrix:
 
     @property
     def _parts(self) -> int:
-        size = 4 * self.conv.group_channels * self.conv.padded_filters
+        size = element_bytes(self.conv.filter_type) * self.conv.group_channels * self.conv.padded_filters
         return min(max(size // _BYTES_A_TASK, 2) * self.threads, self.conv.group_channels)
 
     @property
     def temporary(self) -> int:
-        return 4 * self._parts * self.conv.padded_filters
+        return element_bytes("float32") * self._parts * self.conv.padded_filters
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         missing = self.conv.padded_filters - self.conv.group_filters
         return np.pad(constant, [(0, 0), (0, missing)]) if operand == 1 and missing else constant
 
     def stages(self) -> list[Stage]:
-        operands = ["float32"] * self.conv.operands
+        operands = self.conv.operand_types
         listed = 8 * (self.conv.group_channels // self._parts + 1 + 2 * _ROWS)
         return [
             Stage(lambda: define(operands, self._multiply), self._parts, listed),

@@ -48,10 +48,10 @@ class WindowKernel:
         return filters.reshape(-1, self.conv.lanes, filters.shape[1]).transpose(0, 2, 1)
 
     def stages(self) -> list[Stage]:
-        operands = self.conv.operands - (self.mode != "depthwise")
-        return [
-            Stage(lambda: define(["float32"] * operands, self._task), self._row_parts * self._vector_parts)
-        ]
+        operands = self.conv.operand_types
+        if self.mode != "depthwise":
+            del operands[1]
+        return [Stage(lambda: define(operands, self._task), self._row_parts * self._vector_parts)]
 
     @property
     def _rows(self) -> int:

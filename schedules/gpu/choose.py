@@ -1,8 +1,9 @@
-"""Picks a workload's kernel for a GPU."""
+"""Picks a workload's kernel for a GPU: the first that one of `RULES` offers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from slicewright.schedules.gpu.access import Result
 from slicewright.schedules.gpu.convolution import ConvProduct, ConvTransposeProduct
@@ -24,10 +25,12 @@ from slicewright.schedules.workloads import (
     Epilogue,
     Generic,
     MatMul,
+    OperandTypes,
     Pool,
     View,
     Workload,
 )
+from slicewright.targets.micro_kernels import element_bytes
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,20 @@ class Chosen:
     q: int | None = None
 
 
+@dataclass(frozen=True)
+class Request:
+    """There is a view for each of the workload's operands; those of packed filters are not looked at."""
+
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    spec: GpuSpec
+    largest_tile: int
+
+    def result(self, epilogue: Epilogue, channel_axis: int) -> Result:
+        """Of a workload with two operands before the epilogue's."""
+        return Result(self.outputs[0], channel_axis, epilogue, self.inputs[2:], 2)
+
+
 def choose_kernel(
     workload: Workload,
     inputs: Sequence[View],
@@ -45,43 +62,77 @@ def choose_kernel(
     spec: GpuSpec,
     largest_tile: int = LARGEST_TILE,
 ) -> Chosen:
-    """There is a view for each of the workload's operands; those of packed filters are not looked at."""
-    if isinstance(workload, Generic):
-        return Chosen(GenericKernel(workload, tuple(inputs), tuple(outputs), spec), "generic")
-    if isinstance(workload, Pool):
-        return Chosen(PoolKernel(workload, inputs[0], Result(outputs[0], 1, Epilogue(), (), 1), spec), "pool")
-    axis = 1 if isinstance(workload, Conv | ConvTranspose) else -1
-    result = Result(outputs[0], axis, workload.epilogue, tuple(inputs[2:]), 2)
-    match workload:
-        case Conv():
-            return _convolution(workload, inputs[0], result, spec, largest_tile)
-        case ConvTranspose():
-            return _product("transposed", ConvTransposeProduct(inputs[0], workload.window, result), spec)
-        case Dense():
-            return _product("dense", DenseProduct(inputs[0], result), spec)
-        case MatMul():
-            return _product("matmul", MatMulProduct(inputs[0], inputs[1], result), spec)
-    raise UnsupportedError(f"no GPU kernel for {type(workload).__name__}")
+    request = Request(tuple(inputs), tuple(outputs), spec, largest_tile)
+    for kind, rule in RULES:
+        if isinstance(workload, kind) and (chosen := rule(workload, request)):
+            return chosen
+    raise UnsupportedError("no kernel suits its element types, and the device's registers and shared memory")
 
 
-def _product(algorithm: str, product: LayerProduct, spec: GpuSpec) -> Chosen:
-    tiling = best_tiling(product.size, spec)
-    if tiling is None:
-        raise UnsupportedError("no tiling fits the device's registers and shared memory")
-    return Chosen(ProductKernel(algorithm, product, tiling), algorithm, q=tiling.q)
+def _generic(generic: Generic, request: Request) -> Chosen:
+    return Chosen(GenericKernel(generic, request.inputs, request.outputs, request.spec), "generic")
 
 
-def _convolution(conv: Conv, input: View, result: Result, spec: GpuSpec, largest_tile: int) -> Chosen:
-    if 1 < conv.groups == conv.input[1] and conv.window.size[1] <= WIDEST_FILTER:
-        return Chosen(DepthwiseKernel.choose(input, conv.window, result, spec), "depthwise")
+def _pool(pool: Pool, request: Request) -> Chosen | None:
+    if pool.dtype != "float32":
+        return None
+    result = Result(request.outputs[0], 1, Epilogue(), (), 1)
+    return Chosen(PoolKernel(pool, request.inputs[0], result, request.spec), "pool")
+
+
+def _depthwise(conv: Conv, request: Request) -> Chosen | None:
+    depthwise = 1 < conv.groups == conv.input[1]
+    if not depthwise or conv.window.size[1] > WIDEST_FILTER or conv.types != OperandTypes():
+        return None
+    result = request.result(conv.epilogue, 1)
+    return Chosen(DepthwiseKernel.choose(request.inputs[0], conv.window, result, request.spec), "depthwise")
+
+
+def _convolution(conv: Conv, request: Request) -> Chosen | None:
+    """Direct or Winograd, whichever has less f."""
+    input, result, spec = request.inputs[0], request.result(conv.epilogue, 1), request.spec
     product = ConvProduct(input, conv.window, conv.groups, result)
-    direct = _product("pointwise" if conv.window.size == (1, 1) else "direct", product, spec)
+    direct = _product("pointwise" if conv.window.size == (1, 1) else "direct", product, conv.types, spec)
+    if direct is None or not applies(conv):
+        return direct
     assert isinstance(direct.kernel, ProductKernel)
-    best = search(Problem(conv), spec, largest_tile) if applies(conv) else None
+    best = search(Problem(conv), spec, request.largest_tile)
     if best is None or best.f >= direct.kernel.tiling.seconds(product.size, spec):
         return direct
     kernel = WinogradKernel(input, result, Tiles(Problem(conv), best.t), best.config)
     return Chosen(kernel, "winograd", best.t, best.q)
+
+
+def _transposed(conv: ConvTranspose, request: Request) -> Chosen | None:
+    product = ConvTransposeProduct(request.inputs[0], conv.window, request.result(conv.epilogue, 1))
+    return _product("transposed", product, conv.types, request.spec)
+
+
+def _dense(dense: Dense, request: Request) -> Chosen | None:
+    product = DenseProduct(request.inputs[0], request.result(dense.epilogue, -1))
+    return _product("dense", product, dense.types, request.spec)
+
+
+def _matmul(matmul: MatMul, request: Request) -> Chosen | None:
+    product = MatMulProduct(request.inputs[0], request.inputs[1], request.result(matmul.epilogue, -1))
+    return _product("matmul", product, matmul.types, request.spec)
+
+
+def _product(algorithm: str, product: LayerProduct, types: OperandTypes, spec: GpuSpec) -> Chosen | None:
+    tiling = best_tiling(product.size, spec, types)
+    return Chosen(ProductKernel(algorithm, product, tiling), algorithm, q=tiling.q) if tiling else None
+
+
+# Each rule is asked about one kind of workload, and gives a kernel or None.
+RULES: tuple[tuple[type, Callable[[Any, Request], Chosen | None]], ...] = (
+    (Generic, _generic),
+    (Pool, _pool),
+    (Conv, _depthwise),
+    (Conv, _convolution),
+    (ConvTranspose, _transposed),
+    (Dense, _dense),
+    (MatMul, _matmul),
+)
 
 
 def choose_normalised(
@@ -97,9 +148,9 @@ def choose_normalised(
     channels = View(conv.output[1:2], (1,))
     result = Result(output, 1, problem.conv.epilogue, (channels, channels), 2)
     best, size = search(problem, spec, largest_tile), ConvProduct(input, conv.window, 1, result).size
-    direct = best_tiling(size, spec)
+    direct = best_tiling(size, spec, conv.types)
     # A normalisation of its own goes through the image three times.
-    apart = 3 * streaming_seconds(spec, math.prod(conv.output), 128, 32, 16, 4)
+    apart = 3 * streaming_seconds(spec, math.prod(conv.output), 128, 32, 16, element_bytes(output.dtype))
     if best is None or (direct is not None and best.f >= direct.seconds(size, spec) + apart):
         return None
     normalise = Normalise("instance", epsilon)

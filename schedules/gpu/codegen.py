@@ -11,11 +11,12 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import te, tirx
+from tvm import tirx
 
 from slicewright.schedules.gpu.block import Block, Value, pick
 from slicewright.schedules.gpu.kernel import Stage
 from slicewright.schedules.gpu.spec import Language
+from slicewright.schedules.statements import bind_to_pointers
 
 _COMMON = """\
 #define pick(condition, a, b) ((condition) ? (a) : (b))
@@ -120,15 +121,8 @@ def _define(stage: Stage) -> tuple[tirx.PrimFunc, tuple[int, ...]]:
     body = block.finish()
     for axis, extent in zip(block.axes[::-1], (stage.threads, stage.blocks), strict=True):
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
-    buffers = list(block.buffers.values())
-    tensors = [te.placeholder(buffer.shape, buffer.dtype) for buffer in buffers]
-    operation = te.extern(
-        [tensors[-1].shape], tensors[:-1], lambda *_: body, in_buffers=buffers[:-1], out_buffers=buffers[-1:]
-    ).op
-    types = [tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)), "global") for buffer in buffers]
-    pointers = [tirx.Var(f"p{i}", pointer) for i, pointer in enumerate(types)]
-    declarations = [tirx.DeclBuffer(b, data=p) for b, p in zip(buffers, pointers, strict=True)]
-    return tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, operation.body])), tuple(block.buffers)
+    pointers, body = bind_to_pointers(list(block.buffers.values()), body, "p")
+    return tirx.PrimFunc(pointers, body), tuple(block.buffers)
 
 
 def _mend(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:

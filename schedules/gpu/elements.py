@@ -13,7 +13,7 @@ from slicewright.schedules.operators.functions import LibraryFunctions, convert
 from slicewright.schedules.operators.tensors import Tensor
 from slicewright.schedules.workloads import Shape, View
 
-Place = tuple[int, View]  # a buffer's number, and how a tensor lies in it
+BufferView = tuple[int, View]  # a buffer's number, and how a tensor lies in it
 
 
 class _Functions(LibraryFunctions):
@@ -35,7 +35,7 @@ def _expression(index: Index) -> Value:
 class Elements:
     """Inputs and what is `kept` are read from memory. The rest is computed in line, each element once."""
 
-    def __init__(self, block: Block, inputs: Sequence[View], kept: Mapping[Tensor, Place]) -> None:
+    def __init__(self, block: Block, inputs: Sequence[View], kept: Mapping[Tensor, BufferView]) -> None:
         self._block, self._inputs, self._kept = block, inputs, kept
         self._functions = _Functions(block)
         self._known: dict[tuple[object, ...], tuple[Value, list[Index]]] = {}
@@ -58,7 +58,7 @@ class Elements:
         yield
         self._known = outer
 
-    def store(self, place: Place, index: Sequence[Index], value: Value) -> None:
+    def store(self, place: BufferView, index: Sequence[Index], value: Value) -> None:
         buffer, offset = self._address(place, index)
         self._block.write(buffer, offset, convert(value, _storage(place[1].dtype)))
 
@@ -82,12 +82,12 @@ class Elements:
         named = [0 if n == 1 else self._block.let(at) for at, n in zip(index, tensor.shape, strict=True)]
         return (tensor, *(at if isinstance(at, int) else (id(at),) for at in named)), named
 
-    def _address(self, place: Place, index: Sequence[Index]) -> tuple[tirx.Buffer, Index]:
+    def _address(self, place: BufferView, index: Sequence[Index]) -> tuple[tirx.Buffer, Index]:
         position, view = place
         offset = sum(at * stride for at, stride in zip(index, view.strides, strict=True))
         return self._block.buffer(position, _storage(view.dtype)), offset
 
-    def _load(self, place: Place, index: Sequence[Index]) -> Value:
+    def _load(self, place: BufferView, index: Sequence[Index]) -> Value:
         value = self._block.read(*self._address(place, index))
         return tirx.NE(value, tirx.const(0, "uint8")) if place[1].dtype == "bool" else value
 

@@ -14,7 +14,7 @@ from tvm import tirx
 from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.gpu.access import laid_out, memory_order
 from slicewright.schedules.gpu.block import Block, Index, Value
-from slicewright.schedules.gpu.elements import Elements, Place
+from slicewright.schedules.gpu.elements import BufferView, Elements
 from slicewright.schedules.gpu.kernel import Stage, UnsupportedError, ceil_div
 from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.teams import Team, Teams
@@ -35,9 +35,9 @@ from slicewright.schedules.workloads import Generic, Shape, TensorType, View
 @dataclass(frozen=True)
 class _Launch:
     core: Tensor  # what is computed; the place may have another shape with the same elements
-    place: Place
+    place: BufferView
     reductions: tuple[Reduced, ...]  # of one shape and axes, each after those that it needs
-    kept: dict[Tensor, Place]
+    kept: dict[Tensor, BufferView]
 
 
 def _row_reductions(core: Tensor) -> dict[Tensor, None]:
@@ -67,17 +67,17 @@ def _row_reductions(core: Tensor) -> dict[Tensor, None]:
 class _Plan:
     def __init__(self, generic: Generic, outputs: Sequence[View]) -> None:
         self.launches: list[_Launch] = []
-        self.kept: dict[Tensor, Place] = {}
+        self.kept: dict[Tensor, BufferView] = {}
         self._first_temporary = len(generic.inputs) + len(outputs)
         for number, (tensor, view) in enumerate(zip(expand_generic(generic), outputs, strict=True)):
             self._add(tensor, (len(generic.inputs) + number, view))
 
-    def _add(self, target: Tensor, place: Place) -> None:
+    def _add(self, target: Tensor, place: BufferView) -> None:
         core = target
         while isinstance(core, Stored) or (isinstance(core, Reshaped) and self._reduces(core.source)):
             core = core.source
         in_row = _row_reductions(core)
-        needed: dict[Tensor, Place] = {}
+        needed: dict[Tensor, BufferView] = {}
         pending, seen = [(core, True)], set()
         while pending:
             tensor, same_row = entry = pending.pop()
@@ -97,7 +97,7 @@ class _Plan:
     def _reduces(self, tensor: Tensor) -> bool:
         return bool(_row_reductions(tensor))
 
-    def _keep(self, tensor: Tensor) -> Place:
+    def _keep(self, tensor: Tensor) -> BufferView:
         if tensor not in self.kept:
             view = View.dense(TensorType(tensor.shape, tensor.dtype))
             self.kept[tensor] = self._first_temporary + len(self.kept), view

@@ -15,8 +15,12 @@ from slicewright.schedules.gpu.access import Cell
 from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number, quad
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.tiling import Size, Tiling
+from slicewright.targets.micro_kernels import element_bytes
 
 _FINISH_THREADS = 128
+
+# By a micro-kernel's name: the new sums, given a thread's share of its left and right operands and the sums.
+EMITTERS: dict[str, Callable[[Value, Value, Value], Value]] = {"fma": fma}
 
 
 class Product(Protocol):
@@ -43,7 +47,8 @@ class Product(Protocol):
 
 def partial_bytes(size: Size, tiling: Tiling) -> int:
     """The temporary for the sums of a split product."""
-    return 16 * tiling.splits * _quads(size) if tiling.splits > 1 else 0
+    quad_bytes = 4 * element_bytes(tiling.micro_kernel.sums)
+    return quad_bytes * tiling.splits * _quads(size) if tiling.splits > 1 else 0
 
 
 def product_stages(name: str, product: Product, tiling: Tiling, partials: int) -> list[Stage]:
@@ -71,7 +76,8 @@ def _multiply(product: Product, tiling: Tiling, partials: int, block: Block) -> 
     # Of four neighbouring lanes, two share each row and two each column, which halves the reads' cycles.
     y_pair, x_pair, y_odd, x_odd = block.unravel(block.thread, (tiling.down // 2, tiling.across // 2, 2, 2))
     y, x = block.let(2 * y_pair + y_odd), block.let(2 * x_pair + x_odd)
-    sums = [[block.register(number(0)) for _ in range(tiling.columns)] for _ in range(tiling.rows)]
+    zero, multiply_add = tirx.const(0, tiling.micro_kernel.sums), EMITTERS[tiling.micro_kernel.name]
+    sums = [[block.register(zero) for _ in range(tiling.columns)] for _ in range(tiling.rows)]
 
     with block.loop(steps + 1) as step:
         with block.when(step < steps):
@@ -90,7 +96,7 @@ def _multiply(product: Product, tiling: Tiling, partials: int, block: Block) -> 
                         right += block.lanes(block.read_quad(staging.right, start + j * tiling.across))
                     for row_sums, row_values in zip(sums, left, strict=True):
                         for total, value in zip(row_sums, right, strict=True):
-                            total.set(fma(row_values[lane], value, total.get()))
+                            total.set(multiply_add(row_values[lane], value, total.get()))
         with block.when(step < steps):
             staging.stash(block.let(step & 1))
         block.barrier()

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from slicewright.schedules.workloads import OperandTypes
+from slicewright.targets.micro_kernels import MicroKernel, offered
+
 Language = Literal["cuda", "opencl"]
 
 WARP = 32
@@ -26,6 +29,11 @@ class GpuSpec:
     block_shared: int = 48 << 10
     launch: float = 2e-6  # seconds between the end of one kernel and the start of the next
     doubles: bool = True  # whether it computes in float64
+    features: tuple[str, ...] = ()  # that micro-kernels may need
+
+    def micro_kernels(self, types: OperandTypes) -> list[MicroKernel]:
+        """Fastest first."""
+        return offered(self.features, types.left, types.right)
 
     def capacity(self, q: int) -> int:
         """Registers that each of a block's `q` threads can have. They are handed out in eights."""

@@ -6,14 +6,17 @@ The counts follow the code that `product` writes. No TVM is imported here.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
+from slicewright.schedules.workloads import OperandTypes
+from slicewright.targets.micro_kernels import FMA, MicroKernel
 
 MEMORY_LATENCY = 600  # cycles from a load's issue to its use
 BARRIER = 60  # cycles to write shared memory, meet, and read it again
 _CACHE_BYTES_A_CYCLE = 24  # that L2 feeds one multiprocessor
 _MOST_BLOCKS = 16  # resident in a multiprocessor
+_FLOAT32 = OperandTypes()
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Tiling:
     columns: int
     step: int
     splits: int = 1
+    micro_kernel: MicroKernel = FMA
 
     @property
     def q(self) -> int:
@@ -70,7 +74,8 @@ class Tiling:
 
     @property
     def shared_bytes(self) -> int:
-        return 2 * 4 * (self.height * self.pitch + self.step * self.width)
+        left, right, _ = self.micro_kernel.operand_bytes
+        return 2 * (left * self.height * self.pitch + right * self.step * self.width)
 
     def steps(self, size: Size) -> int:
         return math.ceil(size.depth / (self.step * self.splits))
@@ -86,13 +91,16 @@ class Tiling:
 
     def registers(self, size: Size) -> int:
         """Sums, a quad of each row, this and the next right values, the fetched quads, and addresses."""
-        values = self.rows * self.columns + 4 * self.rows + 2 * self.columns
+        micro = self.micro_kernel
+        values = self.rows * self.columns * micro.sum_registers + micro.spare_registers
+        values += 4 * self.rows * micro.left_registers + 2 * self.columns * micro.right_registers
         per_left_quad = 4 + (4 if size.gathered else 2) + 2 * size.scalar
         return values + per_left_quad * self.left_quads + 5 * self.right_quads + 28
 
     def seconds(self, size: Size, spec: GpuSpec) -> float:
         blocks, steps = math.prod(self.grid(size)), self.steps(size)
-        multiplies = self.step * self.rows * self.columns
+        left_bytes, right_bytes, sum_bytes = self.micro_kernel.operand_bytes
+        multiplies = self.step * self.rows * self.columns / self.micro_kernel.rate
         shared_reads = self.step * (self.rows + self.columns) // 4
         per_left_quad = (10 if size.gathered else 4) * (4 if size.scalar else 1)
         fetches = per_left_quad * self.left_quads + 4 * self.right_quads + 16
@@ -101,6 +109,7 @@ class Tiling:
         shared_cycles = 2 * shared_reads + 4 * (self.left_quads + self.right_quads)
         warp_cycles = _overlapped(max(multiplies * WARP / spec.lanes, instructions / 4), shared_cycles)
         ending = 40 + 6 * self.rows * self.columns
+        read = steps * self.step * (left_bytes * self.height + right_bytes * self.width)
         work = Work(
             blocks,
             self.q,
@@ -108,14 +117,14 @@ class Tiling:
             self.shared_bytes,
             busy=steps * warp_cycles + ending / 4,
             alone=2 * MEMORY_LATENCY + steps * (max(1.5 * instructions, MEMORY_LATENCY) + BARRIER) + ending,
-            cache_bytes=4
-            * blocks
-            * (steps * self.step * (self.height + self.width) + self.height * self.width),
+            cache_bytes=blocks * (read + sum_bytes * self.height * self.width),
         )
         sums = size.batch * size.rows * size.columns
         left = size.batch * size.rows * size.depth // (4 if size.gathered else 1)
         weights = size.batch * size.depth * size.columns
-        seconds = work.seconds(spec, 4 * weights, 4 * (left + sums * self.splits))
+        seconds = work.seconds(
+            spec, right_bytes * weights, left_bytes * left + sum_bytes * sums * self.splits
+        )
         if self.splits > 1:
             seconds += streaming_seconds(spec, sums // 4, 128, 32, 8 * self.splits, 16 * (self.splits + 1))
         return seconds
@@ -166,13 +175,14 @@ def streaming_seconds(
     return work.seconds(spec, 0, items * nbytes)
 
 
-def tilings(size: Size, spec: GpuSpec, q: int) -> Iterator[Tiling]:
+def tilings(size: Size, spec: GpuSpec, q: int, types: OperandTypes) -> Iterator[Tiling]:
     """The unsplit tilings with `q` threads that fit shared memory, whatever their registers."""
     shapes = ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8))
-    for across, (rows, columns), step in itertools.product((2, 4, 8, 16, 32), shapes, (8, 16, 32)):
+    choices = itertools.product(spec.micro_kernels(types), (2, 4, 8, 16, 32), shapes, (8, 16, 32))
+    for micro, across, (rows, columns), step in choices:
         if q % (2 * across):
             continue
-        tiling = Tiling(q // across, across, rows, columns, step)
+        tiling = Tiling(q // across, across, rows, columns, step, micro_kernel=micro)
         # A thread keeps one position along the step on the left, and one column on the right.
         regular = q % (step // 4) == 0 and q % (tiling.width // 4) == 0
         # Narrower rows would use only a part of each 128-byte line that they fetch.
@@ -181,18 +191,16 @@ def tilings(size: Size, spec: GpuSpec, q: int) -> Iterator[Tiling]:
             yield tiling
 
 
-def best_tiling(size: Size, spec: GpuSpec) -> Tiling | None:
+def best_tiling(size: Size, spec: GpuSpec, types: OperandTypes = _FLOAT32) -> Tiling | None:
     """The fastest whose registers fit. The depth is only split where the blocks would not fill the device."""
     fitting = []
     for q in spec.block_sizes():
-        for tiling in tilings(size, spec, q):
+        for tiling in tilings(size, spec, q, types):
             if tiling.registers(size) > spec.capacity(q):
                 continue
             fitting.append(tiling)
             blocks = math.prod(tiling.grid(size))
             for splits in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64):
                 if blocks * splits <= 8 * spec.multiprocessors and size.depth >= 2 * splits * tiling.step:
-                    fitting.append(
-                        Tiling(tiling.down, tiling.across, tiling.rows, tiling.columns, tiling.step, splits)
-                    )
+                    fitting.append(replace(tiling, splits=splits))
     return min(fitting, key=lambda tiling: tiling.seconds(size, spec), default=None)

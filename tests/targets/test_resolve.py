@@ -1,5 +1,6 @@
 import json
 import platform
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support.command import slicewright_command
 from support.machine import gpu_fixture, tree_fixture  # noqa: F401
 
 from slicewright.targets import devices
+from slicewright.targets.cpu import common_spec
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import split_targets
 from slicewright.targets.resolve import discover_processors, resolve_targets
@@ -191,3 +193,25 @@ def test_the_targets_command(tree, gpu):
     assert (
         "Cannot read the platform file" in slicewright_command("targets", "--platform", "absent.toml").stderr
     )
+
+
+def test_rates_replace_the_defaults_for_a_cluster_and_its_parts(described):
+    text = '[processors."cpu@2-7".rates]\nMemory = 18\nl2-share = 0.5'
+    other, cluster, part = (one.cpu for one in described(text, "cpu@0,cpu@2-7,cpu@3"))
+    assert cluster.rates == part.rates == replace(other.rates, memory=18, l2_share=0.5)
+    assert common_spec([other, replace(cluster, threads=6)]).rates == cluster.rates
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[processors.cpu.rates]\nmemroy = 1", "Did you mean 'memory'"),
+        ("[processors.cpu.rates]\nl2_share = 0", "rates.l2_share"),
+        ("[processors.cpu.rates]\nl3 = nan", "rates.l3"),
+        ("[processors.cpu]\nrates = 3", "cpu.rates"),
+        ("[processors.gpu.rates]\nl3 = 2", "gpu takes no 'rates'"),
+    ],
+)
+def test_bad_rates_are_named(described, text, message):
+    with pytest.raises(SlicewrightError, match=message):
+        described(text)

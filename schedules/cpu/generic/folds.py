@@ -17,6 +17,7 @@ from slicewright.schedules.cpu.loops import Index, Nest, minimum
 from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.operators.functions import Value, like, spread
 from slicewright.schedules.operators.tensors import neutral
+from slicewright.targets.micro_kernels import element_bytes
 
 _CHAINS = 4  # of accumulators, to hide the latency of an addition
 _RUN = 64  # the iterations summed before they join a total, which keeps rounding errors from piling up
@@ -42,7 +43,7 @@ class FoldNest:
         self._varying = self._varying_terms()
         self.slot = math.prod(axis.extent for axis in self.row) * (1 if self.along else self.vector.block)
         self.kept = self._worth_keeping() if self.slot <= _KEPT_ELEMENTS else []
-        self.scratch = 4 * self.slot * len(self.kept)
+        self.scratch = element_bytes("float32") * self.slot * len(self.kept)
 
     def _varying_terms(self) -> set[Term]:
         """Those that change along the row."""

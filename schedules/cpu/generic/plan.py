@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from slicewright.schedules.cpu.generic.trace import TRANSPARENT, Box, Place, TooManyBoxes, trace
+from slicewright.schedules.cpu.generic.trace import TRANSPARENT, Box, Location, TooManyBoxes, trace
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.expand import expand_generic
 from slicewright.schedules.operators.tensors import Tensor, sources_of
@@ -24,16 +24,16 @@ class Plan:
     def __init__(self, generic: Generic, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         self.stages: list[list[Box]] = []
         self.temporary = 0
-        self._places: dict[Tensor, Place] = {}
+        self._places: dict[Tensor, Location] = {}
         results = expand_generic(generic)
         self._prepare(_ordered(results), inputs)
         last = []
         for operand, (result, view) in enumerate(zip(results, outputs, strict=True), len(inputs)):
-            last += self._write(result, Place(operand, view))
+            last += self._write(result, Location(operand, view))
         self.stages.append(last)
 
     def _prepare(self, graph: list[Tensor], inputs: Sequence[View]) -> None:
-        """Place what must be in memory, and what would be computed too often if it were not."""
+        """Allocate what must be in memory, and what would be computed too often if it were not."""
         gathered = {tensor.source for tensor in graph if isinstance(tensor, tensors.Taken)}
         rereads = Counter(
             t.source for t in graph if isinstance(t, tensors.Strided) and 2 * t.size > t.source.size
@@ -44,7 +44,7 @@ class Plan:
                 (depths[s] for s in sources_of(tensor) if s not in self._places), default=0
             )
             if isinstance(tensor, tensors.Input):
-                self._places[tensor] = Place(tensor.number, inputs[tensor.number])
+                self._places[tensor] = Location(tensor.number, inputs[tensor.number])
             source = self._places.get(tensor.source) if isinstance(tensor, tensors.Reshaped) else None
             if source and (place := _reshape(source, tensor.shape)):
                 self._places[tensor] = place
@@ -58,9 +58,9 @@ class Plan:
             self.stages.append(self._write(tensor, place))
             self._places[tensor] = place
 
-    def _allocate(self, tensor: Tensor, order: Shape) -> Place:
+    def _allocate(self, tensor: Tensor, order: Shape) -> Location:
         kind = TensorType(tensor.shape, tensor.dtype)
-        place = Place(None, View.dense(kind, order), self.temporary // np.dtype(tensor.dtype).itemsize)
+        place = Location(None, View.dense(kind, order), self.temporary // np.dtype(tensor.dtype).itemsize)
         self.temporary += math.ceil(kind.nbytes / _ALIGNMENT) * _ALIGNMENT
         return place
 
@@ -77,7 +77,7 @@ class Plan:
     def _reach(self, tensor: Tensor) -> list[Tensor]:
         return _ordered([tensor], frozenset(self._places))
 
-    def _write(self, tensor: Tensor, place: Place) -> list[Box]:
+    def _write(self, tensor: Tensor, place: Location) -> list[Box]:
         whole = tensor
         if isinstance(tensor, tensors.Reshaped) and any(self._reductions(tensor)):
             tensor = tensor.source  # the reshape moves to the store, so that the reduction can fuse
@@ -90,7 +90,7 @@ class Plan:
         except TooManyBoxes:
             return self._write_in_steps(whole, tensor, place)
 
-    def _write_in_steps(self, whole: Tensor, tensor: Tensor, place: Place) -> list[Box]:
+    def _write_in_steps(self, whole: Tensor, tensor: Tensor, place: Location) -> list[Box]:
         """Store the first tensor on the way that cuts boxes. In row-major order, any reshape is free."""
         kinds = tensors.Joined | tensors.Reshaped
         cutting = [t for t in self._reach(tensor) if isinstance(t, kinds) and t not in self._places]
@@ -105,7 +105,7 @@ class Plan:
             return self._write(copy, place)
         return self._write(whole, place)
 
-    def _row_major(self, tensor: Tensor, shape: Shape) -> Place:
+    def _row_major(self, tensor: Tensor, shape: Shape) -> Location:
         place = self._allocate(tensor, tuple(range(tensor.rank)))
         self.stages.append(self._write(tensor, place))
         return replace(place, view=View.dense(TensorType(shape, tensor.dtype)))
@@ -149,7 +149,7 @@ def _regroups(tensor: tensors.Reshaped) -> bool:
     return [n for n in tensor.shape if n > 1] != [n for n in tensor.source.shape if n > 1]
 
 
-def _reshape(place: Place, shape: Shape) -> Place | None:
+def _reshape(place: Location, shape: Shape) -> Location | None:
     """The same memory seen with another shape, if strides can describe that."""
     runs = [(n, stride) for n, stride in zip(place.view.shape, place.view.strides, strict=True) if n > 1]
     strides, left, step = [], 1, 1

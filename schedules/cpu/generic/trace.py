@@ -18,7 +18,7 @@ TRANSPARENT = (tensors.Map, tensors.Reduced, tensors.Stored)
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A tensor in an operand, or with `operand` None in the kernel's temporary."""
 
     operand: int | None
@@ -81,7 +81,7 @@ class Box:
 
     loops: tuple[Loop, ...]
     folded: frozenset[Loop]
-    place: Place
+    place: Location
     address: Affine
     value: Term
 
@@ -106,7 +106,7 @@ def terms_of(roots: Iterable[Term]) -> list[Term]:
 
 
 def trace(
-    tensor: Tensor, place: Place, shape: Shape, axes: Shape, places: Mapping[Tensor, Place], limit: int
+    tensor: Tensor, place: Location, shape: Shape, axes: Shape, places: Mapping[Tensor, Location], limit: int
 ) -> list[Box]:
     """Boxes that write `tensor` to `place`, looping over `shape`, of which reductions run over `axes`."""
     boxes: list[Box] = []
@@ -148,7 +148,7 @@ def _reshaped(index: Index, shape: Shape, wanted: Shape) -> Index:
 
 
 class _Tracer:
-    def __init__(self, places: Mapping[Tensor, Place]) -> None:
+    def __init__(self, places: Mapping[Tensor, Location]) -> None:
         self._places = places
         self._known: dict[tuple[Tensor, Index], Term] = {}
 

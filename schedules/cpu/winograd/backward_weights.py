@@ -17,6 +17,7 @@ from slicewright.schedules.cpu.product import Accumulators
 from slicewright.schedules.cpu.shuffles import transpose
 from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_columns
 from slicewright.schedules.cpu.winograd.weights_layout import WeightsLayout
+from slicewright.targets.micro_kernels import FMA, element_bytes
 
 _FLOATS_A_TASK = 1 << 16
 
@@ -34,7 +35,7 @@ class WeightsGradient(WeightsLayout):
         tasks = config.tile_parts * config.row_parts * config.panel_parts
         return [
             *[Stage(lambda: define(operands, self._staging_task), self._staging_tasks)] * config.staged,
-            Stage(lambda: define(operands, self._task), tasks, 4 * scratch),
+            Stage(lambda: define(operands, self._task), tasks, element_bytes(FMA.sums) * scratch),
             *[Stage(lambda: define(operands, self._adding_task), self._adding_tasks)]
             * (config.tile_parts > 1),
         ]
@@ -133,7 +134,7 @@ class WeightsGradient(WeightsLayout):
             cells = [(i, j, targets[j] + self._sum_at(i, 0)) for i, j in np.ndindex(rows, len(columns))]
             for _, _, at in cells:
                 nest.prefetch(sums, at, 2)
-            product = Accumulators(nest, rows, len(columns), lanes)
+            product = Accumulators(nest, FMA, rows, len(columns), lanes)
             with nest.loop(count + nest.zero) as tile:  # unrolled, it would spill
                 step = nest.let(tile * self.pitch)
                 for at in ahead:

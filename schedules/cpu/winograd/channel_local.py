@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, index, splat
-from slicewright.schedules.cpu.product import pack_panels
+from slicewright.schedules.cpu.loops import Index, Nest, Value, index, splat
+from slicewright.schedules.cpu.product import EMITTERS, pack_panels
 from slicewright.schedules.cpu.shuffles import sum_lanes
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
@@ -43,7 +43,9 @@ class LocalConv(WinogradConv):
         constant = self.phases.filters(constant) if self.phases else constant
         vertical, horizontal = self.transforms
         points = np.einsum("ir,js,kcrs->ijkc", vertical.filter, horizontal.filter, constant, optimize=True)
-        return np.concatenate(pack_panels(points, self.local.q, self.conv.lanes), axis=None, dtype=np.float32)
+        return np.concatenate(
+            pack_panels(points, self.local.q, self.conv.lanes), axis=None, dtype=self.micro_kernel.right
+        )
 
     def _pixel(self, nest: Nest, source: tirx.Buffer, at: Index, vector: Index) -> Value:
         """Lanes beyond the last channel take part in the sums, so they must be zero."""
@@ -100,7 +102,8 @@ class LocalConv(WinogradConv):
     ) -> list[list[Value]]:
         """For each of `rows` tiles and `filters` filters, each lane's sum over its own channels."""
         local, lanes, total = self.local, self.conv.lanes, self.conv.group_filters
-        sums = [[nest.register(splat(0.0, lanes)) for _ in range(filters)] for _ in range(rows)]
+        zero, multiply_add = splat(0, lanes, self.micro_kernel.sums), EMITTERS[self.micro_kernel.name]
+        sums = [[nest.register(zero) for _ in range(filters)] for _ in range(rows)]
 
         def add_panel(panel: Index, width: int) -> None:
             tiles = nest.let(tiles_at + panel * (local.q * local.rows))
@@ -113,7 +116,7 @@ class LocalConv(WinogradConv):
                 for row, registers in enumerate(sums):
                     tile = nest.let(nest.load(buffers[0], tiles + (lane * local.rows + row * lanes), lanes))
                     for register, weight in zip(registers, own, strict=True):
-                        register.set(fma(tile, weight, register.get()))
+                        register.set(multiply_add(tile, weight, register.get()))
 
         channels = self.channel_vectors * lanes
         nest.blocks(

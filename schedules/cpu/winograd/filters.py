@@ -12,6 +12,7 @@ from slicewright.schedules.cpu.shuffles import load_first, transpose
 from slicewright.schedules.cpu.winograd.tiles import multiply
 from slicewright.schedules.winograd.transforms import transform
 from slicewright.schedules.workloads import Shape
+from slicewright.targets.micro_kernels import element_bytes
 
 _RUN = 64  # vectors that a task writes in a row at each point, so that few streams are open at once
 
@@ -28,7 +29,7 @@ class FilterTransform:
     q: int
     lanes: int
     across: int = 0  # the axis that lies across the lanes
-    flipped: bool = False  # whether each filter is turned by half a turn, as backward-data needs
+    flipped: bool = False  # whether each filter is rotated by 180 degrees, as backward-data needs
     temporary = 0
 
     @property
@@ -46,7 +47,7 @@ class FilterTransform:
 
     @property
     def nbytes(self) -> int:
-        return 4 * self.points * self.steps * self.width
+        return element_bytes("float32") * self.points * self.steps * self.width
 
     @property
     def parts(self) -> int:
@@ -66,7 +67,7 @@ class FilterTransform:
         return constant
 
     def stages(self) -> list[Stage]:
-        scratch = 4 * self.tile[1] * self._half_pitch
+        scratch = element_bytes("float32") * self.tile[1] * self._half_pitch
         return [Stage(lambda: define(["float32"] * 2, self._task), self.tasks, scratch)]
 
     def _task(

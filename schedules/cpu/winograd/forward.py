@@ -25,6 +25,7 @@ from slicewright.schedules.cpu.winograd.forward_input import transform_input
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.cpu.winograd.forward_output import transform_output
 from slicewright.schedules.cpu.winograd.forward_product import multiply_panel
+from slicewright.targets.micro_kernels import element_bytes
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,13 @@ class WinogradConv(ForwardLayout):
         points = [
             matrix @ panel.astype(np.float64, order="C").reshape(matrix.shape[1], -1) for panel in panels
         ]
-        return np.concatenate(points, axis=None, dtype=np.float32)
+        return np.concatenate(points, axis=None, dtype=self.micro_kernel.right)
 
     def stages(self) -> list[Stage]:
-        operands, config = ["float32"] * self.conv.operands, self.config
-        scratch = 4 * self.points * (self.product_pitch + (0 if self.staged else self.tile_pitch))
+        operands, config = self.conv.operand_types, self.config
+        products = self.product_pitch * element_bytes(self.micro_kernel.sums)
+        tiles = 0 if self.staged else self.tile_pitch * element_bytes(self.micro_kernel.left)
+        scratch = self.points * (products + tiles)
         main = Stage(lambda: define(operands, self._task), config.tile_parts * config.panel_parts, scratch)
         stages = [self.phases.stage(self.origin)] if self.phases else []
         if self.staged:

@@ -12,6 +12,7 @@ from slicewright.schedules.cpu.loops import (
 )
 from slicewright.schedules.cpu.winograd.phases import Phases
 from slicewright.schedules.winograd.transforms import Transform, transform
+from slicewright.targets.micro_kernels import FMA, MicroKernel, element_bytes
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ForwardLayout:
     config: WinogradConfig
     pooled: bool = False
     phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
+    micro_kernel: MicroKernel = FMA  # multiplies the transformed tiles and filters
 
     @property
     def transforms(self) -> tuple[Transform, Transform]:
@@ -105,7 +107,9 @@ class ForwardLayout:
 
     @property
     def temporary(self) -> int:
-        return 4 * (self.staged_floats + (self.conv.source.span if self.phases else 0))
+        return element_bytes(self.micro_kernel.left) * (
+            self.staged_floats + (self.conv.source.span if self.phases else 0)
+        )
 
     def slot(self, tile: Index) -> Index:
         block, row = divide(tile, self.config.rows)

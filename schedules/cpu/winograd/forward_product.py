@@ -51,7 +51,7 @@ def _product(
 ) -> Accumulators:
     """One point of `rows` tiles times `width` filters, summed over the channels."""
     config, lanes, channels = layout.config, layout.conv.lanes, layout.conv.group_channels
-    product = Accumulators(nest, rows, width // lanes, lanes)
+    product = Accumulators(nest, layout.micro_kernel, rows, width // lanes, lanes)
     # The task's blocks share out the fetching of the next point's filters.
     rate = -(-width // (layout.blocks // config.tile_parts))
     ahead = Stream(filters, nest.let(filters_at + (width + block * rate) * channels), rate)

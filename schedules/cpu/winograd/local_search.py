@@ -5,7 +5,6 @@ from dataclasses import fields
 from itertools import product
 
 from slicewright.schedules.cpu import costs
-from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.winograd import search
 from slicewright.schedules.cpu.winograd.channel_local import LocalConfig, LocalConv
@@ -13,7 +12,7 @@ from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 
 ROWS = (1, 2, 4, 6, 8, 12)
 _FILTERS = 4
-_STALL = 2.0  # how much longer such a fetch takes than one in a stream; measured with cold filters
+_STALL = 2.0  # how much longer a fetch of cold filters takes without prefetching; measured
 
 
 def kernel(problem: Problem, config: LocalConfig) -> LocalConv:
@@ -33,21 +32,25 @@ class LocalModel:
     def g(self, q: int, rows: int, filters: int) -> int:
         """Accumulators, the filters of the channels in flight, and a tile's element."""
         held = min(filters, self.conv.group_filters)
-        return max(rows * held + held * q // self.lanes + 1, self.model.live)
+        further_filters = held * (q // self.lanes - 1) * self.model.micro.right_registers
+        return max(costs.product_registers(self.model.micro, rows, held) + further_filters, self.model.live)
 
     def extra_slots(self, q: int, rows: int, filters: int) -> float:
         """How much longer the product takes than the broadcast mapping's, with the same rows."""
         model, vectors, total = self.model, self.model.shape.channel_vectors, self.conv.group_filters
-        slots = -costs.product_slots(model.tiles, rows, 1, model.columns, self.conv.group_channels)
-        for (height, down), (width, across) in product(_blocks(model.tiles, rows), _blocks(total, filters)):
-            step = max(height * width + RATES.load * (height + width), height + width, RATES.latency)
+        spec, rates, micro, channels = model.spec, model.rates, model.micro, self.conv.group_channels
+        slots = -costs.product_slots(micro, model.tiles, rows, 1, model.columns, channels, spec)
+        for (height, down), (width, across) in product(
+            costs.blocks(model.tiles, rows), costs.blocks(total, filters)
+        ):
+            step = costs.step_slots(micro, height, width, spec)
             # Summing across lanes: two shuffles and an add for each accumulator, and the tree's latency.
-            summing = 3 * RATES.operation * height * 2 ** (width - 1).bit_length()
-            summing += RATES.latency * math.log2(self.lanes) + RATES.store * height
-            looping = RATES.tile + -(-vectors * self.lanes // q)
+            summing = 3 * rates.operation * height * 2 ** (width - 1).bit_length()
+            summing += rates.latency * math.log2(self.lanes) + rates.store * height
+            looping = rates.tile + -(-vectors * self.lanes // q)
             slots += down * across * (vectors * step + summing + looping)
         # The filters are read with a stride and no prefetch, so their first fetch stalls the product.
-        fetch = RATES.l3 if model.problem.cached else costs.memory_rate(model.spec)
+        fetch = rates.l3 if model.problem.cached else costs.memory_rate(model.spec)
         return model.points * (slots + _STALL * fetch * vectors * total)
 
     def f(self, split: WinogradConfig, extra: float) -> float:
@@ -56,10 +59,6 @@ class LocalModel:
         return model.f(split) + extra * (
             costs.in_parallel(1.0, model.spec, *parts) - costs.in_parallel(0.0, model.spec, *parts)
         )
-
-
-def _blocks(total: int, size: int) -> list[tuple[int, int]]:
-    return [(size, total // size), (total % size, int(total % size > 0))]
 
 
 def candidates(problem: Problem) -> list[Candidate[LocalConfig]]:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, fields, replace
 
 from tvm import tirx
 
-from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, divide, fma, splat
+from slicewright.schedules.cpu.loops import LINE, LINE_BYTES, Index, Nest, Value, divide, fma, splat
 from slicewright.schedules.cpu.output import Output
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.targets.micro_kernels import element_bytes
 
 REGISTERS = 4  # that the sums add to the output transform's
 
@@ -57,11 +58,11 @@ class MeasuredConv(WinogradConv):
 
     @property
     def moments_at(self) -> int:
-        return -(-super().temporary // (4 * LINE)) * LINE
+        return -(-super().temporary // LINE_BYTES) * LINE
 
     @property
     def temporary(self) -> int:
-        return 4 * (self.moments_at + 2 * self.tiles * self.conv.padded_filters)
+        return element_bytes("float32") * (self.moments_at + 2 * self.tiles * self.conv.padded_filters)
 
     @property
     def middle(self) -> int:

@@ -24,6 +24,7 @@ from slicewright.schedules.cpu.shuffles import load_first, sum_lanes
 from slicewright.schedules.cpu.winograd.moments import MeasuredConv
 from slicewright.schedules.elementwise import apply_epilogue
 from slicewright.schedules.workloads import Epilogue
+from slicewright.targets.micro_kernels import element_bytes
 
 _FLOATS_A_TASK = 1 << 15
 
@@ -55,7 +56,7 @@ class Normalise:
 
     @property
     def temporary(self) -> int:
-        return 4 * 3 * self._groups * self.source.conv.padded_filters
+        return element_bytes("float32") * 3 * self._groups * self.source.conv.padded_filters
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         return constant
@@ -167,7 +168,7 @@ class RestoreMean:
     def stages(self) -> list[Stage]:
         conv = self.source.conv
         tasks = self._parts * (conv.output.shape[0] if self.source.each_image else 1)
-        scratch = 4 * conv.group_channels * math.prod(conv.window.size)
+        scratch = element_bytes("float32") * conv.group_channels * math.prod(conv.window.size)
         return [Stage(lambda: define(["float32"] * (3 + self.bias), self._task), tasks, scratch)]
 
     def _task(

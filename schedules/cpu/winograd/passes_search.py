@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.convolution import Convolution
-from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.winograd import local_search, moments, search, weights_search
@@ -19,6 +18,7 @@ from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import estimated_error, transform
 from slicewright.schedules.workloads import Epilogue, Operation, TensorType, View, Window
 from slicewright.targets.cpu import CpuSpec
+from slicewright.targets.micro_kernels import element_bytes
 
 
 def convolution(layer: KernelLayer, lanes: int) -> Convolution:
@@ -46,24 +46,27 @@ def filter_costs(filters: FilterTransform, spec: CpuSpec) -> tuple[float, int]:
     """What the transform adds to f, and the most values that it has alive."""
     size, vectors = filters.shape[2:], filters.steps * filters.width // filters.lanes
     down, across = (shared_sums(transform(t, r).filter) for t, r in zip(filters.tile, size, strict=True))
-    computing = weights_search.turning_slots(math.prod(size), filters.lanes)
-    computing += RATES.operation * (size[0] * across.operations + filters.tile[1] * down.operations)
-    computing += RATES.store * (size[0] * filters.tile[1] + filters.points)
+    computing = weights_search.transposing_slots(math.prod(size), spec)
+    computing += spec.rates.operation * (size[0] * across.operations + filters.tile[1] * down.operations)
+    computing += spec.rates.store * (size[0] * filters.tile[1] + filters.points)
     rate = weights_search.cache_rate(filters.nbytes, spec)
-    slots = vectors * costs.overlapped(computing, rate * filters.points + RATES.l3 * math.prod(size))
+    slots = vectors * costs.overlapped(
+        computing, rate * filters.points + spec.rates.l3 * math.prod(size), spec
+    )
     return costs.in_parallel(slots, spec, (filters.tasks, filters.tasks)), max(down.live, across.live)
 
 
 def copying_slots(layer: KernelLayer, spec: CpuSpec) -> float:
-    """What every candidate spends on turning images to channels last and back, and on normalising."""
+    """What every candidate spends on transposing images to channels last and back, and on normalising."""
     lanes, sweeps = spec.isa.lanes, []
     if layer.layout == "nchw":
-        turning = weights_search.turning_slots(lanes, lanes) / lanes
-        sweeps += [(math.prod(shape), turning) for shape in (layer.input, layer.output)]
+        transposing = weights_search.transposing_slots(lanes, spec) / lanes
+        sweeps += [(math.prod(shape), transposing) for shape in (layer.input, layer.output)]
     if layer.normalise:  # three operations to gather the moments, and two to scale
-        sweeps.append((math.prod(layer.output), 5 * RATES.operation + RATES.store))
+        sweeps.append((math.prod(layer.output), 5 * spec.rates.operation + spec.rates.store))
+    pair = 2 * element_bytes("float32")  # a value read and a value written
     slots = sum(
-        floats / lanes * costs.overlapped(computing, 2 * weights_search.cache_rate(8 * floats, spec))
+        floats / lanes * costs.overlapped(computing, 2 * weights_search.cache_rate(pair * floats, spec), spec)
         for floats, computing in sweeps
     )
     return slots / spec.threads

@@ -13,7 +13,7 @@ from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, 
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.workloads import TensorType, View, Window
 
-_FLOATS_A_TASK = 1 << 14
+_VALUES_A_TASK = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Phases:
         height, width = -(-conv.window.size[0] // down), -(-conv.window.size[1] // across)
         batch, _, rows, columns = conv.output.shape
         copy = TensorType(
-            (batch, down * across * conv.group_channels, rows + height - 1, columns + width - 1)
+            (batch, down * across * conv.group_channels, rows + height - 1, columns + width - 1),
+            conv.source.dtype,
         )
         return replace(conv, source=View.dense(copy, CHANNELS_LAST), window=Window((height, width)))
 
@@ -43,7 +44,7 @@ class Phases:
     def stage(self, origin: int) -> Stage:
         """Writes the copy at `origin` in the temporary."""
         batch, _, rows, _ = self.conv.source.shape
-        tasks = min(batch * rows, -(-self.conv.source.span // _FLOATS_A_TASK))
+        tasks = min(batch * rows, -(-self.conv.source.span // _VALUES_A_TASK))
 
         def copy(
             nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -52,7 +53,7 @@ class Phases:
             with nest.loop(last - first) as i, nest.loop(self.strided.window.strides[0]) as phase:
                 self._copy_row(nest, operands[0], temporary, origin, nest.let(first + i), phase)
 
-        return Stage(lambda: define(["float32"] * self.strided.operands, copy), tasks)
+        return Stage(lambda: define(self.strided.operand_types, copy, self.strided.source.dtype), tasks)
 
     def _copy_row(
         self, nest: Nest, image: tirx.Buffer, copy: tirx.Buffer, origin: int, row: Index, phase: Index
@@ -73,7 +74,7 @@ class Phases:
                 value = (
                     nest.load(image, pixel + block * (step * strides[1]), lanes)
                     if inside
-                    else splat(0.0, lanes)
+                    else splat(0, lanes, view.dtype)
                 )
                 nest.store(copy, target + column * view.strides[3] + shift * channels + block * step, value)
 

@@ -7,7 +7,6 @@ from itertools import product
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.convolution import Convolution
-from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
@@ -31,7 +30,8 @@ def _unstrided(conv: Convolution) -> Convolution:
 
 def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
     conv = _unstrided(problem.conv)
-    plain = WinogradConv(conv, config, phases=None if conv is problem.conv else Phases(problem.conv))
+    phases = None if conv is problem.conv else Phases(problem.conv)
+    plain = WinogradConv(conv, config, phases=phases, micro_kernel=problem.micro_kernel)
     if problem.pooled is None or any(step % 2 for step in plain.steps):
         return plain
     return replace(
@@ -48,12 +48,14 @@ def _sums(t: int, r: int) -> tuple[int, int, int]:
 
 
 class TileModel:
-    """f and g for tiles of one height and width."""
+    """f and g for tiles of one height and width. Sizes are in vectors."""
 
     def __init__(self, problem: Problem, height: int, t: int) -> None:
         self.problem, self.spec, self.height, self.t = problem, problem.spec, height, t
         self.shape = kernel(problem, WinogradConfig(t, problem.conv.lanes, 1, height))
         self.conv = conv = self.shape.conv
+        self.rates, self.micro = problem.spec.rates, self.shape.micro_kernel
+        self.left, self.right = costs.lane_share(self.micro.left), costs.lane_share(self.micro.right)
         self.tiles, self.points = self.shape.tiles, self.shape.points
         self.columns = conv.padded_filters // conv.lanes
         down = self.shape.steps[0]
@@ -61,31 +63,36 @@ class TileModel:
             _sums, (height, t), conv.window.size
         )
         self.live = max(live_down, live_across)
-        self.transformed = self.tiles * self.points * self.shape.channel_vectors  # vectors
-        self.filters = self.points * conv.group_channels * self.columns
-        self.products = self.tiles * self.points * self.columns
-        self.input = self.transformed * (RATES.patch + RATES.store)
+        self.transformed = self.tiles * self.points * self.shape.channel_vectors * self.left
+        self.filters = self.points * conv.group_channels * self.columns * self.right
+        self.products = self.tiles * self.points * self.columns * costs.lane_share(self.micro.sums)
+        self.input = self.transformed * (self.rates.patch + self.rates.store)
         self.input += (
-            self.tiles * self.shape.channel_vectors * RATES.operation * (height * in_across + t * in_down)
+            self.tiles
+            * self.shape.channel_vectors
+            * self.rates.operation
+            * (height * in_across + t * in_down)
         )
         pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
-        self.image = pixels * self.shape.channel_vectors
+        self.image = pixels * self.shape.channel_vectors * costs.lane_share(conv.source.dtype)
         if self.shape.phases:
             moves = conv.source.span / (
                 min(problem.conv.group_channels, conv.lanes) if problem.conv.source.strides[1] == 1 else 1
             )
-            self.input += moves * RATES.store + self.image * RATES.l3
-        self.results = pixels * self.columns * len(conv.results) / (4 if self.shape.pooled else 1)
+            self.input += moves * self.rates.store + self.image * self.rates.l3
+        streams = sum(costs.lane_share(view.dtype) for view in conv.results)
+        self.results = pixels * self.columns * streams / (4 if self.shape.pooled else 1)
         self.output = (
             self.tiles
             * self.columns
-            * (RATES.patch * self.points + RATES.operation * (t * out_down + down * out_across))
+            * (self.rates.patch * self.points + self.rates.operation * (t * out_down + down * out_across))
         )
         self.output += (
-            pixels * self.columns * costs.epilogue_slots(conv.epilogue) + self.results * RATES.store
+            pixels * self.columns * costs.epilogue_slots(conv.epilogue, self.spec)
+            + self.results * self.rates.store
         )
         if problem.pooled and not self.shape.pooled:
-            self.output += pixels * self.columns * RATES.l3
+            self.output += pixels * self.columns * self.rates.l3
 
     @property
     def eligible(self) -> bool:
@@ -95,61 +102,70 @@ class TileModel:
     def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:
         """(q, rows) that fit the registers, and for each q one that does not."""
         for vectors in range(1, min(self.columns, widest) + 1):
-            most = min((self.spec.isa.registers - vectors - 1) // vectors, self.tiles)
+            most = min(costs.most_rows(self.micro, vectors, self.spec), self.tiles)
             for rows in {*costs.row_counts(self.tiles, min(most, 16)), min(2 * most + 1, self.tiles)}:
                 yield vectors * self.conv.lanes, rows
 
     def splits(self, q: int, rows: int) -> Iterator[WinogradConfig]:
         """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
         blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
-        tasks = min(self.filters * max(self.tiles, RATES.memory) / costs.LONGEST_TASK, blocks * panels)
+        tasks = min(self.filters * max(self.tiles, self.rates.memory) / costs.LONGEST_TASK, blocks * panels)
         for tile_parts in costs.part_counts(blocks, self.spec.threads):
             for panel_parts in {1, panels}:
                 if tile_parts * panel_parts >= tasks:
                     yield WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
 
     def g(self, q: int, rows: int) -> int:
-        return max(costs.product_registers(rows, q // self.conv.lanes), self.live)
+        return max(costs.product_registers(self.micro, rows, q // self.conv.lanes), self.live)
 
     def f(self, config: WinogradConfig) -> float:
         spec, vectors = self.spec, config.q // self.conv.lanes
-        l2 = spec.l2 * RATES.l2_share / (4 * self.conv.lanes)
+        l2 = spec.l2 * self.rates.l2_share / spec.isa.vector_bytes
         panels = -(-self.columns // vectors)
         # A task holds its tiles and one panel's products, and streams the filters past them.
         held = (self.transformed + self.products / panels) / config.tile_parts
         overflow = costs.missed(held, l2)
         far = costs.missed((self.image + self.results + self.filters) / spec.threads, l2)
-        transforming = self.input + RATES.far * self.image * far
-        finishing = self.output + RATES.far * self.results * far + RATES.scatter * self.products * overflow
+        transforming = self.input + self.rates.far * self.image * far
+        finishing = (
+            self.output + self.rates.far * self.results * far + self.rates.scatter * self.products * overflow
+        )
         slots = self._product(config, held, l2) + finishing
         splits = (self.tiles / config.rows, config.tile_parts), (self.columns / vectors, config.panel_parts)
         if config.panel_parts == 1:
             return costs.in_parallel(
-                slots + transforming + RATES.scatter * self.transformed * overflow, spec, *splits
+                slots + transforming + self.rates.scatter * self.transformed * overflow, spec, *splits
             )
-        transforming += RATES.scatter * self.transformed * costs.missed(self.transformed / spec.threads, l2)
-        transforming += RATES.crossing * self.transformed * (spec.threads - 1) * 2
-        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + 8 * RATES.task
+        transforming += (
+            self.rates.scatter * self.transformed * costs.missed(self.transformed / spec.threads, l2)
+        )
+        transforming += self.rates.crossing * self.transformed * (spec.threads - 1) * 2
+        return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + 8 * self.rates.task
 
     def _product(self, config: WinogradConfig, held: float, l2: float) -> float:
-        conv, spec, filters, vector = self.conv, self.spec, self.filters, 4 * self.conv.lanes
+        conv, spec, filters, vector = self.conv, self.spec, self.filters, self.spec.isa.vector_bytes
         vectors, channels, parts = config.q // conv.lanes, conv.group_channels, config.tile_parts
         blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
         computing = self.points * costs.product_slots(
-            self.tiles, config.rows, vectors, self.columns, channels
+            self.micro, self.tiles, config.rows, vectors, self.columns, channels, spec
         )
-        in_l1 = channels * (vectors + config.rows / conv.lanes) * vector
+        in_l1 = channels * (vectors * self.right + config.rows * self.left / conv.lanes) * vector
         from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
-        computing += RATES.l2 * (from_l2 + self.transformed * panels + self.products)
-        tiles = RATES.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
+        computing += self.rates.l2 * (from_l2 + self.transformed * panels + self.products)
+        tiles = self.rates.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
         # A task that meets the filters first waits for memory, and no other task's work hides that.
         sharers = min(spec.threads, parts)
-        first = (RATES.l3 if self.problem.cached else costs.memory_rate(spec)) + (sharers - 1) * RATES.l3
-        again = RATES.l3 + costs.missed(filters * vector, spec.l3 / 2) * (costs.memory_rate(spec) - RATES.l3)
+        first = (self.rates.l3 if self.problem.cached else costs.memory_rate(spec)) + (
+            sharers - 1
+        ) * self.rates.l3
+        again = self.rates.l3 + costs.missed(filters * vector, spec.l3 / 2) * (
+            costs.memory_rate(spec) - self.rates.l3
+        )
         again *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
         shares = (sharers / parts, first), (1 - sharers / parts, again)
         return sum(
-            costs.overlapped(share * computing, share * tiles + filters * rate) for share, rate in shares
+            costs.overlapped(share * computing, share * tiles + filters * rate, spec)
+            for share, rate in shares
         )
 
 
@@ -178,7 +194,3 @@ def candidates(problem: Problem, only_usable: bool = False) -> list[Candidate[Wi
                 )
             )
     return found
-
-
-def search(problem: Problem) -> Candidate[WinogradConfig] | None:
-    return min(candidates(problem, only_usable=True), key=lambda candidate: candidate.f, default=None)

@@ -7,6 +7,7 @@ from slicewright.schedules.cpu.loops import LINE, Index, divide
 from slicewright.schedules.cpu.winograd.tiled_image import TiledImage
 from slicewright.schedules.winograd.transforms import Transform, gradient_transform
 from slicewright.schedules.workloads import View
+from slicewright.targets.micro_kernels import element_bytes
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class WeightsLayout:
     def temporary(self) -> int:
         """The staged tiles, and then each part's own result if there are several."""
         parts = self.config.tile_parts
-        return 4 * (self._staged_floats + (parts > 1) * parts * self.elements)
+        return element_bytes(self.source.dtype) * (self._staged_floats + (parts > 1) * parts * self.elements)
 
     def _place(self, channel: Index) -> Index:
         line, lane = divide(channel, LINE)

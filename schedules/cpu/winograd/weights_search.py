@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import product
 
 from slicewright.schedules.cpu import costs
-from slicewright.schedules.cpu.costs import RATES
 from slicewright.schedules.cpu.loops import LINE
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Candidate
@@ -22,6 +21,7 @@ from slicewright.schedules.winograd.transforms import (
 )
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.cpu import CpuSpec
+from slicewright.targets.micro_kernels import FMA
 
 DEPTHS = (32, 64)
 _MOST_CHANNELS = 128  # of either kind in a task
@@ -33,15 +33,16 @@ def kernel(layer: KernelLayer, lanes: int, config: WeightsConfig) -> WeightsGrad
     return WeightsGradient(source, gradient, layer.size, layer.pad, lanes, config)
 
 
-def turning_slots(taps: int, lanes: int) -> float:
-    """Between `lanes` filters that lie one after the other, and a vector for each tap."""
-    return -(-taps // lanes) * lanes * (RATES.operation * math.log2(lanes) + RATES.store)
+def transposing_slots(taps: int, spec: CpuSpec) -> float:
+    """To transpose a filter for each lane, lying one after the other, into a vector for each tap, or back."""
+    lanes = spec.isa.lanes
+    return -(-taps // lanes) * lanes * (spec.rates.operation * math.log2(lanes) + spec.rates.store)
 
 
 def cache_rate(nbytes: float, spec: CpuSpec) -> float:
     """What a vector costs beyond the second cache, when all threads together sweep over so much."""
-    far = costs.missed(nbytes / spec.threads, spec.l2 * RATES.l2_share)
-    return far * RATES.l3 + costs.missed(nbytes, spec.l3 / 2) * (costs.memory_rate(spec) - RATES.l3)
+    far = costs.missed(nbytes / spec.threads, spec.l2 * spec.rates.l2_share)
+    return far * spec.rates.l3 + costs.missed(nbytes, spec.l3 / 2) * (costs.memory_rate(spec) - spec.rates.l3)
 
 
 def error(layer: KernelLayer, tile: tuple[int, int]) -> float:
@@ -60,7 +61,7 @@ class WeightsModel:
 
     def __init__(self, layer: KernelLayer, spec: CpuSpec, t: int, local: bool) -> None:
         self.spec, self.t, self.local, self.lanes = spec, t, local, spec.isa.lanes
-        self.tile = layer.tile(t)
+        self.rates, self.tile = spec.rates, layer.tile(t)
         shape = kernel(layer, self.lanes, WeightsConfig(self.tile[1], self.tile[0], self.lanes, 1, local))
         self.left, self.right = shape.sides
         self.tiles, self.points = shape.tiles, math.prod(self.tile)
@@ -70,8 +71,8 @@ class WeightsModel:
         self.live = max(shared_sums(matrix).live for matrix in matrices)
         self.transforming = [self._transform_slots(side) for side in shape.sides]
         self.taps, (down, across) = math.prod(layer.size), (shared_sums(m.output) for m in shape.transforms)
-        self.finishing = RATES.patch * self.points + turning_slots(self.taps, self.lanes)
-        self.finishing += RATES.operation * (
+        self.finishing = self.rates.patch * self.points + transposing_slots(self.taps, spec)
+        self.finishing += self.rates.operation * (
             self.tile[1] * down.operations + layer.size[0] * across.operations
         )
 
@@ -83,9 +84,11 @@ class WeightsModel:
         (vertical, horizontal), (images, _, height, width) = side.matrices, side.view.shape
         sums = vertical.shape[1] * shared_sums(horizontal).operations
         sums += len(horizontal) * shared_sums(vertical).operations
-        computing = self.tiles * (RATES.operation * sums + (RATES.patch + RATES.store) * self.points)
+        computing = self.tiles * (
+            self.rates.operation * sums + (self.rates.patch + self.rates.store) * self.points
+        )
         fetching = images * height * width * costs.memory_rate(self.spec)
-        return self._vectors(side) * costs.overlapped(computing, fetching)
+        return self._vectors(side) * costs.overlapped(computing, fetching, self.spec)
 
     def register_tiles(self) -> Iterator[tuple[int, int]]:
         """Every (q, rows), whether it fits or not."""
@@ -103,15 +106,15 @@ class WeightsModel:
                     yield WeightsConfig(t, height, q, rows, self.local, depth, parts, down, across, staged)
 
     def g(self, q: int, rows: int) -> int:
-        return max(costs.product_registers(rows, q // self.lanes), self.live)
+        return max(costs.product_registers(FMA, rows, q // self.lanes), self.live)
 
     def f(self, config: WeightsConfig) -> float:
         spec, left, vectors = self.spec, self.left, config.q // self.lanes
-        vector, l2, panels = 4 * self.lanes, spec.l2 * RATES.l2_share, -(-self.columns // vectors)
+        vector, l2, panels = spec.isa.vector_bytes, spec.l2 * self.rates.l2_share, -(-self.columns // vectors)
         chunks = -(-self.tiles // (config.depth * config.tile_parts)) * config.tile_parts
         depth, (whole, rest) = -(-self.tiles // chunks), divmod(left.channels, LINE)
-        computing = whole * costs.product_slots(LINE, config.rows, vectors, self.columns, depth)
-        computing += costs.product_slots(rest, config.rows, vectors, self.columns, depth)
+        computing = whole * costs.product_slots(FMA, LINE, config.rows, vectors, self.columns, depth, spec)
+        computing += costs.product_slots(FMA, rest, config.rows, vectors, self.columns, depth, spec)
         computing *= self.points * chunks
 
         # All in vectors. Each task reads its channels of the tiles once, and its sums twice for each chunk.
@@ -119,24 +122,24 @@ class WeightsModel:
         repeats = config.panel_parts, config.row_parts
         read = sizes[0] * repeats[0] + sizes[1] * repeats[1]
         sums, blocks = self.points * left.channels * self.columns, math.prod(repeats)
-        computing += RATES.l2 * (sizes[0] * panels + sizes[1] * repeats[1] + 2 * sums * chunks)
+        computing += self.rates.l2 * (sizes[0] * panels + sizes[1] * repeats[1] + 2 * sums * chunks)
         spilled = costs.missed((sums + read / chunks) / blocks * vector, l2)
-        fetching = RATES.l3 * spilled * sums * (2 * chunks - config.tile_parts)
-        finishing = self.finishing + RATES.l3 * (spilled * self.points * RATES.exposed + self.taps)
+        fetching = self.rates.l3 * spilled * sums * (2 * chunks - config.tile_parts)
+        finishing = self.finishing + self.rates.l3 * (spilled * self.points * self.rates.exposed + self.taps)
         slots, before = config.tile_parts * left.channels * self.columns * finishing, 0.0
         if config.staged:
             rate = cache_rate(sum(sizes) * vector, spec)
             fetching += rate * read
-            before += (sum(self.transforming) + rate * sum(sizes)) / spec.threads + RATES.task
+            before += (sum(self.transforming) + rate * sum(sizes)) / spec.threads + self.rates.task
         else:
-            fetching += RATES.l3 * spilled * read
+            fetching += self.rates.l3 * spilled * read
             slots += sum(map(math.prod, zip(self.transforming, repeats, strict=True)))
-            slots += RATES.l3 * spilled * read * RATES.exposed
+            slots += self.rates.l3 * spilled * read * self.rates.exposed
         if config.tile_parts > 1:
             results = self.taps * left.channels * self.columns
-            before += (config.tile_parts + 1) * results * RATES.l3 / spec.threads + RATES.task
+            before += (config.tile_parts + 1) * results * self.rates.l3 / spec.threads + self.rates.task
         splits = (chunks, config.tile_parts), (left.lines, config.row_parts), (panels, config.panel_parts)
-        return before + costs.in_parallel(slots + costs.overlapped(computing, fetching), spec, *splits)
+        return before + costs.in_parallel(slots + costs.overlapped(computing, fetching, spec), spec, *splits)
 
 
 def _halvings(items: int) -> list[int]:

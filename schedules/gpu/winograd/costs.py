@@ -10,6 +10,7 @@ from slicewright.schedules.gpu.tiling import BARRIER, MEMORY_LATENCY, Tiling, Wo
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import estimated_error
+from slicewright.targets.micro_kernels import LANE_BYTES
 
 _ADDRESSES = 14  # registers of a transform for pointers, coordinates and a load's or a store's address
 _LOOPS = 20  # registers of the channel-local forward pass for its loops and its filter's address
@@ -45,7 +46,7 @@ def seconds(tiles: Tiles, config: Tiling | Local, spec: GpuSpec) -> float:
 
 
 def local_shared_bytes(tiles: Tiles, local: Local) -> int:
-    return 0 if tiles.problem.gradient else 4 * local.columns * tiles.points * local.pitch
+    return 0 if tiles.problem.gradient else LANE_BYTES * local.columns * tiles.points * local.pitch
 
 
 def _instructions(vertical: np.ndarray, horizontal: np.ndarray) -> int:
@@ -70,7 +71,7 @@ def _transform_seconds(tiles: Tiles, q: int, with_input: bool, spec: GpuSpec) ->
     points, taps, outputs = tiles.points, math.prod(tiles.conv.window.size), math.prod(tiles.outputs)
     pairs, results = tiles.channels * tiles.filters, tiles.count * tiles.filters
     finishing, streams = 1 + len(epilogue.operations), 1 + epilogue.operands.count("full")
-    # Each launch's threads, and the instructions and the floats moved of each thread.
+    # Each launch's threads, and the instructions and the registers moved of each thread.
     launches = [(tiles.count * tiles.channels, inward, 2 * points)] * with_input
     launches += [(pairs, second, taps + points)] * problem.raw_filters
     if problem.gradient:
@@ -84,7 +85,9 @@ def _transform_seconds(tiles: Tiles, q: int, with_input: bool, spec: GpuSpec) ->
     else:
         launches += [(results, outward + finishing * outputs, points + streams * outputs)]
     held = points + tiles.t + _ADDRESSES
-    return sum(streaming_seconds(spec, count, q, held, work, 4 * moved) for count, work, moved in launches)
+    return sum(
+        streaming_seconds(spec, count, q, held, work, LANE_BYTES * moved) for count, work, moved in launches
+    )
 
 
 def _local_forward(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
@@ -102,10 +105,11 @@ def _local_forward(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
         local_shared_bytes(tiles, local),
         busy=chunks * (inward * WARP / spec.lanes + rounds * (3 * products + adding / 4)),
         alone=chunks * (MEMORY_LATENCY + 2 * inward + rounds * (waits + 2 * (3 * products + adding))),
-        cache_bytes=4 * tiles.count * tiles.points * moved,
+        cache_bytes=LANE_BYTES * tiles.count * tiles.points * moved,
     )
-    _, filters, sums = tiles.floats
-    return work.seconds(spec, 4 * filters, 4 * (math.prod(tiles.conv.input) + sums))
+    _, filters, sums = tiles.elements
+    left, right, total = local.micro_kernel.operand_bytes
+    return work.seconds(spec, right * filters, left * math.prod(tiles.conv.input) + total * sums)
 
 
 def _local_gradient(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
@@ -121,10 +125,12 @@ def _local_gradient(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
         0,
         busy=steps * step * WARP / spec.lanes,
         alone=(steps + 1) * (2 * MEMORY_LATENCY + 2 * step),
-        cache_bytes=4 * threads * tiles.points * (steps + stored),
+        cache_bytes=LANE_BYTES * threads * tiles.points * (steps + stored),
     )
-    _, sums, gradients = tiles.floats
-    total = work.seconds(spec, 0, 4 * (math.prod(tiles.conv.input) + gradients + local.splits * sums))
+    _, sums, gradients = tiles.elements
+    left, right, sum_bytes = local.micro_kernel.operand_bytes
+    moved = left * math.prod(tiles.conv.input) + right * gradients + sum_bytes * local.splits * sums
+    total = work.seconds(spec, 0, moved)
     if local.splits > 1:
         total += streaming_seconds(spec, sums // 4, 128, 32, 8 * local.splits, 16 * (local.splits + 1))
     return total

@@ -14,6 +14,7 @@ from slicewright.schedules.gpu.winograd.products import PackedProduct, local_for
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
 from slicewright.schedules.gpu.winograd.transforms import Images, each, from_points, transformed, write_points
 from slicewright.schedules.workloads import View
+from slicewright.targets.micro_kernels import element_bytes
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,12 @@ class WinogradKernel:
 
     @property
     def temporaries(self) -> tuple[int, ...]:
-        inputs, filters, sums = self.tiles.floats
-        floats = [inputs * isinstance(self.config, Tiling), filters * (self.filters is not None), sums]
-        return tuple(4 * count for count in (*floats, *(self._moments.floats if self.normalise else ())))
+        sizes = zip(self.tiles.elements, self.config.micro_kernel.operand_bytes, strict=True)
+        inputs, filters, sums = (count * size for count, size in sizes)
+        moments = (
+            [count * element_bytes("float32") for count in self._moments.floats] if self.normalise else []
+        )
+        return inputs * isinstance(self.config, Tiling), filters * (self.filters is not None), sums, *moments
 
     @property
     def _buffers(self) -> tuple[int, int, int]:
@@ -74,7 +78,11 @@ class WinogradKernel:
         tiles, (vertical, horizontal) = self.tiles, self.tiles.transforms
         matrix = np.kron(vertical.filter, horizontal.filter)
         taps = constant.reshape(tiles.filters, tiles.channels, -1).T.reshape(matrix.shape[1], -1)
-        filters = (matrix @ taps).astype(np.float32).reshape(tiles.points, tiles.channels, tiles.filters)
+        filters = (
+            (matrix @ taps)
+            .astype(self.config.micro_kernel.right)
+            .reshape(tiles.points, tiles.channels, tiles.filters)
+        )
         return filters.transpose(2, 0, 1) if isinstance(self.config, Local) else padded_columns(filters)
 
     def _transform_filter(self, block: Block, pair: Index) -> None:

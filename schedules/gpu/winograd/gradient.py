@@ -31,9 +31,10 @@ class GradientKernel:
 
     @property
     def temporaries(self) -> tuple[int, ...]:
-        (inputs, sums, gradients), splits = self.tiles.floats, self.config.splits
-        floats = inputs * isinstance(self.config, Tiling), gradients, sums, sums * splits * (splits > 1)
-        return tuple(4 * count for count in floats)
+        (inputs, sums, gradients), splits = self.tiles.elements, self.config.splits
+        left, right, total = self.config.micro_kernel.operand_bytes
+        partials = total * sums * splits * (splits > 1)
+        return left * inputs * isinstance(self.config, Tiling), right * gradients, total * sums, partials
 
     def stages(self) -> list[Stage]:
         tiles, config, images = self.tiles, self.config, Images(self.input, 0, self.tiles)

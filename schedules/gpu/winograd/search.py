@@ -17,6 +17,7 @@ from slicewright.schedules.workloads import Conv
 
 LARGEST_TILE = 8
 _SPLITS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
+_UNLISTED = ("q", "micro_kernel")  # fields of a config that are not among an option's parameters
 
 
 def applies(conv: Conv) -> bool:
@@ -37,7 +38,7 @@ def candidates(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE
             configs: list[Tiling | Local] = [*_broadcast(tiles, spec, q), *_local(tiles, spec, q)]
             for config in configs:
                 error, partial_sums = costs.error(tiles, config), problem.gradient * config.splits
-                addressable = max(*tiles.floats, partial_sums * tiles.floats[1]) <= MOST_ELEMENTS
+                addressable = max(*tiles.elements, partial_sums * tiles.elements[1]) <= MOST_ELEMENTS
                 found.append(
                     Option(
                         t,
@@ -48,7 +49,7 @@ def candidates(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE
                         spec.capacity(q),
                         error,
                         error <= ERROR_LIMIT and t <= largest_tile and addressable,
-                        {name: value for name, value in vars(config).items() if name != "q"},
+                        {name: value for name, value in vars(config).items() if name not in _UNLISTED},
                         config,
                     )
                 )
@@ -63,7 +64,7 @@ def search(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE) ->
 
 def _broadcast(tiles: Tiles, spec: GpuSpec, q: int) -> Iterator[Tiling]:
     """The forward pass has t * t products to fill the device with, so only backward-weights is split."""
-    for tiling in tilings(tiles.size, spec, q):
+    for tiling in tilings(tiles.size, spec, q, tiles.conv.types):
         for splits in _SPLITS if tiles.problem.gradient else (1,):
             if splits == 1 or tiles.count >= 2 * splits * tiling.step:
                 yield replace(tiling, splits=splits)

@@ -7,6 +7,7 @@ from functools import cached_property
 from slicewright.schedules.gpu.tiling import Size
 from slicewright.schedules.winograd.transforms import Transform, gradient_transform, transform
 from slicewright.schedules.workloads import Conv
+from slicewright.targets.micro_kernels import FMA, MicroKernel
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Local:
     q: int
     columns: int
     splits: int
+    micro_kernel: MicroKernel = FMA
 
     @property
     def pitch(self) -> int:
@@ -93,7 +95,7 @@ class Tiles:
         return Size(self.points, self.count, self.filters, self.channels, scalar=self.channels % 4 != 0)
 
     @property
-    def floats(self) -> tuple[int, int, int]:
+    def elements(self) -> tuple[int, int, int]:
         """Of the transformed input, filters and output, or of their gradients."""
         matrices = self.count * self.channels, self.channels * self.pitch, self.count * self.pitch
         return self.points * matrices[0], self.points * matrices[1], self.points * matrices[2]

@@ -1,0 +1,36 @@
+"""The rates of the machine model, with which f estimates a CPU kernel's time.
+
+Their unit is the slot: the time of one float32 vector multiply-add at a core's peak.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rates:
+    """In slots, but for the shares. Bundles and platform files store them by these names.
+
+    The defaults were fitted on an AMD Zen 4 with AVX-512, and rounded. For any other CPU they are declared:
+    a core of any width does about one vector load and half a vector store in a slot, and its caches and
+    memory keep about the same pace with it.
+    """
+
+    load: float = 0.1  # what a load adds to a step of a product whose multiply-adds are the limit
+    latency: float = 4.0  # the least that a step takes, as it waits for the one before
+    store: float = 1.2
+    tile: float = 6.0  # entering and leaving a product's loop
+    run: float = 2.3  # going on to the next row of a window
+    operation: float = 1.0  # an add or a multiply-add of a transform or an epilogue
+    patch: float = 1.5  # storing a value after a transform's first pass, and loading it for the second
+    task: float = 330.0  # starting a task
+    l2: float = 0.25  # a vector from the second cache, beyond what the loop hides
+    l3: float = 3.7  # a vector from the last cache, in a product
+    far: float = 1.5  # a vector from the last cache, in a transform
+    scatter: float = 5.0  # a transformed vector stored in the last cache
+    piece: float = 3.0  # going back to a pixel in the last cache for more of its channels
+    crossing: float = 14.0  # a vector that another core has written
+    memory: float = 10.0  # a vector from main memory, for one core
+    contention: float = 0.45  # the share that each further core adds to that
+    exposed: float = 0.15  # the share of the shorter of computing and fetching that the longer does not hide
+    uneven: float = 0.08  # the share by which one thread's last task outlasts another's
+    l2_share: float = 1.0  # the share of the second cache that a working set can count on
