@@ -30,6 +30,7 @@ class Builder:
         self.readers = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
         self.widened: dict[str, str] = {}  # the float32 twin of a float16 tensor
         self.grown_bytes = 0  # by how much folding has enlarged the constants
+        self.exact: frozenset[str] = frozenset()  # nodes into which nothing may fold
         self._rewrites = rewrites
         self._makers: dict[str, Node] = {}
         self._aliases: dict[str, str] = {}

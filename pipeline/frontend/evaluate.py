@@ -12,10 +12,13 @@ from onnx import helper, numpy_helper
 from slicewright.pipeline.frontend.graph import Graph, Node
 
 
-def open_session(model: bytes | Path, data_folder: Path | None = None) -> onnxruntime.InferenceSession:
-    """A quiet session that runs the nodes as they are written and starts no threads."""
+def open_session(
+    model: bytes | Path, data_folder: Path | None = None, optimised: bool = False
+) -> onnxruntime.InferenceSession:
+    """A quiet session that starts no threads. Unless `optimised`, it runs the nodes as they are written."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4

@@ -7,6 +7,7 @@ import onnx
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.errors import ModelError, brief
+from slicewright.pipeline.frontend.exactness import exact_sums
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.infer import record_type
 from slicewright.pipeline.frontend.inputs import fix_inputs, run_time_inputs
@@ -41,6 +42,7 @@ def _fold(first: Builder) -> Graph:
     """These rewrites need to know how many nodes read a tensor, so they get a pass of their own."""
     graph = first.finish()
     builder = Builder(graph, first.names, FOLDING)
+    builder.exact = exact_sums(graph)
     for node in graph.nodes:
         builder.add_node(node)
     return builder.finish()

@@ -23,6 +23,7 @@ _MOVING = frozenset(
     )
 )
 
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _SCALES = (("QuantizeLinear", 1), ("QLinearMatMul", 6), ("QLinearConv", 6), ("Range", 2))
 
 
@@ -34,7 +35,9 @@ def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, np.ndarray]:
             readers[name].append((node, position))
     rng = np.random.default_rng(seed)
     return {
-        name: np.asarray(_sample(graph, name, _uses(name, readers), rng)).astype(graph.types[name].dtype)
+        name: np.asarray(_sample(graph, name, _uses(name, readers), rng, seed)).astype(
+            graph.types[name].dtype
+        )
         for name in graph.inputs
         if name in graph.types
     }
@@ -53,7 +56,9 @@ def _uses(name: str, readers: dict[str, list[tuple[Node, int]]]) -> list[tuple[N
     return uses
 
 
-def _sample(graph: Graph, name: str, uses: list[tuple[Node, int]], rng: np.random.Generator) -> np.ndarray:
+def _sample(
+    graph: Graph, name: str, uses: list[tuple[Node, int]], rng: np.random.Generator, seed: int
+) -> np.ndarray:
     shape, dtype = graph.types[name].shape, np.dtype(graph.types[name].dtype)
     roles = {(node.op, position) for node, position in uses}
     if dtype.kind == "O":
@@ -74,12 +79,21 @@ def _sample(graph: Graph, name: str, uses: list[tuple[Node, int]], rng: np.rando
     for node, position in uses:
         if (value := _steering_value(graph, node, position, shape)) is not None:
             return value
+    if graph.types[name].size == 1 and (settings := _settings(graph, uses)):
+        return np.full(shape, settings[seed % len(settings)])
     if roles & {("Div", 1), ("Mod", 1)}:
         return rng.integers(1, 8, shape)
     if dtype.itemsize == 1 and "mask" not in name.lower():  # an image, or a quantised tensor
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     # A mask, a count, or an index whose table is not known: 0 and 1 are the likeliest to be valid.
     return _mask(shape, rng)
+
+
+def _settings(graph: Graph, uses: list[tuple[Node, int]]) -> list[float]:
+    """Values for a number that chooses a branch: those that it is compared with, then their neighbours."""
+    others = [graph.constants.get(node.inputs[1 - place]) for node, place in uses if node.op in _COMPARISONS]
+    numbers = [other.item() for other in others if other is not None and other.size == 1]
+    return [number + step for step in (0, 1, -1) for number in numbers]
 
 
 def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

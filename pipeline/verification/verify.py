@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from slicewright.pipeline.frontend.errors import brief
+from slicewright.pipeline.frontend.exactness import exact_sums
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.protos import all_nodes
 from slicewright.pipeline.frontend.samples import sample_inputs
@@ -63,7 +64,8 @@ class Verifier:
         halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
         self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
         self.inputs: Tensors | None = None  # valid ones, if any are known
-        self.first_repairs = Repairs()  # what the graph alone calls for, to compile with at first
+        # What the graph alone calls for, to compile with at first.
+        self.first_repairs = Repairs(largest_tile=dict.fromkeys(exact_sums(graph), 0))
         if samples is None:
             self._make_up_inputs()
         else:

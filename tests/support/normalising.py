@@ -1,9 +1,26 @@
 """The frontend's contract: its graph computes what the model does, with the shapes that it states."""
 
-from support.models import assert_matches, reference
+import math
+
+import numpy as np
+from support.models import assert_matches, floats, make_model, node, normal, reference
 
 from slicewright.pipeline.frontend.extract import extract_model
 from slicewright.pipeline.frontend.load import load_graph
+
+IMAGE = {"x": normal(2, 4, 4, 4)}
+NORM = {name: normal(4, seed=seed) for seed, name in enumerate(["gain", "bias", "mean"])}
+NORM["variance"] = floats(1, 2, 3, 4)
+NUMBERS = {"one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "half": 0.5, "root2": math.sqrt(2)}
+NUMBERS |= {"epsilon": 1e-5, "cubic": 0.044715, "slope": math.sqrt(2 / math.pi), "other": 1.3}
+
+
+def program(text, inputs=IMAGE, weights=None, outputs="y", opset=17, **attributes):
+    """Steps such as `a = Mul x two`, parted by semicolons. `attributes` are by operator."""
+    steps = [step.split() for step in text.split(";")]
+    nodes = [node(op, operands, name, **attributes.get(op, {})) for name, _, op, *operands in steps]
+    numbers = {name: np.float32(value) for name, value in NUMBERS.items()}
+    return make_model(nodes, inputs, numbers | NORM | (weights or {}), outputs, opset=opset), inputs
 
 
 def normalised(model, inputs):

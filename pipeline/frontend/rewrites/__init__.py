@@ -6,6 +6,7 @@ from slicewright.pipeline.frontend.rewrites.absorb_pad import absorb_pad
 from slicewright.pipeline.frontend.rewrites.expand_functions import expand_functions
 from slicewright.pipeline.frontend.rewrites.fold_constants import fold_constants
 from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
+from slicewright.pipeline.frontend.rewrites.hide_shapes import hide_shapes
 from slicewright.pipeline.frontend.rewrites.hoist_scale import hoist_scale
 from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
 from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
@@ -23,6 +24,7 @@ from slicewright.pipeline.frontend.rewrites.widen_float16 import widen_float16
 NORMALISING: tuple[Rewrite, ...] = (
     remove_no_ops,
     inline_if,
+    hide_shapes,
     fold_constants,
     widen_float16,
     expand_functions,

@@ -8,7 +8,7 @@ import onnx
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.functions import instantiate
 from slicewright.pipeline.frontend.graph import Node
-from slicewright.pipeline.frontend.protos import opset_versions
+from slicewright.pipeline.frontend.protos import copy_node, opset_versions
 from slicewright.pipeline.frontend.upgrade import find_schema, upgrade
 
 _EXPANDED = frozenset(
@@ -39,6 +39,16 @@ def expand_functions(builder: Builder, node: Node) -> bool:
         item.default_value for item in schema.attributes.values() if item.default_value.type
     )
     version = opset_versions(function.opset_import).get("", schema.since_version)
-    for proto in upgrade(instantiate(function, node.proto, builder.names), version, {}, builder.names):
+    call = _centred(builder, node) if node.op == "MeanVarianceNormalization" else node.proto
+    for proto in upgrade(instantiate(function, call, builder.names), version, {}, builder.names):
         builder.add_proto(proto)
     return True
+
+
+def _centred(builder: Builder, node: Node) -> onnx.NodeProto:
+    """The node on its input less the mean. In the variance as ONNX defines it, a large mean cancels."""
+    axes = builder.integers(node.name, node.attributes["axes"])
+    mean = builder.add(f"{node.name}/mean", "ReduceMean", [node.inputs[0], axes])
+    call = copy_node(node.proto)
+    call.input[0] = builder.add(f"{node.name}/centre", "Sub", [node.inputs[0], mean])
+    return call

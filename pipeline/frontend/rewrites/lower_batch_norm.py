@@ -13,9 +13,11 @@ def lower_batch_norm(builder: Builder, node: Node) -> bool:
     operands = [builder.operand(node, position) for position in range(1, 5)]
     if source is None or any(operand is None for operand in operands):
         return False
-    gain, bias, mean, variance = (operand.astype(np.float64) for operand in operands)
+    # In ONNX Runtime's order and precision: where the mean is large, the shift's last digit shows.
+    precision = np.float64 if source.dtype == "float64" else np.float32
+    gain, bias, mean, variance = (operand.astype(precision) for operand in operands)
     with np.errstate(all="ignore"):
-        scale = gain / np.sqrt(variance + node.attributes["epsilon"])
+        scale = 1 / np.sqrt(variance + node.attributes["epsilon"]) * gain
         shift = bias - mean * scale
     shape = scale.shape + (1,) * (len(source.shape) - 1 - scale.ndim)
     scale_name = builder.new_constant(f"{node.name}/scale", scale.reshape(shape).astype(source.dtype))

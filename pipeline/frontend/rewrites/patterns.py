@@ -7,6 +7,10 @@ import numpy as np
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.graph import Node
 
+# Normalised values are near 1. Their difference from a shift of this size still has all but 5 of its 24 bits.
+_LARGEST_SHIFT = 32
+_LARGEST_SCALE = 1e15  # times a weight, this or its inverse neither overflows nor is flushed to zero
+
 
 def scalar(builder: Builder, name: str) -> float | None:
     array = builder.graph.constants.get(name)
@@ -25,6 +29,15 @@ def reduced_axes(builder: Builder, node: Node) -> list[int] | None:
     if not shape or axes is None or axes.size == 0:
         return None
     return sorted({axis % len(shape) for axis in axes.ravel().tolist()})
+
+
+def is_moderate_scale(scale: np.ndarray) -> bool:
+    return bool(1 / _LARGEST_SCALE <= np.abs(scale).max(initial=0) <= _LARGEST_SCALE)
+
+
+def is_moderate_shift(shift: np.ndarray) -> bool:
+    """A larger one is there to cancel a large mean, and would lay bare what a folded scale has rounded."""
+    return bool((np.abs(shift) <= _LARGEST_SHIFT).all())
 
 
 def along_axis(builder: Builder, node: Node, axis: int) -> tuple[str, np.ndarray, np.ndarray] | None:

@@ -1,7 +1,6 @@
 """Each rewrite gives the form that the kernels count on, and stays away from what only looks alike."""
 
 import itertools
-import math
 
 import numpy as np
 import onnx
@@ -9,23 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import floats, ints, make_model, node, normal, one_node
-from support.normalising import normalised, ops
+from support.normalising import IMAGE, NORM, NUMBERS, normalised, ops, program
 
 from slicewright.pipeline.frontend.load import load_graph
-
-IMAGE = {"x": normal(2, 4, 4, 4)}
-NORM = {name: normal(4, seed=seed) for seed, name in enumerate(["gain", "bias", "mean"])}
-NORM["variance"] = floats(1, 2, 3, 4)
-NUMBERS = {"one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "half": 0.5, "root2": math.sqrt(2)}
-NUMBERS |= {"epsilon": 1e-5, "cubic": 0.044715, "slope": math.sqrt(2 / math.pi), "other": 1.3}
-
-
-def program(text, inputs=IMAGE, weights=None, outputs="y", opset=17, **attributes):
-    """Steps such as `a = Mul x two`, parted by semicolons. `attributes` are by operator."""
-    steps = [step.split() for step in text.split(";")]
-    nodes = [node(op, operands, name, **attributes.get(op, {})) for name, _, op, *operands in steps]
-    numbers = {name: np.float32(value) for name, value in NUMBERS.items()}
-    return make_model(nodes, inputs, numbers | NORM | (weights or {}), outputs, opset=opset), inputs
 
 
 @pytest.mark.parametrize(("op", "groups"), list(itertools.product(["Conv", "ConvTranspose"], [1, 2, 4])))
