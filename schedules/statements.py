@@ -7,6 +7,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from slicewright.schedules.sizes import Size
+
 Value = Any  # a TIR expression
 
 
@@ -42,7 +44,7 @@ class Statements:
 
     def let(self, value: Value) -> Value:
         """Compute `value` here, once."""
-        if isinstance(value, int | tirx.Var):
+        if isinstance(value, int | Size | tirx.Var):
             return value
         variable = tirx.Var("v", value.ty)
         self.emit(tirx.Bind(variable, value))

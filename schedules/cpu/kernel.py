@@ -23,6 +23,9 @@ class Stage:
     kernel's operands, inputs first and then outputs; a pointer to the temporary that the kernel's stages
     share; a pointer to `scratch` bytes private to the thread; and the task's number. It returns 0, or 1 for
     an index that is out of range. Operands are aligned to their element only, the other two to 64 bytes.
+
+    With open sizes, `tasks` and `scratch` may be open too, and a last parameter points to the sizes.
+    A stage must have no tasks for a request that leaves it nothing to write.
     """
 
     define: Callable[[], tirx.PrimFunc]

@@ -6,11 +6,14 @@ lowering an unrolled transform through them takes seconds. A nest written here g
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import tvm
 from tvm import tirx
 
+from slicewright.schedules.sizes import Size, greatest, least
+from slicewright.schedules.sizes.expressions import expression, size_scope
 from slicewright.schedules.statements import Statements, bind_to_pointers
 from slicewright.targets.micro_kernels import element_bytes
 
@@ -26,21 +29,32 @@ def line_elements(buffer: tirx.Buffer) -> int:
 
 
 def index(value: Index) -> Value:
+    if isinstance(value, Size):
+        return expression(value)
     return tirx.const(value, "int64") if isinstance(value, int) else value
 
 
+def _is_size(value: Index) -> bool:
+    return isinstance(value, int | Size)
+
+
 def minimum(a: Index, b: Index) -> Index:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.min(index(a), index(b))
+    return least(a, b) if _is_size(a) and _is_size(b) else tirx.min(index(a), index(b))
 
 
 def maximum(a: Index, b: Index) -> Index:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.max(index(a), index(b))
+    return greatest(a, b) if _is_size(a) and _is_size(b) else tirx.max(index(a), index(b))
 
 
 def divide(a: Index, b: int) -> tuple[Index, Index]:
     """Quotient and remainder of an index that is not negative."""
-    if isinstance(a, int):
+    if _is_size(a):
         return divmod(a, b)
+    if isinstance(b, Size):
+        # Exact below 2^50, and several times as fast as a 64-bit division. LLVM hoists the reciprocal.
+        reciprocal = tirx.const(1, "float64") / index(b).astype("float64")
+        quotient = ((a.astype("float64") + tirx.const(0.5, "float64")) * reciprocal).astype("int64")
+        return quotient, a - quotient * b
     return (a, 0) if b == 1 else (tirx.truncdiv(a, index(b)), tirx.truncmod(a, index(b)))
 
 
@@ -82,16 +96,46 @@ class Nest(Statements):
     ) -> None:
         """Write `body(block, its size)` for blocks `start` to `end - 1` of a range cut into blocks of `size`.
 
-        A short last block gets code of its own, so that no loop tests for it.
+        A short last block gets code of its own, so that no loop tests for it. Its size is open if
+        `total` is: see `runs` for a body that needs a number.
         """
         whole, rest = divmod(total, size)
         start, end = self.let(start), self.let(end)
-        if whole:
+        if whole != 0:
             with self.loop(minimum(end, whole) - start) as i:
                 body(self.let(start + i), size)
-        if rest:
+        if rest != 0:
             with self.when(end > whole):
                 body(whole, rest)
+
+    def runs(
+        self,
+        total: int,
+        size: int,
+        start: Index,
+        end: Index,
+        body: Callable[[Index, int], None],
+        tails: Sequence[int] = (),
+    ) -> None:
+        """As `blocks`, but writes `body(first position, count)`, and each count is a fixed number.
+
+        What is left of an open `total` is cut into runs of the lengths in `tails`, longest first, then of 1.
+        Each length costs code. The default suits a register tile that is seldom the last.
+        """
+        whole, rest = divmod(total, size)
+        if not isinstance(rest, Size):
+            self.blocks(total, size, start, end, lambda block, count: body(block * size, count))
+            return
+        start, end = self.let(start), self.let(end)
+        with self.loop(minimum(end, whole) - start) as i:
+            body(self.let((start + i) * size), size)
+        with self.when(tirx.all(index(start) <= whole, index(end) > whole)):
+            first = index(whole * size)
+            for count in sorted({*(tails or [-(-size // 3)]), 1}, reverse=True):
+                repeats = self.let(divide(index(total) - first, count)[0])
+                with self.loop(repeats + self.zero) as i:
+                    body(self.let(first + i * count), count)
+                first = self.let(first + repeats * count)
 
     def load(self, buffer: tirx.Buffer, offset: Index, lanes: int = 1) -> Value:
         return tirx.BufferLoad(buffer, [_span(offset, lanes)])
@@ -99,6 +143,10 @@ class Nest(Statements):
     def store(self, buffer: tirx.Buffer, offset: Index, value: Value, lanes: int | None = None) -> None:
         """Store `value`, or only its first `lanes`."""
         width = value.ty.dtype.lanes
+        if isinstance(lanes, Size):
+            mask = tirx.Ramp(index(0), index(1), width) < tirx.Broadcast(index(lanes), width)
+            self.emit(tirx.Evaluate(tirx.op.masked_store(buffer, value, _span(offset, width), mask)))
+            return
         if lanes is not None and lanes < width:
             value, width = tirx.Shuffle([value], list(range(lanes))), lanes
         self.emit(tirx.BufferStore(buffer, value, [_span(offset, width)]))
@@ -126,9 +174,13 @@ def define(
         for i, dtype in enumerate(dtypes)
     ]
     nest = Nest(task >> 62)
-    body(nest, buffers[:-2], buffers[-2], buffers[-1], task)
+    sizes = tirx.decl_buffer((_UNBOUNDED,), "int64", "sizes", layout=None, data_alignment=1)
+    with size_scope(partial(nest.load, sizes)) as scope:
+        body(nest, buffers[:-2], buffers[-2], buffers[-1], task)
     nest.emit(tirx.Return(tirx.const(0, "int32")))
     pointers, statement = bind_to_pointers(buffers, nest.finish(), "pointer")
-    return tirx.PrimFunc([*pointers, task], statement, tvm.ir.PrimType("int32")).with_attr(
-        "tirx.noalias", True
-    )
+    last: list[tirx.Var] = []
+    if scope.bindings:
+        last, statement = bind_to_pointers([sizes], tirx.SeqStmt([*scope.bindings, statement]), "sizes")
+    function = tirx.PrimFunc([*pointers, task, *last], statement, tvm.ir.PrimType("int32"))
+    return function.with_attr("tirx.noalias", True)

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from slicewright.schedules.sizes import Size
+from slicewright.schedules.sizes.expressions import expression
+
 Value = Any  # a TIR expression, scalar or vector
 Bind = Callable[[Value], Value]
 Arithmetic = Callable[[Value, Value], Value]
@@ -44,6 +47,8 @@ def spread(x: Value, lanes: int) -> Value:
 def like(x: Value, number: float) -> Value:
     """A constant of the type of `x`."""
     dtype = dtype_of(x)
+    if isinstance(number, Size):
+        return spread(convert(expression(number), dtype), lanes_of(x))
     return spread(tirx.const(float(number) if "float" in dtype else int(number), dtype), lanes_of(x))
 
 

@@ -1,0 +1,65 @@
+"""Open sizes in TIR. Each is a variable, which the function computes on entry from the request's sizes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import reduce
+from typing import Any
+
+from tvm import tirx
+
+from slicewright.schedules.sizes.algebra import Atom, Size, Symbol, Undecided, of_atom, surely
+
+Value = Any  # a TIR expression
+
+
+class SizeScope:
+    """The sizes that one function uses. `read` gives the int64 value of the symbol with a number."""
+
+    def __init__(self, read: Callable[[int], Value]) -> None:
+        self._read = read
+        self._variables: dict[Size, tirx.Var] = {}
+        self.bindings: list[tirx.Stmt] = []  # to put before the function's body; none if it is fixed
+
+    def value(self, size: int) -> Value:
+        if not isinstance(size, Size):
+            return tirx.const(size, "int64")
+        if size not in self._variables:
+            value = self._polynomial(size) if size.atom is None else self._atom(size.atom)
+            self._variables[size] = tirx.Var("size", "int64")
+            self.bindings.append(tirx.Bind(self._variables[size], value))
+        return self._variables[size]
+
+    def _polynomial(self, size: Size) -> Value:
+        products = [[factor, *map(of_atom, monomial)] for monomial, factor in size.terms.items()]
+        return reduce(tirx.Add, (reduce(tirx.Mul, map(self.value, factors)) for factors in products))
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Symbol):
+            return self._read(atom.number)
+        left, right = self.value(atom.left), self.value(atom.right)
+        if atom.op != "div":
+            return (tirx.Min if atom.op == "min" else tirx.Max)(left, right)
+        right = right if surely(atom.right > 0) else tirx.Max(right, self.value(1))
+        return (tirx.Div if surely(atom.left >= 0) else tirx.FloorDiv)(left, right)
+
+
+_scope: ContextVar[SizeScope] = ContextVar("scope")
+
+
+@contextmanager
+def size_scope(read: Callable[[int], Value]) -> Iterator[SizeScope]:
+    """Write a function's body inside this."""
+    scope = SizeScope(read)
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def expression(size: Size) -> Value:
+    scope = _scope.get(None)
+    if scope is None:
+        raise Undecided(f"{size} is open, and this kernel takes no sizes")
+    return scope.value(size)
