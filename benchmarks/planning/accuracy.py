@@ -27,7 +27,7 @@ from benchmarks.zoo import NETWORKS
 from slicewright.pipeline.planning.plan import Plan, Request, Slice
 from slicewright.pipeline.planning.planner import Planner
 from slicewright.pipeline.planning.profile import Profile
-from slicewright.pipeline.profiling.again import made_up_inputs
+from slicewright.pipeline.profiling.reprofile import made_up_inputs
 from slicewright.pipeline.profiling.statistics import repeat
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 

@@ -9,12 +9,12 @@ import typer
 from slicewright.pipeline.planning.plan import Request
 from slicewright.pipeline.planning.planner import make_plan
 from slicewright.pipeline.planning.profile import (
-    Level,
-    Outline,
+    FrequencyLevel,
+    ModelSummary,
     ProcessorProfile,
     Profile,
     Transfer,
-    UnitOutline,
+    UnitSummary,
 )
 
 # Name, memory, speed, watts at the top frequency, and the share of units that it supports.
@@ -30,7 +30,7 @@ def made_up_profile(count: int, frequencies: int) -> Profile:
     """Every third unit also reads the tensor from three units back."""
     rng = np.random.default_rng(0)
     units = [
-        UnitOutline(name=f"layer{i}", inputs=[f"t{i}", *[f"t{i - 2}"] * (i % 3 == 2)], outputs=[f"t{i + 1}"])
+        UnitSummary(name=f"layer{i}", inputs=[f"t{i}", *[f"t{i - 2}"] * (i % 3 == 2)], outputs=[f"t{i + 1}"])
         for i in range(count)
     ]
     sizes = {f"t{i}": int(rng.integers(1 << 14, 1 << 21)) for i in range(count + 1)}
@@ -39,7 +39,7 @@ def made_up_profile(count: int, frequencies: int) -> Profile:
     for name, memory, speed, watts, share in _PROCESSORS:
         seconds, able = work / speed * rng.lognormal(0, 0.4, count), rng.random(count) < share
         levels = [
-            Level(
+            FrequencyLevel(
                 mhz=2400 * clock,
                 seconds=[
                     float(value) if flag else None for value, flag in zip(seconds / clock, able, strict=True)
@@ -62,7 +62,7 @@ def made_up_profile(count: int, frequencies: int) -> Profile:
                 switch_seconds=3e-4,
             )
         )
-    model = Outline(inputs=["t0"], outputs=[f"t{count}"], tensor_bytes=sizes, units=units)
+    model = ModelSummary(inputs=["t0"], outputs=[f"t{count}"], tensor_bytes=sizes, units=units)
     return Profile(model=model, processors=processors, idle_watts=1.5)
 
 

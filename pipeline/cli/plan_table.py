@@ -6,13 +6,13 @@ from rich import box
 from rich.table import Table
 
 from slicewright.pipeline.cli.console import output
-from slicewright.pipeline.planning.alternatives import rivals
+from slicewright.pipeline.planning.alternatives import comparison_plans
 from slicewright.pipeline.planning.figures import (
+    describe_bound,
+    describe_request,
     duration,
     energy,
     frequency,
-    spell_bound,
-    spell_request,
     three_digits,
 )
 from slicewright.pipeline.planning.plan import Plan
@@ -21,10 +21,10 @@ from slicewright.pipeline.planning.profile import Profile
 
 def print_plan(profile: Profile, plan: Plan) -> None:
     console = output()
-    console.print(f"{profile.model.name}: {spell_request(plan.request)}", style="bold", soft_wrap=True)
+    console.print(f"{profile.model.name}: {describe_request(plan.request)}", style="bold", soft_wrap=True)
     console.print(_slices(profile, plan))
     if plan.seconds is not None and plan.slices:
-        console.print(_comparison({"this plan": plan, **rivals(profile, plan)}))
+        console.print(_comparison({"this plan": plan, **comparison_plans(profile, plan)}))
     console.print("\n".join(_results(plan)), soft_wrap=True)
 
 
@@ -85,7 +85,7 @@ def _results(plan: Plan) -> Iterator[str]:
         yield f"Results a second, pipelined: predicted {three_digits(1 / plan.period_seconds)}{measured}"
     if plan.joules is not None:
         yield f"Energy: predicted {energy(plan.joules)}, from {plan.power_source} power"
-    if bound := spell_bound(plan):
+    if bound := describe_bound(plan):
         yield f"This plan is {bound}."
     if plan.request.any_frequency and any(part.mhz for part in plan.slices):
         yield "Its frequencies hold only with `slicewright run --set-clocks`."

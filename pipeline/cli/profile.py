@@ -43,8 +43,8 @@ def command(
     from slicewright.pipeline.cli.console import progress
     from slicewright.pipeline.cli.plan_table import print_plan
     from slicewright.pipeline.planning.request import make_request
-    from slicewright.pipeline.profiling.again import profile_bundle
     from slicewright.pipeline.profiling.remote import profile_remotely
+    from slicewright.pipeline.profiling.reprofile import profile_bundle
     from slicewright.pipeline.runtime.loaded import LoadedBundle
     from slicewright.pipeline.runtime.npz import read_npz
     from slicewright.targets.errors import SlicewrightError

@@ -14,8 +14,8 @@ from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.planning.search import minimise
 
 
-def rivals(profile: Profile, plan: Plan) -> dict[str, Plan]:
-    """What a user might have done in place of `plan`, by label, free of its pins."""
+def comparison_plans(profile: Profile, plan: Plan) -> dict[str, Plan]:
+    """By label, the plans that a user might have made by hand in place of `plan`. They ignore its pins."""
     request = plan.request.model_copy(update={"pins": []})
     planner = Planner(profile, request)
     plans = single_processor_plans(planner)
@@ -51,9 +51,9 @@ def greedy_plan(planner: Planner) -> Plan:
     return planner.describe(np.where(costs.allowed, own_cost, np.inf).argmin(axis=1))
 
 
-def cautious_plan(planner: Planner, penalty_seconds: float) -> Plan | None:
+def plan_with_fewer_slices(planner: Planner, penalty_seconds: float) -> Plan | None:
     """The best plan if each change of processor cost `penalty_seconds` more: less exposed to noise."""
-    found = planner.solve(planner.costs.with_dearer_slices(penalty_seconds))
+    found = planner.solve(planner.costs.with_slice_penalty(penalty_seconds))
     return None if found.placement is None else planner.describe(found.placement)
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from slicewright.pipeline.planning.crossings import find_crossings
-from slicewright.pipeline.planning.profile import Level, ProcessorProfile, Profile, Transfer
+from slicewright.pipeline.planning.profile import FrequencyLevel, ProcessorProfile, Profile, Transfer
 
 TIME, ENERGY = 0, 1
 _MOST_CELLS = 10_000_000  # rows times options
@@ -21,7 +21,7 @@ _MOST_CELLS = 10_000_000  # rows times options
 @dataclass(frozen=True)
 class Option:
     processor: ProcessorProfile
-    level: Level
+    level: FrequencyLevel
 
 
 def list_options(profile: Profile, any_frequency: bool) -> list[Option]:
@@ -54,7 +54,9 @@ class Costs:
         download = _rates(processor.download for processor in processors)
         unit_seconds = self.run + self.crossings.returned @ download
         self.slice_seconds = np.array([processor.slice_seconds for processor in processors])
-        self.arriving = unit_seconds + self.crossings.read @ upload + self.slice_seconds  # from elsewhere
+        self.arriving = (
+            unit_seconds + self.crossings.read @ upload + self.slice_seconds
+        )  # from another memory
         arrival = _rates(processor.arrival for processor in processors)
         self.arriving[1:] += arrival[0] + np.outer(self.crossings.live_bytes[1:-1], arrival[1])
         self.staying = self.crossings.copied_in @ upload
@@ -100,7 +102,7 @@ class Costs:
         narrowed.allowed = self.allowed & allowed
         return narrowed
 
-    def with_dearer_slices(self, seconds: float) -> Self:
+    def with_slice_penalty(self, seconds: float) -> Self:
         dearer = copy(self)
         dearer.arriving = self.arriving + seconds
         dearer._change = self._change + seconds * ~self.same_processor
@@ -147,7 +149,7 @@ def _rates(transfers: Iterable[Transfer]) -> np.ndarray:
 
 
 def _resources(processors: list[ProcessorProfile]) -> np.ndarray:
-    """By resource and option, whether it is busy. One that is only ever busy with another is left out."""
+    """By resource and option, whether it is busy. One that is busy only when another is needs no row."""
     users: dict[str, set[int]] = {}
     for index, processor in enumerate(processors):
         for resource in processor.resources or [processor.name]:

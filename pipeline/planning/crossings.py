@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.pipeline.planning.profile import Outline
+from slicewright.pipeline.planning.profile import ModelSummary
 from slicewright.targets.errors import SlicewrightError
 
 
@@ -28,7 +28,7 @@ class Crossings:
     live_bytes: np.ndarray  # by cut: made by earlier units, and read by later ones
 
 
-def find_crossings(model: Outline, one_memory: bool, most_rows: int) -> Crossings:
+def find_crossings(model: ModelSummary, one_memory: bool, most_rows: int) -> Crossings:
     size, outputs = model.tensor_bytes, set(model.outputs)
     last_reader = {name: index for index, unit in enumerate(model.units) for name in unit.inputs}
     makers: dict[str, int] = {}  # of the live tensors that would have to be copied out

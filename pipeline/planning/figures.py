@@ -29,7 +29,7 @@ def frequency(mhz: float | None) -> str:
     return "-" if mhz is None else f"{mhz:g} MHz"
 
 
-def spell_request(request: Request) -> str:
+def describe_request(request: Request) -> str:
     aim = {
         "latency": "least latency",
         "energy": "least energy",
@@ -41,7 +41,7 @@ def spell_request(request: Request) -> str:
     return f"{aim}{deadline}{', at any frequency' * request.any_frequency}{pins}"
 
 
-def spell_bound(plan: Plan) -> str | None:
+def describe_bound(plan: Plan) -> str | None:
     if plan.bound is None:
         return None
     if plan.bound == 1:

@@ -29,8 +29,8 @@ class Effort:
     rounds: int  # of looking for better weights
 
     @staticmethod
-    def suiting(units: int, options: int) -> "Effort":
-        """About a second for each pass, at most."""
+    def for_size(units: int, options: int) -> "Effort":
+        """As much effort as keeps each pass within about a second."""
         widest = max(1_500_000 // (units * options), 64 if units * options < 200_000 else 16)
         widths = tuple(sorted({min(width, widest) for width in (32, 1024, 32768)}))
         return Effort(ROUNDING, widths, 40) if units <= 12 else Effort(1e-3, widths, 16)
@@ -40,10 +40,10 @@ class Effort:
 class Solution:
     placement: np.ndarray | None  # None: none was found
     value: float
-    floor: float  # proved: no placement has a smaller value; infinite if there is none at all
+    lower_bound: float  # proved: no placement has a smaller value; infinite if there is none at all
 
     @property
     def bound(self) -> float | None:
-        if self.value <= self.floor * (1 + 10 * ROUNDING):
+        if self.value <= self.lower_bound * (1 + 10 * ROUNDING):
             return 1.0
-        return self.value / self.floor if self.floor > 0 else None
+        return self.value / self.lower_bound if self.lower_bound > 0 else None

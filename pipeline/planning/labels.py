@@ -1,9 +1,9 @@
 """A forward pass over partial placements (labels), for goals that are no plain sum.
 
-Each run of the dynamic program gives the least weighted cost from any state to the end, and so a floor under
-every way of finishing a label. A label goes if its floor shows that it must break a limit or cannot beat the
-best placement known. If too many are left, those with the highest floors go too, and the lowest floor among
-them bounds what was lost.
+Each run of the dynamic program gives the least weighted cost from any state to the end, and so a lower bound
+on every way of finishing a label. A label is dropped if its bound shows that it must break a limit or cannot
+beat the best placement known. If too many are left, those with the highest bounds are dropped too, and the
+least of their bounds says how good a placement may have been missed.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from slicewright.pipeline.planning.costs import TIME, Costs
 from slicewright.pipeline.planning.goal import ROUNDING, Goal, Solution
 
 
-class Floor(NamedTuple):
+class LowerBound(NamedTuple):
     """An admitted placement's weighted cost, less `offset`, is at most its value (or 0, for a limit)."""
 
     run: Cheapest
@@ -30,14 +30,19 @@ class Labels(NamedTuple):
 
 
 def search_labels(
-    costs: Costs, goal: Goal, floors: Sequence[Floor], limits: Sequence[Floor], to_beat: float, width: int
+    costs: Costs,
+    goal: Goal,
+    lower_bounds: Sequence[LowerBound],
+    limits: Sequence[LowerBound],
+    to_beat: float,
+    width: int,
 ) -> Solution:
-    """The best placement with a value below `to_beat`. The floor of the result is at most `to_beat`."""
-    every = [*floors, *limits]
-    weights = np.array([floor.run.weights for floor in every])
-    slack = [floor.offset * (1 + ROUNDING) for floor in limits]
-    offsets = np.array([*(floor.offset for floor in floors), *slack])
-    remaining = np.stack([floor.run.remaining.ravel() for floor in every]) - offsets[:, None]
+    """The best placement with a value below `to_beat`. Its lower bound is at most `to_beat`."""
+    every = [*lower_bounds, *limits]
+    weights = np.array([lower_bound.run.weights for lower_bound in every])
+    slack = [lower_bound.offset * (1 + ROUNDING) for lower_bound in limits]
+    offsets = np.array([*(lower_bound.offset for lower_bound in lower_bounds), *slack])
+    remaining = np.stack([lower_bound.run.remaining.ravel() for lower_bound in every]) - offsets[:, None]
     options = len(costs.options)
 
     lost, history = to_beat, []
@@ -46,14 +51,14 @@ def search_labels(
         if unit:
             labels = _extend(costs, labels, unit)
         least = weights @ labels.totals.T + remaining.take(labels.rows * options + labels.options, axis=1)
-        floor = least[: len(floors)].max(axis=0)
-        viable = costs.allowed[unit, labels.options] & (floor < to_beat * (1 - ROUNDING))
-        kept = np.flatnonzero(viable & (least[len(floors) :] <= 0).all(axis=0))
+        lower_bound = least[: len(lower_bounds)].max(axis=0)
+        viable = costs.allowed[unit, labels.options] & (lower_bound < to_beat * (1 - ROUNDING))
+        kept = np.flatnonzero(viable & (least[len(lower_bounds) :] <= 0).all(axis=0))
         if len(kept) > width:
-            # Where one unit sets the floor of many labels, the other floors tell them apart.
-            promise = floor[kept] + 1e-4 * least[: len(floors), kept].mean(axis=0)
-            ranked = kept[np.argpartition(promise, width)]
-            kept, lost = ranked[:width], min(lost, floor[ranked[width:]].min())
+            # Many labels can have the same highest bound, so the mean of their bounds breaks the tie.
+            rank = lower_bound[kept] + 1e-4 * least[: len(lower_bounds), kept].mean(axis=0)
+            ranked = kept[np.argpartition(rank, width)]
+            kept, lost = ranked[:width], min(lost, lower_bound[ranked[width:]].min())
         if not len(kept):
             return Solution(None, np.inf, lost)
         labels = Labels(*(array[kept] for array in labels))

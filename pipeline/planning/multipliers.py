@@ -10,8 +10,8 @@ _LARGEST = 1e4  # of a limit's multiplier, in units of the objective over the li
 def best_weights(goal: Goal, totals: np.ndarray) -> tuple[np.ndarray, float, float]:
     """Weights and an offset such that `weights @ cost - offset` is at most the value of any admitted cost.
 
-    They make that floor as high as it can be over the placements seen so far, `totals`. The third result is
-    that height, which no weights can exceed. Rounding here can weaken the floor, but never falsify it.
+    They make that lower bound as high as it can be over the placements seen so far, `totals`. The third
+    result is that height, which no weights can exceed. Rounding can weaken the bound, but never falsify it.
     """
     terms, limits = len(goal.terms), len(goal.limits)
     values = totals @ goal.terms.T

@@ -58,7 +58,7 @@ def plan_notes(profile: Profile, plan: Plan) -> list[str]:
     if not plan.request.any_frequency and any(len(processor.levels) > 1 for processor in profile.processors):
         with suppress(ImpossibleRequest):
             free = Planner(profile, plan.request.model_copy(update={"any_frequency": True})).best()
-            # `plan` may have been kept over the best by the profile, which is no matter of clocks.
+            # `plan` may have won a race against the profile's best, which is no saving due to clocks.
             fixed = plan if plan.bound is not None else Planner(profile, plan.request).best()
             saving = 1 - objective_value(free) / (objective_value(fixed) or 1.0)
             if 0.005 <= saving < 1:
@@ -91,7 +91,7 @@ class Planner:
         names = [processor.name for processor in profile.processors]
         pinned = pinned_units(profile.model, request.pins, names)
         check_placeable(profile, options, pinned)
-        self.effort = effort or Effort.suiting(len(profile.model.units), len(options))
+        self.effort = effort or Effort.for_size(len(profile.model.units), len(options))
         self.unlimited = Costs(profile, with_assumed_power(options) if needs_power(request) else options)
         masks = {name: self.unlimited.on(name) for name in names}
         for unit, name in pinned.items():
@@ -113,13 +113,15 @@ class Planner:
                 plan = self.describe(fastest.placement)
                 if (plan.seconds or 0.0) * 1e3 <= self.request.deadline_ms:
                     value = objective_value(plan)  # the search missed the few placements that are in time
-                    return plan.model_copy(update={"bound": Solution(None, value, found.floor).bound})
-                raise deadline_refusal(self.request, plan, self._fastest_at_any_frequency(), found.floor)
+                    return plan.model_copy(update={"bound": Solution(None, value, found.lower_bound).bound})
+                raise deadline_refusal(
+                    self.request, plan, self._fastest_at_any_frequency(), found.lower_bound
+                )
         if self.request.any_frequency and (
             clash := clashing_options(self.costs, self._search(self.costs, Request()))
         ):
             raise clock_refusal(*clash)
-        raise memory_refusal(self.costs, self.unlimited, self.effort, found.floor)
+        raise memory_refusal(self.costs, self.unlimited, self.effort, found.lower_bound)
 
     def solve(self, costs: Costs) -> Solution:
         return self._solve(costs, self.request)
@@ -130,7 +132,7 @@ class Planner:
         return solve_with_shared_clocks(costs, search, self.effort.tolerance)
 
     def limits(self, deadline_ms: float | None = None) -> Goal:
-        """The least time, within the memory limits that could be reached and the deadline."""
+        """The goal of least time, within the deadline and those memory limits that a plan could exceed."""
         costs = self.costs
         most_held = costs.start + (costs.held * costs.allowed[..., None]).max(axis=1).sum(axis=0)
         ceilings = {
@@ -139,7 +141,7 @@ class Planner:
         }
         ceilings = {part: ceiling for part, ceiling in ceilings.items() if most_held[part] > ceiling}
         rows = [(costs.part(part), ceiling) for part, ceiling in ceilings.items()]
-        if len(rows) > 1:  # implied by the others, but it shows early that too little room is left in all
+        if len(rows) > 1:  # their sum is implied, but it rules out placements earlier
             rows.append((np.sum([row for row, _ in rows], axis=0), sum(ceilings.values())))
         if deadline_ms is not None:
             rows.append((costs.part(TIME), deadline_ms / 1e3 * (1 + ROUNDING)))

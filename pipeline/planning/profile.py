@@ -14,7 +14,7 @@ _ROUGH_SPREAD = 0.3
 Source = Literal["measured", "declared", "estimated"]
 
 
-class LayerOutline(Record):
+class LayerSummary(Record):
     name: str
     op: str = ""
     nodes: list[str] = Field(default_factory=list)  # the ONNX nodes that it fuses
@@ -22,21 +22,21 @@ class LayerOutline(Record):
     output_bytes: Bytes = 0
 
 
-class UnitOutline(Record):
+class UnitSummary(Record):
     name: str
     inputs: list[str]  # what it reads from outside, constants left out
     outputs: list[str]  # what later units or the caller read
-    layers: list[LayerOutline] = Field(default_factory=list)
+    layers: list[LayerSummary] = Field(default_factory=list)
 
 
-class Outline(Record):
+class ModelSummary(Record):
     """A model's units in topological order, and the tensors between them."""
 
     name: str = "model"
     inputs: list[str]
     outputs: list[str]
     tensor_bytes: dict[str, Bytes]  # a size that depends on data is the one seen while profiling, or 0
-    units: list[UnitOutline] = Field(max_length=MAX_UNITS)
+    units: list[UnitSummary] = Field(max_length=MAX_UNITS)
 
     @model_validator(mode="after")
     def _connected(self) -> Self:
@@ -61,8 +61,8 @@ class Transfer(Record):
     seconds_per_byte: Amount = 0.0
 
 
-class Level(Record):
-    """A processor at one frequency."""
+class FrequencyLevel(Record):
+    """A processor's times and power at one frequency. The file lists them under `levels`."""
 
     mhz: Annotated[float, Field(gt=0, lt=1e9)] | None = None  # None: the clock is unknown
     seconds: list[Amount | None]  # by unit; None where the processor cannot run it
@@ -73,7 +73,7 @@ class Level(Record):
 
 class ProcessorProfile(Record):
     name: str
-    levels: list[Level] = Field(default_factory=list)  # empty if it was not measured
+    levels: list[FrequencyLevel] = Field(default_factory=list)  # empty if it was not measured
     current: int = Field(default=0, ge=0)  # the level that it was found at
     note: str = ""  # why it was not measured
     resources: list[str] = Field(default_factory=list)  # the hardware that it occupies; by default its own
@@ -105,7 +105,7 @@ class Profile(StoredFile):
     VERSION = 3
 
     version: int = Field(default=VERSION, ge=1)
-    model: Outline
+    model: ModelSummary
     processors: list[ProcessorProfile] = Field(min_length=1)
     machine: str = ""
     idle_watts: Amount = 0.0  # the whole machine at rest

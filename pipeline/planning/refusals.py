@@ -53,11 +53,13 @@ def power_advice(name: str) -> str:
     )
 
 
-def deadline_refusal(request: Request, fastest: Plan, any_frequency: Plan, floor: float) -> ImpossibleRequest:
+def deadline_refusal(
+    request: Request, fastest: Plan, any_frequency: Plan, lower_bound: float
+) -> ImpossibleRequest:
     nearest, with_clocks = (round_up((plan.seconds or 0.0) * 1e3) for plan in (fastest, any_frequency))
     pins = " with these pins" if request.pins else ""
     message = (
-        f"{_none(floor)} meets a deadline of {request.deadline_ms:g} ms{pins}. "
+        f"{_none(lower_bound)} meets a deadline of {request.deadline_ms:g} ms{pins}. "
         f"The nearest possible is --deadline-ms {nearest:g}"
     )
     if with_clocks < nearest:
@@ -72,7 +74,7 @@ def clock_refusal(one: Option, other: Option) -> ImpossibleRequest:
     )
 
 
-def memory_refusal(costs: Costs, unlimited: Costs, effort: Effort, floor: float) -> ImpossibleRequest:
+def memory_refusal(costs: Costs, unlimited: Costs, effort: Effort, lower_bound: float) -> ImpossibleRequest:
     """Names the limits of the placement that exceeds them by the smallest factor."""
     if not costs.allowed.any(axis=1).all():
         costs = unlimited
@@ -88,7 +90,7 @@ def memory_refusal(costs: Costs, unlimited: Costs, effort: Effort, floor: float)
         if processor.name in used and total[part] > (processor.memory_limit or 0)
     ]
     return ImpossibleRequest(
-        f"{_none(floor)} fits the memory limits, which cover a processor's weights and working memory. "
+        f"{_none(lower_bound)} fits the memory limits, which cover a processor's weights and working memory. "
         f"The nearest possible has {', and '.join(needs) or 'every processor nearly full'}."
     )
 
@@ -101,5 +103,5 @@ def round_up(value: float) -> float:
     return float(f"{math.ceil(value / step) * step:.4g}")
 
 
-def _none(floor: float) -> str:
-    return "No plan" if math.isinf(floor) else "No plan was found that"
+def _none(lower_bound: float) -> str:
+    return "No plan" if math.isinf(lower_bound) else "No plan was found that"

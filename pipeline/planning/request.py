@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, get_args
 
 from slicewright.pipeline.planning.plan import Objective, Pin, Request
-from slicewright.pipeline.planning.profile import Outline
+from slicewright.pipeline.planning.profile import ModelSummary
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import canonical_name
 
@@ -55,7 +55,7 @@ def pinned_target(pin: Pin, names: Sequence[str]) -> str:
     )
 
 
-def pinned_units(model: Outline, pins: Sequence[Pin], processors: Sequence[str]) -> dict[int, str]:
+def pinned_units(model: ModelSummary, pins: Sequence[Pin], processors: Sequence[str]) -> dict[int, str]:
     """A pin on any layer holds its whole unit."""
     names = []
     for index, unit in enumerate(model.units):

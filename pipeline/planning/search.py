@@ -8,7 +8,7 @@ import numpy as np
 from slicewright.pipeline.planning.cheapest import cheapest
 from slicewright.pipeline.planning.costs import ENERGY, TIME, Costs
 from slicewright.pipeline.planning.goal import ROUNDING, Effort, Goal, Solution
-from slicewright.pipeline.planning.labels import Floor, search_labels
+from slicewright.pipeline.planning.labels import LowerBound, search_labels
 from slicewright.pipeline.planning.multipliers import best_weights
 
 
@@ -16,40 +16,47 @@ def minimise(costs: Costs, goal: Goal, effort: Effort) -> Solution:
     best = Solution(None, np.inf, 0.0)
 
     def proved() -> bool:
-        return best.value <= best.floor * (1 + effort.tolerance)
+        return best.value <= best.lower_bound * (1 + effort.tolerance)
 
-    def learn(weights: np.ndarray, offset: float, is_limit: bool = False) -> Floor:
+    def solve_weighted(weights: np.ndarray, offset: float, is_limit: bool = False) -> LowerBound:
         nonlocal best
         run = cheapest(costs, weights)
         if goal.admits(run.total) and goal.value(run.total) < best.value:
             best = replace(best, placement=run.placement, value=goal.value(run.total))
         least = float(weights @ run.total)
         if not is_limit:
-            best = replace(best, floor=max(best.floor, least - offset))
+            best = replace(best, lower_bound=max(best.lower_bound, least - offset))
         elif least > offset * (1 + ROUNDING):
-            best = replace(best, floor=np.inf)
-        return Floor(run, offset)
+            best = replace(best, lower_bound=np.inf)
+        return LowerBound(run, offset)
 
-    floors = [learn(goal.terms.mean(axis=0), 0.0)]
+    lower_bounds = [solve_weighted(goal.terms.mean(axis=0), 0.0)]
     if proved():
         return best
     if len(goal.terms) > 1:
-        floors += [learn(term, 0.0) for term in goal.terms]
-    limits = [learn(limit, ceiling, True) for limit, ceiling in zip(goal.limits, goal.ceilings, strict=True)]
+        lower_bounds += [solve_weighted(term, 0.0) for term in goal.terms]
+    limits = [
+        solve_weighted(limit, ceiling, True)
+        for limit, ceiling in zip(goal.limits, goal.ceilings, strict=True)
+    ]
 
     for _ in range(effort.rounds):
         if proved():
             return best
-        weights, offset, height = best_weights(goal, np.array([floor.run.total for floor in floors + limits]))
-        if height <= best.floor * (1 + effort.tolerance / 2):
+        weights, offset, height = best_weights(
+            goal, np.array([lower_bound.run.total for lower_bound in lower_bounds + limits])
+        )
+        if height <= best.lower_bound * (1 + effort.tolerance / 2):
             break
-        floors.append(learn(weights, offset))
+        lower_bounds.append(solve_weighted(weights, offset))
 
     for width in effort.widths:
         if proved():
             break
-        found = search_labels(costs, goal, floors, limits, best.value, width)
-        best = replace(found if found.value < best.value else best, floor=max(best.floor, found.floor))
+        found = search_labels(costs, goal, lower_bounds, limits, best.value, width)
+        best = replace(
+            found if found.value < best.value else best, lower_bound=max(best.lower_bound, found.lower_bound)
+        )
     return best
 
 
@@ -57,7 +64,7 @@ def minimise_product(costs: Costs, limits: Goal, effort: Effort) -> Solution:
     """Least energy times time, within the limits of `limits`.
 
     The least product lies on the convex hull of the (time, energy) points, so weighted sums reach it. Each
-    sum's floor is a line that all points lie above; the next sum aims at the most promising corner left.
+    sum's lower bound is a line that all points lie above; the next sum aims at the lowest corner left.
     """
     best = Solution(None, np.inf, 0.0)
     lines: list[tuple[float, float, float]] = []
@@ -71,12 +78,12 @@ def minimise_product(costs: Costs, limits: Goal, effort: Effort) -> Solution:
         total = costs.total(found.placement)
         if total[TIME] * total[ENERGY] < best.value:
             best = replace(best, placement=found.placement, value=float(total[TIME] * total[ENERGY]))
-        lines.append((per_second, per_joule, found.floor))
+        lines.append((per_second, per_joule, found.lower_bound))
         if not aims:
             seconds, joules = _lowest_corner(np.array(lines))
-            best = replace(best, floor=min(seconds * joules, best.value))
+            best = replace(best, lower_bound=min(seconds * joules, best.value))
             repeated = any(np.isclose(a * seconds, b * joules, rtol=1e-7, atol=0) for a, b, _ in lines)
-            if repeated or best.value <= best.floor * (1 + effort.tolerance):
+            if repeated or best.value <= best.lower_bound * (1 + effort.tolerance):
                 break
             aims.append((joules, seconds))
     return best

@@ -17,22 +17,22 @@ _MOST_CELLS = 400_000  # units times options, over all searches; the stated boun
 
 
 def solve_with_shared_clocks(costs: Costs, solve: Callable[[Costs], Solution], tolerance: float) -> Solution:
-    best, floor = Solution(None, np.inf, np.inf), np.inf
+    best, lower_bound = Solution(None, np.inf, np.inf), np.inf
     searches_left = max(_MOST_CELLS // costs.allowed.size, 4)
-    branches = [(costs, 0.0)]  # each with a floor under its plans
+    branches = [(costs, 0.0)]  # each with a lower bound on its plans' values
     while branches:
         narrowed, least = branches.pop()
         if best.placement is None or (searches_left > 0 and least * (1 + tolerance) < best.value):
             searches_left -= 1
             found = solve(narrowed)
-            least = max(least, found.floor)
+            least = max(least, found.lower_bound)
             if clash := clashing_options(narrowed, found):
                 settled = map(narrowed.only, _settlements(narrowed, *clash))
                 branches += [(each, least) for each in settled if each.allowed.any(axis=1).all()]
                 continue
             best = found if found.value < best.value else best
-        floor = min(floor, least)
-    return replace(best, floor=floor)
+        lower_bound = min(lower_bound, least)
+    return replace(best, lower_bound=lower_bound)
 
 
 def clashing_options(costs: Costs, found: Solution) -> tuple[Option, Option] | None:

@@ -6,20 +6,20 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from slicewright.pipeline.planning.alternatives import cautious_plan, single_processor_plans
+from slicewright.pipeline.planning.alternatives import plan_with_fewer_slices, single_processor_plans
 from slicewright.pipeline.planning.plan import Plan, Request, Slice, Timing
 from slicewright.pipeline.planning.planner import Planner, make_plan, objective_value, plan_notes
 from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.planning.request import ImpossibleRequest, pinned_units
-from slicewright.pipeline.profiling.outline import supported_units
-from slicewright.pipeline.profiling.race import Result, race
+from slicewright.pipeline.profiling.race import RaceResult, race
+from slicewright.pipeline.profiling.summary import supported_units
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.processor import Processor
 
 _MARGIN = 0.03  # by which a plan of more slices must win, since less may be noise
 _DRIFT = 1.25  # between a one-slice plan's time in the profile and in the race, which do the same work
-_STEADY_SECONDS = 1e-3  # a shorter run varies that much on a quiet machine too
-_CAUTION = 0.01  # of the plan's time, added to each slice for the cautious candidate
+_NOISY_BELOW_SECONDS = 1e-3  # a shorter run varies that much on a quiet machine too
+_SLICE_PENALTY = 0.01  # of the plan's time, added to each slice to find a plan with fewer
 
 
 def choose_plan(
@@ -50,8 +50,8 @@ def choose_plan(
     )
     results = run(candidates)
     if len(candidates) > 1 and not watch_seconds and _drifted(candidates, results):
-        again = run(candidates)  # the race may have met a slow spell
-        results = {label: Result(*map(min, results[label], again[label])) for label in candidates}
+        second = run(candidates)  # the machine may have been slow during the first race
+        results = {label: RaceResult(*map(min, results[label], second[label])) for label in candidates}
     if all(_late(request, result) for result in results.values()):
         candidates |= _with_slack(planner, candidates, results)
         results = run(candidates)
@@ -59,13 +59,15 @@ def choose_plan(
 
 
 def _candidates(planner: Planner) -> dict[str, Plan]:
-    """By label, each placement once."""
+    """The plans worth timing, by label. Plans with the same placement appear once."""
     best = planner.best()
     plans = single_processor_plans(planner) if len(planner.costs.options) > 1 else {}
     plans = {label: best if _placed(plan) == _placed(best) else plan for label, plan in plans.items()}
     plans["best by the profile"] = best
-    if len(best.slices) > 2 and (cautious := cautious_plan(planner, _CAUTION * (best.seconds or 0.0))):
-        plans["fewer slices"] = cautious
+    if len(best.slices) > 2 and (
+        simpler := plan_with_fewer_slices(planner, _SLICE_PENALTY * (best.seconds or 0.0))
+    ):
+        plans["fewer slices"] = simpler
     distinct: dict[tuple[Any, ...], str] = {}
     for label, plan in plans.items():
         distinct.setdefault(_placed(plan), label)
@@ -73,9 +75,9 @@ def _candidates(planner: Planner) -> dict[str, Plan]:
 
 
 def _with_slack(
-    planner: Planner, plans: Mapping[str, Plan], results: Mapping[str, Result]
+    planner: Planner, plans: Mapping[str, Plan], results: Mapping[str, RaceResult]
 ) -> dict[str, Plan]:
-    """Every candidate missed the deadline when it ran: plan for one that is as much earlier."""
+    """Every candidate missed the deadline when it ran: plan for a deadline that is earlier by as much."""
     request = planner.request
     optimism = min((plan.seconds or 0.0) / results[label].seconds for label, plan in plans.items())
     earlier = request.model_copy(
@@ -88,7 +90,7 @@ def _with_slack(
     return {}
 
 
-def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, Result]) -> Plan:
+def _winner(profile: Profile, plans: Mapping[str, Plan], results: Mapping[str, RaceResult]) -> Plan:
     request = next(iter(plans.values())).request
 
     def score(label: str) -> float:
@@ -172,16 +174,16 @@ def _unmeasured_plan(
     return Plan(request=request, slices=slices, notes=notes)
 
 
-def _drifted(plans: Mapping[str, Plan], results: Mapping[str, Result]) -> bool:
+def _drifted(plans: Mapping[str, Plan], results: Mapping[str, RaceResult]) -> bool:
     whole = [
         (plan.seconds or 0.0, results[label].seconds)
         for label, plan in plans.items()
         if len(plan.slices) == 1
     ]
-    return any(max(pair) > max(_DRIFT * min(pair), _STEADY_SECONDS) for pair in whole)
+    return any(max(pair) > max(_DRIFT * min(pair), _NOISY_BELOW_SECONDS) for pair in whole)
 
 
-def _late(request: Request, result: Result) -> bool:
+def _late(request: Request, result: RaceResult) -> bool:
     return request.deadline_ms is not None and result.seconds * 1e3 > request.deadline_ms
 
 

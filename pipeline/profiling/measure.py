@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.planning.profile import ProcessorProfile, Profile, Transfer
-from slicewright.pipeline.profiling.bench import Bench
-from slicewright.pipeline.profiling.levels import Measurement, build_levels, frequencies_of, nominal_mhz
-from slicewright.pipeline.profiling.outline import outline_of, supported_units
+from slicewright.pipeline.profiling.cache import cache_profile, read_cached_profile
+from slicewright.pipeline.profiling.frequencies import Measurement, build_levels, frequencies_of, nominal_mhz
 from slicewright.pipeline.profiling.power import measure_idle, measure_watts
-from slicewright.pipeline.profiling.remembered import recall, remember
+from slicewright.pipeline.profiling.summary import summarise, supported_units
+from slicewright.pipeline.profiling.timer import ModelTimer
 from slicewright.pipeline.profiling.transfers import measure_arrival, measure_handover, measure_transfers
 from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units, retime_in_turns
 from slicewright.pipeline.runtime.loaded import LoadedVariant
@@ -44,20 +44,22 @@ def profile_variant(
     Whole runs are timed for `watch_seconds`, or else briefly.
     """
     able = supported_units(variant, processors)
-    obstacle = _obstacle(variant, processors, able, inputs)
-    usable = [] if obstacle else [p for p in processors if p.present and any(able[p.name])]
-    with closing(Bench(variant, usable, able, inputs or {})) as bench:
-        if usable and cached and not set_clocks and (known := recall(bench, processors)):
+    unmeasurable = _why_unmeasurable(variant, processors, able, inputs)
+    usable = [] if unmeasurable else [p for p in processors if p.present and any(able[p.name])]
+    with closing(ModelTimer(variant, usable, able, inputs or {})) as timer:
+        if usable and cached and not set_clocks and (known := read_cached_profile(timer, processors)):
             progress("The cached measurements still hold")
             return known.model_copy(update={"model": known.model.model_copy(update={"name": name})})
         began = time.perf_counter()
-        profile = _Profiler(bench, progress, set_clocks, watch_seconds).profile(processors, obstacle, name)
+        profile = _Profiler(timer, progress, set_clocks, watch_seconds).profile(
+            processors, unmeasurable, name
+        )
         if not any(entry.is_rough() for entry in profile.processors):
-            remember(bench, processors, profile, time.perf_counter() - began)
+            cache_profile(timer, processors, profile, time.perf_counter() - began)
     return profile
 
 
-def _obstacle(
+def _why_unmeasurable(
     variant: LoadedVariant,
     processors: Sequence[Processor],
     able: Mapping[str, list[bool]],
@@ -73,32 +75,34 @@ def _obstacle(
 
 class _Profiler:
     def __init__(
-        self, bench: Bench, progress: Callable[[str], None], set_clocks: bool, watch_seconds: float
+        self, timer: ModelTimer, progress: Callable[[str], None], set_clocks: bool, watch_seconds: float
     ) -> None:
-        self._bench, self._progress, self._set_clocks = bench, progress, set_clocks
+        self._timer, self._progress, self._set_clocks = timer, progress, set_clocks
         self._watch_seconds = watch_seconds
         self._idle: dict[Meter, float] = {}
 
-    def profile(self, processors: Sequence[Processor], obstacle: str | None, name: str) -> Profile:
-        bench, transfers, times = self._bench, {}, {}
-        for processor in bench.processors:
-            self._progress(f"Measuring {sum(bench.able[processor.name])} units on {processor.name}")
-            transfers[processor] = measure_transfers(bench, processor)
-            times[processor] = measure_units(bench, processor, *transfers[processor])
+    def profile(self, processors: Sequence[Processor], unmeasurable: str | None, name: str) -> Profile:
+        timer, transfers, times = self._timer, {}, {}
+        for processor in timer.processors:
+            self._progress(f"Measuring {sum(timer.able[processor.name])} units on {processor.name}")
+            transfers[processor] = measure_transfers(timer, processor)
+            times[processor] = measure_units(timer, processor, *transfers[processor])
         if self._watch_seconds >= 1:
             self._progress(f"Timing whole runs for {self._watch_seconds:.0f} s")
-        times = retime_in_turns(bench, times, self._watch_seconds)
+        times = retime_in_turns(timer, times, self._watch_seconds)
         entries = []
         for processor in processors:
             if processor in times:
                 entries.append(self._complete(processor, times[processor], transfers))
-            elif obstacle or not processor.fallback:
-                reason = (obstacle or "it can run no layer") if processor.present else processor.description
+            elif unmeasurable or not processor.fallback:
+                reason = (
+                    (unmeasurable or "it can run no layer") if processor.present else processor.description
+                )
                 entries.append(ProcessorProfile(name=processor.name, note=reason))
         declared_idle = max(processor.declared.machine_idle_watts for processor in processors)
         metered_idle = sum(self._idle.values())
         return Profile(
-            model=outline_of(self._bench.variant, self._bench.seen_bytes, name),
+            model=summarise(self._timer.variant, self._timer.seen_bytes, name),
             processors=entries,
             machine=cpu_model() or platform.machine(),
             idle_watts=max(declared_idle, metered_idle),  # a meter may see only a part of the machine
@@ -109,8 +113,8 @@ class _Profiler:
     def _complete(
         self, processor: Processor, times: UnitTimes, transfers: Mapping[Processor, tuple[Transfer, Transfer]]
     ) -> ProcessorProfile:
-        """Adds its clocks, its power and its hand-overs."""
-        bench, able = self._bench, self._bench.able[processor.name]
+        """The processor's profile: `times`, with its frequencies, power and hand-over costs measured."""
+        timer, able = self._timer, self._timer.able[processor.name]
         upload, download = transfers[processor]
         mhz = nominal_mhz(processor, self._mhz_under_load(processor))
         measured = [Measurement(mhz, times.seconds, self._watts(processor, times))]
@@ -118,7 +122,7 @@ class _Profiler:
         clock = find_clock(processor)
         switch = clock.switch_seconds() if clock else None
         if self._set_clocks and clock is not None:
-            others, calls = self._sweep(processor, upload, download)
+            others, calls = self._measure_frequencies(processor, upload, download)
             measured += others
             switch = (switch or 0.0) + float(np.median(calls or [0.0]))
         if processor.declared.switch_seconds is not None:
@@ -128,7 +132,7 @@ class _Profiler:
             self._progress(f"The clock of {processor.name} cannot be set, so it stays as it is")
             levels, current = [levels[current]], 0
 
-        record = bench.variant.record(processor.kind)
+        record = timer.variant.record(processor.kind)
         return ProcessorProfile(
             name=processor.name,
             levels=levels,
@@ -138,20 +142,20 @@ class _Profiler:
             memory_limit=processor.declared.memory_limit,
             working_bytes=record.memory_bytes,
             weight_bytes=record.weight_bytes,
-            upload=_dearer(upload, times.boundary_seconds_per_byte),
-            download=_dearer(download, times.boundary_seconds_per_byte),
+            upload=_plus_per_byte(upload, times.boundary_seconds_per_byte),
+            download=_plus_per_byte(download, times.boundary_seconds_per_byte),
             slice_seconds=times.slice_seconds,
-            handover=measure_handover(bench, processor),
-            arrival=measure_arrival(bench, processor, transfers),
+            handover=measure_handover(timer, processor),
+            arrival=measure_arrival(timer, processor, transfers),
             switch_seconds=_USUAL_SWITCH_SECONDS if switch is None else switch,
             clocks=[Path(domain.name).name for domain in clock.domains] if clock else [],
             time_spread=times.spread,
         )
 
-    def _sweep(
+    def _measure_frequencies(
         self, processor: Processor, upload: Transfer, download: Transfer
     ) -> tuple[list[Measurement], list[float]]:
-        """At every frequency, and how long each setting took but the first, which starts the guard."""
+        """Measures at every frequency. Also times each switch but the first, which starts the guard."""
         measured, calls, frequencies = [], [], frequencies_of(processor)
         with ClockControl(measuring=True) as control:
             for mhz in frequencies:
@@ -159,9 +163,9 @@ class _Profiler:
                 began = time.perf_counter()
                 control.set(processor, mhz)
                 calls.append(time.perf_counter() - began)
-                times = measure_units(self._bench, processor, upload, download)
+                times = measure_units(self._timer, processor, upload, download)
                 share = self._watch_seconds / len(frequencies)
-                times = retime_in_turns(self._bench, {processor: times}, share)[processor]
+                times = retime_in_turns(self._timer, {processor: times}, share)[processor]
                 measured.append(Measurement(mhz, times.seconds, self._watts(processor, times)))
         return measured, calls[1:]
 
@@ -171,7 +175,7 @@ class _Profiler:
             return None
         if meter not in self._idle:
             self._idle[meter] = measure_idle(meter)
-        watts = measure_watts(self._bench, processor, meter, times.seconds)
+        watts = measure_watts(self._timer, processor, meter, times.seconds)
         # Some virtual machines show counters that never move.
         return np.maximum(watts - self._idle[meter], 0.0) if watts.any() else None
 
@@ -192,7 +196,7 @@ class _Profiler:
         watcher.start()
         try:
             while len(readings) < 5 and watcher.is_alive():
-                self._bench.lap(self._bench.route(processor))
+                self._timer.time_run(self._timer.route(processor))
         finally:
             done.set()
             watcher.join()
@@ -200,5 +204,5 @@ class _Profiler:
         return float(np.median(known)) if known else None
 
 
-def _dearer(transfer: Transfer, seconds_per_byte: float) -> Transfer:
+def _plus_per_byte(transfer: Transfer, seconds_per_byte: float) -> Transfer:
     return Transfer(seconds=transfer.seconds, seconds_per_byte=transfer.seconds_per_byte + seconds_per_byte)

@@ -8,7 +8,7 @@ import numpy as np
 from slicewright.pipeline.planning.plan import Request
 from slicewright.pipeline.planning.refusals import power_refusal
 from slicewright.pipeline.planning.request import needs_power, pinned_target
-from slicewright.pipeline.profiling.bench import Bench, own_slices, split
+from slicewright.pipeline.profiling.timer import ModelTimer, own_slices, split
 from slicewright.targets.meters import Meter, find_meter
 from slicewright.targets.processor import Processor
 
@@ -33,23 +33,23 @@ def measure_idle(meter: Meter) -> float:
         return (joules() - before) / (time.perf_counter() - began)
 
 
-def measure_watts(bench: Bench, processor: Processor, meter: Meter, seconds: np.ndarray) -> np.ndarray:
+def measure_watts(timer: ModelTimer, processor: Processor, meter: Meter, seconds: np.ndarray) -> np.ndarray:
     """By unit, idle power included. Units share a figure over stretches long enough for the meter to see."""
     stretch = max(5 * meter.interval, seconds.sum() / _MOST_STRETCHES)
     started = np.cumsum(seconds) - seconds
     counted = np.minimum(started // stretch, max(seconds.sum() // stretch - 1, 0))
-    slices = split(bench.route(processor), processor, (np.flatnonzero(np.diff(counted)) + 1).tolist())
+    slices = split(timer.route(processor), processor, (np.flatnonzero(np.diff(counted)) + 1).tolist())
 
-    def laps_for(duration: float, readings: list[tuple[float, float]]) -> np.ndarray:
+    def run_for(duration: float, readings: list[tuple[float, float]]) -> np.ndarray:
         """Seconds and joules by slice."""
         began = time.perf_counter()
         while not readings or time.perf_counter() - began < duration:
-            bench.lap(slices, between=lambda: readings.append((time.perf_counter(), joules())))
+            timer.time_run(slices, between=lambda: readings.append((time.perf_counter(), joules())))
         return np.diff(np.reshape(readings, (-1, len(slices) + 1, 2)), axis=1).sum(axis=0)
 
     with meter.started() as joules:
-        laps_for(2 * meter.interval, [])  # until the meter has forgotten what came before
-        spent = laps_for(max(_LEAST_SECONDS, 10 * meter.interval), [])
+        run_for(2 * meter.interval, [])  # a meter lags, so the first readings are dropped
+        spent = run_for(max(_LEAST_SECONDS, 10 * meter.interval), [])
     watts = np.zeros(len(seconds))
     for index in own_slices(slices, processor):
         watts[slices[index].start : slices[index].end] = spent[index, 1] / spent[index, 0]

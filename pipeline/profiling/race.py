@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slicewright.pipeline.planning.plan import Plan
-from slicewright.pipeline.profiling.statistics import repeat, usual
+from slicewright.pipeline.profiling.statistics import median_if_watched, repeat
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.pipelining import pipelined
 from slicewright.pipeline.runtime.route import LocalSlice
@@ -20,10 +20,10 @@ from slicewright.targets.processor import Processor
 
 _ROUNDS, _MOST_ROUNDS = 4, 12
 _TURN_SECONDS = 0.08
-_HOPELESS = 2.0  # times the leader's, after two rounds
+_DROP_RATIO = 2.0  # after two rounds, a plan this many times slower than the fastest is dropped
 
 
-class Result(NamedTuple):
+class RaceResult(NamedTuple):
     seconds: float
     period_seconds: float  # measured for throughput; otherwise the same as `seconds`
 
@@ -35,8 +35,8 @@ def race(
     inputs: Mapping[str, Any],
     set_clocks: bool,
     watch_seconds: float,
-) -> dict[str, Result]:
-    """A few rounds, more if they disagree on the leader, and in any case for `watch_seconds`."""
+) -> dict[str, RaceResult]:
+    """Runs a few rounds, more if they disagree on the fastest plan, and for at least `watch_seconds`."""
     by_name = {processor.name: processor for processor in processors}
     latencies: dict[str, list[float]] = {label: [] for label in plans}
     periods: dict[str, list[float]] = {label: [] for label in plans}
@@ -69,10 +69,13 @@ def race(
                 break
             if number > 1:
                 runners = {
-                    label: runners[label] for label in best if best[label] < _HOPELESS * min(best.values())
+                    label: runners[label] for label in best if best[label] < _DROP_RATIO * min(best.values())
                 }
     return {
-        label: Result(usual(seconds, watch_seconds), usual(periods[label] or seconds, watch_seconds))
+        label: RaceResult(
+            median_if_watched(seconds, watch_seconds),
+            median_if_watched(periods[label] or seconds, watch_seconds),
+        )
         for label, seconds in latencies.items()
     }
 
@@ -84,7 +87,7 @@ def _latency(runner: Runner, inputs: Mapping[str, Any]) -> float:
 
 
 def _period(runner: Runner, inputs: dict[str, Any], latency: float) -> float:
-    """Between results, once the pipeline is full and before it drains. They come in bursts, so count many."""
+    """The mean time between the results of a full pipeline. They come in bursts, so many are counted."""
     if len(runner.stages) == 1:
         return latency
     depth = len(runner.stages) + 1

@@ -14,7 +14,7 @@ from typing import Any
 from slicewright.pipeline.bundle.manifest import MANIFEST
 from slicewright.pipeline.planning.plan import Plan, Request
 from slicewright.pipeline.planning.profile import Profile
-from slicewright.pipeline.profiling.again import profile_again
+from slicewright.pipeline.profiling.reprofile import reprofile_variant
 from slicewright.pipeline.profiling.save import update_bundle
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
@@ -24,7 +24,7 @@ from slicewright.targets.platform_file import read_platform
 from slicewright.targets.workers.farm import Farm, find_devices
 from slicewright.targets.workers.link import Link, WorkerDied, serve
 
-_PATIENCE = 1800.0  # seconds: a slow board, at every frequency
+_TIMEOUT_SECONDS = 1800.0  # enough for a slow board to measure every frequency
 
 
 def profile_remotely(
@@ -39,7 +39,7 @@ def profile_remotely(
     """As `profile_bundle`. A variant is measured on one device, and several variants on as many at once."""
     described = read_platform(platform)
     given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
-    patience = _PATIENCE + 3 * (watch_seconds or 0.0) * len(bundle.processors)
+    timeout = _TIMEOUT_SECONDS + 3 * (watch_seconds or 0.0) * len(bundle.processors)
     devices = find_devices(described.rpc, described.machine, __name__)
     progress(f"Sending the bundle to {devices.name}")
     with (
@@ -59,7 +59,7 @@ def profile_remotely(
                 _ask,
                 arguments | {"sample": sample[0].name if sample else None, "watch_seconds": watch_seconds},
             )
-            futures.append(farm.submit(job, [*files, *sample], patience))
+            futures.append(farm.submit(job, [*files, *sample], timeout))
         results = [farm.first([future]).result() for future in futures]
     update_bundle(bundle, results)
     return results
@@ -87,7 +87,9 @@ def measure(
 ) -> tuple[Profile, Plan]:
     bundle, inputs = LoadedBundle(Path()), read_npz(sample) if sample else None
     checked = bundle.check_inputs(inputs)[1] if inputs else None
-    return profile_again(bundle, index, request, platform, checked, set_clocks, lambda _: None, watch_seconds)
+    return reprofile_variant(
+        bundle, index, request, platform, checked, set_clocks, lambda _: None, watch_seconds
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from slicewright.targets.files import replace_files
 
 def save(variant: LoadedVariant, profile: Profile, plan: Plan) -> None:
     replace_files(bundle_files(variant, profile, plan))
-    vars(variant).update(plan=plan, profile=profile)  # in place of its cached ones
+    vars(variant).update(plan=plan, profile=profile)  # replaces the cached properties
 
 
 def update_bundle(bundle: LoadedBundle, results: Sequence[tuple[Profile, Plan]]) -> None:
@@ -35,7 +35,7 @@ def update_bundle(bundle: LoadedBundle, results: Sequence[tuple[Profile, Plan]])
 
 
 def _check_runnable(variant: LoadedVariant, plan: Plan) -> None:
-    """Its profile may have been edited, or copied in from another bundle."""
+    """Refuses a plan that the code cannot run: the profile may have been edited or be another bundle's."""
     kinds = {p.name: p.kind for p in variant.processors if p.kind in variant.variant.programs}
     supported = {name: variant.record(kind).supported for name, kind in kinds.items()}
     whole = sum(part.end - part.start for part in plan.slices) == len(variant.units)

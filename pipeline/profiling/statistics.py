@@ -12,13 +12,13 @@ _JITTER_SECONDS = 1e-3  # runs differ by less than this on a quiet machine too
 
 
 def typical(samples: Any) -> Any:
-    """The lower quartile along the first axis. It stands while up to three runs in four are disturbed."""
+    """The lower quartile along the first axis. It is right even if three runs in four are disturbed."""
     ordered = np.sort(samples, axis=0)
     return ordered[(len(ordered) - 1) // 4]
 
 
-def usual(samples: Sequence[float], watch_seconds: float) -> float:
-    """A long watch meets disturbances as often as real use does, so its median counts. A glance may not."""
+def median_if_watched(samples: Sequence[float], watch_seconds: float) -> float:
+    """The median of a long measurement, which is disturbed as often as real use is. Otherwise `typical`."""
     return float(np.median(samples) if watch_seconds else typical(samples))
 
 
@@ -33,7 +33,7 @@ def quickest_and_spread(runs: Any) -> tuple[np.ndarray, float]:
 
 
 def repeat(run: Callable[[], Any], seconds: float, least: int = 3, most: int = 15) -> list[Any]:
-    """The results of as many runs as fit in `seconds`. Only a run of ten times that escapes `least`."""
+    """The results of the runs that fit in `seconds`, and of at least `least` unless ten times that passes."""
     results, began = [run()], time.perf_counter()
     while len(results) < most:
         spent = time.perf_counter() - began
@@ -44,7 +44,7 @@ def repeat(run: Callable[[], Any], seconds: float, least: int = 3, most: int = 1
 
 
 def fit_transfer(sizes: Sequence[float], seconds: Sequence[float]) -> Transfer:
-    """The line through two samples, or through one and flat or through 0, of least relative error.
+    """The line of least relative error through two samples, or through one and either flat or the origin.
 
     Absolute errors are summed rather than squared, so that one bad sample does not tilt the line.
     """

@@ -6,24 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from slicewright.pipeline.planning.profile import (
-    Level,
-    Outline,
+    FrequencyLevel,
+    ModelSummary,
     ProcessorProfile,
     Profile,
     Transfer,
-    UnitOutline,
+    UnitSummary,
 )
 
 
 def chain(count, size=1000):
-    units = [UnitOutline(name=f"layer{i}", inputs=[f"t{i}"], outputs=[f"t{i + 1}"]) for i in range(count)]
+    units = [UnitSummary(name=f"layer{i}", inputs=[f"t{i}"], outputs=[f"t{i + 1}"]) for i in range(count)]
     sizes = {f"t{i}": size for i in range(count + 1)}
-    return Outline(inputs=["t0"], outputs=[f"t{count}"], tensor_bytes=sizes, units=units)
+    return ModelSummary(inputs=["t0"], outputs=[f"t{count}"], tensor_bytes=sizes, units=units)
 
 
 def level(milliseconds, watts=None, mhz=None):
     seconds = [None if value is None else value / 1e3 for value in milliseconds]
-    return Level(mhz=mhz, seconds=seconds, watts=None if watts is None else [watts] * len(seconds))
+    return FrequencyLevel(mhz=mhz, seconds=seconds, watts=None if watts is None else [watts] * len(seconds))
 
 
 def processor(name, *levels, **fields):
@@ -41,11 +41,11 @@ def random_outline(rng, count):
         reads = {tensors[-1]} if rng.random() < 0.8 else set()
         reads |= set(map(str, rng.choice(tensors[-6:], rng.integers(0, 3))))
         made = [f"t{index}_{k}" for k in range(rng.integers(1, 3))]
-        units.append(UnitOutline(name=f"layer{index}", inputs=sorted(reads), outputs=made))
+        units.append(UnitSummary(name=f"layer{index}", inputs=sorted(reads), outputs=made))
         tensors += made
     outputs = sorted({tensors[-1], str(rng.choice(tensors))})
     sizes = {name: int(rng.integers(0, 1000)) for name in tensors}
-    return Outline(inputs=["x", "y"], outputs=outputs, tensor_bytes=sizes, units=units)
+    return ModelSummary(inputs=["x", "y"], outputs=outputs, tensor_bytes=sizes, units=units)
 
 
 def random_profile(rng, count, frequencies):
@@ -63,7 +63,7 @@ def random_profile(rng, count, frequencies):
             ProcessorProfile(
                 name=f"p{index}",
                 levels=[
-                    Level(
+                    FrequencyLevel(
                         mhz=500.0 * (step + 1),
                         seconds=np.where(
                             able, base * rng.uniform(0.8, 1.2, count) / (step + 1), None

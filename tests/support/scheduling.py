@@ -2,7 +2,13 @@
 
 import math
 
-from slicewright.pipeline.planning.profile import Level, Outline, ProcessorProfile, Profile, UnitOutline
+from slicewright.pipeline.planning.profile import (
+    FrequencyLevel,
+    ModelSummary,
+    ProcessorProfile,
+    Profile,
+    UnitSummary,
+)
 from slicewright.pipeline.runtime.engine.settings import new_scheduler
 from slicewright.pipeline.runtime.engine.simulator import Simulator
 
@@ -10,16 +16,16 @@ from slicewright.pipeline.runtime.engine.simulator import Simulator
 def chain(times, *, watts=None, mhz=None, name="model", **fields):
     """A chain of units. `times` maps each processor to its units' times, None where it is unable."""
     count = len(next(iter(times.values())))
-    outline = Outline(
+    outline = ModelSummary(
         name=name,
         inputs=["t0"],
         outputs=[f"t{count}"],
         tensor_bytes={f"t{number}": 1000 for number in range(count + 1)},
-        units=[UnitOutline(name=f"u{n}", inputs=[f"t{n}"], outputs=[f"t{n + 1}"]) for n in range(count)],
+        units=[UnitSummary(name=f"u{n}", inputs=[f"t{n}"], outputs=[f"t{n + 1}"]) for n in range(count)],
     )
     processors = []
     for processor, units in times.items():
-        level = Level(
+        level = FrequencyLevel(
             mhz=mhz,
             seconds=[None if time is None else time / 1e3 for time in units],
             watts=[watts[processor]] * count if watts else None,

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from slicewright.pipeline.planning.figures import duration, energy, size
 from slicewright.pipeline.planning.plan import Plan
-from slicewright.pipeline.planning.profile import Outline
+from slicewright.pipeline.planning.profile import ModelSummary
 
 LEFT, WIDTH = 130, 910  # of the plotting area, in a picture 1,050 wide
 
@@ -49,7 +49,7 @@ class Scatter:
     deadline_x: float | None
 
 
-def bytes_at_cuts(model: Outline) -> list[int]:
+def bytes_at_cuts(model: ModelSummary) -> list[int]:
     """By cut, the first being before unit 0: all that exists before it and is needed after it."""
     count = len(model.units)
     made = dict.fromkeys(model.inputs, -1)
@@ -63,7 +63,7 @@ def bytes_at_cuts(model: Outline) -> list[int]:
     return list(accumulate(changes))[: count + 1]
 
 
-def unit_rows(model: Outline, placed: Sequence[str], times: dict[str, list[float | None]]) -> list[Row]:
+def unit_rows(model: ModelSummary, placed: Sequence[str], times: dict[str, list[float | None]]) -> list[Row]:
     """Rows over one axis of units: where each runs, its time on each processor, and the bytes at each cut."""
     step = WIDTH / len(model.units)
     width = step - min(1.0, step / 6)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from slicewright.pipeline.planning import figures
-from slicewright.pipeline.planning.alternatives import rivals, time_energy_front
+from slicewright.pipeline.planning.alternatives import comparison_plans, time_energy_front
 from slicewright.pipeline.planning.plan import Plan, Request
 from slicewright.pipeline.planning.planner import OBJECTIVE_NOUNS, Planner, objective_value
 from slicewright.pipeline.planning.profile import Profile
@@ -22,7 +22,9 @@ def render_report(profile: Profile, plan: Plan) -> str:
     model = profile.model
     placed = [part.processor for part in plan.slices for _ in range(part.start, part.end)]
     times = unit_times(profile, plan)
-    compared = {"this plan": plan, **rivals(profile, plan)} if plan.seconds is not None and placed else {}
+    compared = (
+        {"this plan": plan, **comparison_plans(profile, plan)} if plan.seconds is not None and placed else {}
+    )
     values = {label: objective_value(other) for label, other in compared.items()}
     return _template().render(
         profile=profile,
@@ -81,8 +83,8 @@ def _template() -> jinja2.Template:
         figures.size,
         figures.frequency,
         figures.three_digits,
-        figures.spell_request,
-        figures.spell_bound,
+        figures.describe_request,
+        figures.describe_bound,
     ):
         environment.filters[function.__name__] = function
     return environment.get_template("page.html.j2")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from slicewright.pipeline.planning.profile import Level, Outline, ProcessorProfile, Profile
+from slicewright.pipeline.planning.profile import FrequencyLevel, ModelSummary, ProcessorProfile, Profile
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.costs import ModelCosts
 from slicewright.pipeline.runtime.engine.estimator import Row, UnitTimes
@@ -40,7 +40,7 @@ def kind(name: str) -> str:
     return "ort" if name.endswith(FALLBACK_SUFFIX) else name.partition("@")[0]
 
 
-def live_bytes(model: Outline) -> list[int]:
+def live_bytes(model: ModelSummary) -> list[int]:
     """What is live before each unit, and after the last."""
     count = len(model.units)
     born = dict.fromkeys(model.inputs, 0)
@@ -60,14 +60,14 @@ def _rows(profile: Profile, source: ProcessorProfile, state: ProcessorState) -> 
     cores, their_cores = _cores(state.resources), _cores(source.resources)
     share = cores / their_cores if cores and their_cores else 1.0
 
-    def row(level: Level, mhz: float | None) -> Row:
+    def row(level: FrequencyLevel, mhz: float | None) -> Row:
         seconds = [_UNMEASURED_SECONDS if time is None else time / share**_SCALING for time in level.seconds]
         if level.watts is None:  # energy then counts the time of each core or device that is kept busy
             return Row(mhz, seconds, [len(state.resources)] * len(seconds))
         return Row(mhz, seconds, [watts * share + profile.idle_watts for watts in level.watts])
 
     if not source.levels:
-        return [row(Level(seconds=[None] * len(profile.model.units)), state.mhz)]
+        return [row(FrequencyLevel(seconds=[None] * len(profile.model.units)), state.mhz)]
     clocked = [level for level in source.levels if level.mhz is not None]
     if state.mhz is None or not clocked:
         return [row(source.levels[source.current], state.mhz)]

@@ -3,9 +3,9 @@
 import pytest
 from support.profiles import chain, chain_profile, level, processor
 
-from slicewright.pipeline.planning.alternatives import rivals
+from slicewright.pipeline.planning.alternatives import comparison_plans
 from slicewright.pipeline.planning.planner import make_plan
-from slicewright.pipeline.planning.profile import LayerOutline, ProcessorProfile, Profile, Transfer
+from slicewright.pipeline.planning.profile import LayerSummary, ProcessorProfile, Profile, Transfer
 from slicewright.pipeline.planning.request import make_request, pinned_units
 from slicewright.targets.errors import SlicewrightError
 
@@ -29,7 +29,7 @@ def test_a_gain_smaller_than_its_transfers_is_not_taken():
     plan = make_plan(profile, make_request())
     assert placed(profile) == ["cpu", "cpu", "gpu", "gpu"]
     assert (plan.seconds, plan.slices[1].transfer_seconds) == pytest.approx((9e-3, 2e-3))
-    others = {label: other.seconds for label, other in rivals(profile, plan).items()}
+    others = {label: other.seconds for label, other in comparison_plans(profile, plan).items()}
     assert others == pytest.approx({"cpu alone": 22e-3, "gpu where it can": 10e-3, "greedy by unit": 10e-3})
 
 
@@ -69,7 +69,7 @@ def test_later_pins_win():
 
 def test_pins_find_odd_names_and_fused_nodes():
     model = chain(3)
-    model.units[1].layers.append(LayerOutline(name="x[0]=y", nodes=["/block/Relu"]))
+    model.units[1].layers.append(LayerSummary(name="x[0]=y", nodes=["/block/Relu"]))
     for pin in ("x[0]=y=cpu", "*/Relu=cpu"):
         assert pinned_units(model, make_request(pins=[pin]).pins, ["cpu"]) == {1: "cpu"}
 

@@ -183,7 +183,7 @@ def test_what_ort_loses_at_a_cut_is_no_part_of_its_units(machine):
 
 
 def test_a_fusion_that_only_the_finest_cuts_break_shifts_no_time_between_stretches(machine, monkeypatch):
-    monkeypatch.setattr("slicewright.pipeline.profiling.bench._STRETCHES", 2)
+    monkeypatch.setattr("slicewright.pipeline.profiling.timer._LONG_SLICES", 2)
     machine.unfused = {5: 0.02}
     seconds = machine.measure(ORT).processors[0].levels[0].seconds
     assert [sum(seconds[:3]), sum(seconds[3:])] == pytest.approx([22e-3, 14e-3], rel=0.01)

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from support.scheduling import Board, chain, even
 
-from slicewright.pipeline.planning.profile import Outline, UnitOutline
+from slicewright.pipeline.planning.profile import ModelSummary, UnitSummary
 from slicewright.pipeline.runtime.engine.estimator import Pace, Row, UnitTimes
 from slicewright.pipeline.runtime.engine.seeds import live_bytes
 
@@ -106,12 +106,12 @@ def test_a_profile_of_more_cores_seeds_a_single_one():
 
 def test_live_bytes_include_skip_connections():
     units = [
-        UnitOutline(name="0", inputs=["x"], outputs=["a"]),
-        UnitOutline(name="1", inputs=["a"], outputs=["b"]),
-        UnitOutline(name="2", inputs=["a", "b"], outputs=["y"]),
+        UnitSummary(name="0", inputs=["x"], outputs=["a"]),
+        UnitSummary(name="1", inputs=["a"], outputs=["b"]),
+        UnitSummary(name="2", inputs=["a", "b"], outputs=["y"]),
     ]
     sizes = {"x": 1, "a": 10, "b": 100, "y": 1000}
-    assert live_bytes(Outline(inputs=["x"], outputs=["y"], tensor_bytes=sizes, units=units)) == [
+    assert live_bytes(ModelSummary(inputs=["x"], outputs=["y"], tensor_bytes=sizes, units=units)) == [
         1,
         10,
         110,

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slicewright.pipeline.planning.profile import Level, Source
+from slicewright.pipeline.planning.profile import FrequencyLevel, Source
 from slicewright.targets.clocks import find_clock, spread
 from slicewright.targets.processor import Processor
 
-_SAME_FREQUENCY = 0.02  # a reading wanders about the nominal value
+_SAME_FREQUENCY = 0.02  # a reading within this share of a nominal frequency counts as that one
 
 
 class Measurement(NamedTuple):
@@ -36,7 +36,7 @@ def nominal_mhz(processor: Processor, reading: float | None) -> float | None:
 
 def build_levels(
     processor: Processor, able: Sequence[bool], measured: Sequence[Measurement]
-) -> tuple[list[Level], int]:
+) -> tuple[list[FrequencyLevel], int]:
     """All levels, rising, and the index of the current one, which is the first of `measured`."""
     current = measured[0]
     by_mhz = {measurement.mhz: measurement for measurement in measured}
@@ -48,7 +48,7 @@ def build_levels(
         seconds = known.seconds if known else current.seconds * slowdown
         watts, source = _watts(processor, mhz, known, current)
         levels.append(
-            Level(
+            FrequencyLevel(
                 mhz=mhz,
                 seconds=[float(value) if flag else None for value, flag in zip(seconds, able, strict=True)],
                 watts=None if watts is None else np.broadcast_to(watts, seconds.shape).tolist(),
@@ -86,5 +86,5 @@ def _declared_watts(processor: Processor, mhz: float | None) -> float | None:
 
 
 def _power_ratio(mhz: float | None, reference: float | None) -> float:
-    """Between f at a fixed voltage and f cubed at one that rises in step."""
+    """Power grows as f at a fixed voltage, and as f cubed if the voltage follows. This takes f squared."""
     return (mhz / reference) ** 2 if mhz and reference else 1.0

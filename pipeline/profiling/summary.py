@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from slicewright.pipeline.planning.profile import LayerOutline, Outline, UnitOutline
+from slicewright.pipeline.planning.profile import LayerSummary, ModelSummary, UnitSummary
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.processor import Processor
 
 
-def outline_of(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str = "model") -> Outline:
+def summarise(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str = "model") -> ModelSummary:
     def size(tensor: str) -> int:
         return variant.types[tensor].nbytes if tensor in variant.types else seen_bytes.get(tensor, 0)
 
@@ -15,12 +15,12 @@ def outline_of(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str 
         return sum(map(size, set(tensors)))
 
     units = [
-        UnitOutline(
+        UnitSummary(
             name=unit.name,
             inputs=unit.inputs,
             outputs=unit.outputs,
             layers=[
-                LayerOutline(
+                LayerSummary(
                     name=layer.name,
                     op="+".join(layer.ops),
                     nodes=layer.nodes,
@@ -33,7 +33,7 @@ def outline_of(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str 
         for unit in variant.units
     ]
     tensor_bytes = {tensor: size(tensor) for tensor in (*variant.inputs, *variant.makers)}
-    return Outline(
+    return ModelSummary(
         name=name, inputs=variant.inputs, outputs=variant.outputs, tensor_bytes=tensor_bytes, units=units
     )
 

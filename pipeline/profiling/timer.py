@@ -1,4 +1,4 @@
-"""Runs a whole model with stopwatches on it. Every timing is of units in sequence, as in real use."""
+"""Times whole runs of a model, by slice and by unit. Units always run in sequence, as in real use."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,19 +14,19 @@ from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
-_STRETCHES = 8
+_LONG_SLICES = 8
 
 
-class Lap(NamedTuple):
-    """Seconds of one run. Those within units are there only if they were asked for."""
+class RunTimes(NamedTuple):
+    """The seconds of one run. `units` is zero unless the units were timed one by one."""
 
     slices: np.ndarray
     hand_overs: np.ndarray  # before each slice
     units: np.ndarray
-    ends: float  # beginning the request, and reading its outputs
+    call: float  # taking the inputs and returning the outputs
 
 
-class Bench:
+class ModelTimer:
     """`able` says which units each of `processors` runs. Together they run every unit."""
 
     def __init__(
@@ -52,42 +52,42 @@ class Bench:
             slices.append(LocalSlice(runner, members[0], members[-1] + 1))
         return slices
 
-    def lap(
+    def time_run(
         self,
         slices: Sequence[LocalSlice],
-        inside: Processor | None = None,
+        by_unit: Processor | None = None,
         between: Callable[[], None] | None = None,
-    ) -> Lap:
-        """Times the units of `inside` one by one. Calls `between` before and after every slice."""
-        lap = Lap(np.zeros(len(slices)), np.zeros(len(slices)), np.zeros(len(self.variant.units)), 0.0)
+    ) -> RunTimes:
+        """Times the units on `by_unit` one by one. Calls `between` before and after every slice."""
+        times = RunTimes(np.zeros(len(slices)), np.zeros(len(slices)), np.zeros(len(self.variant.units)), 0.0)
         executors = [self._executor(part.processor) for part in slices]
         began = time.perf_counter()
         self.workspace.begin(self._inputs)
-        ends = time.perf_counter() - began
+        call = time.perf_counter() - began
         for index, (part, executor) in enumerate(zip(slices, executors, strict=True)):
-            seconds = lap.units if part.processor is inside else None
+            seconds = times.units if part.processor is by_unit else None
             if between:
                 between()
             began = time.perf_counter()
             self.workspace.hand_over(part.processor, part.start, part.end)
             handed = time.perf_counter()
             self.workspace.run(part.processor, executor, part.start, part.end, None, seconds)
-            lap.slices[index], lap.hand_overs[index] = time.perf_counter() - handed, handed - began
+            times.slices[index], times.hand_overs[index] = time.perf_counter() - handed, handed - began
         if between:
             between()
         began = time.perf_counter()
         self.workspace.outputs()
-        return lap._replace(ends=ends + time.perf_counter() - began)
+        return times._replace(call=call + time.perf_counter() - began)
 
-    def in_turns(self, routes: Sequence[Sequence[LocalSlice]], seconds: float) -> list[Lap]:
-        """A typical lap of each route. One that is not timed comes first, to fill the caches."""
+    def in_turns(self, routes: Sequence[Sequence[LocalSlice]], seconds: float) -> list[RunTimes]:
+        """Typical times of each route, run in turns. An untimed run before each one fills the caches."""
 
-        def turn(route: Sequence[LocalSlice]) -> Lap:
-            self.lap(route)
-            return self.lap(route)
+        def turn(route: Sequence[LocalSlice]) -> RunTimes:
+            self.time_run(route)
+            return self.time_run(route)
 
         rounds = repeat(lambda: [turn(route) for route in routes], seconds)
-        return [typical_lap(laps) for laps in zip(*rounds, strict=True)]
+        return [typical_run(runs) for runs in zip(*rounds, strict=True)]
 
     def bytes_of(self, name: str) -> int:
         types = self.variant.types
@@ -97,7 +97,7 @@ class Bench:
         return sum(transfer.seconds + transfer.seconds_per_byte * self.bytes_of(name) for name in names)
 
     def note_sizes(self, slices: Sequence[LocalSlice]) -> None:
-        """After a lap: the tensors whose size depends on data, which stay in ONNX Runtime's memory."""
+        """After a run, records the sizes that depend on data. Those tensors are in ONNX Runtime's memory."""
         for part in slices:
             if part.processor.kind == "ort" and part.end == part.start + 1:
                 for name in self.variant.units[part.start].outputs:
@@ -115,14 +115,14 @@ class Bench:
         return self._executors[processor.name]
 
 
-def typical_lap(laps: Sequence[Lap]) -> Lap:
-    return Lap(*(typical(series) for series in zip(*laps, strict=True)))
+def typical_run(runs: Sequence[RunTimes]) -> RunTimes:
+    return RunTimes(*(typical(series) for series in zip(*runs, strict=True)))
 
 
-def stretches(bench: Bench, processor: Processor) -> list[LocalSlice]:
-    """Its route, cut into slices of many units, as a mixed plan has them."""
-    units = np.flatnonzero(bench.able[processor.name]).tolist()
-    return split(bench.route(processor), processor, evenly([*units, units[-1] + 1], _STRETCHES + 1))
+def long_slices(timer: ModelTimer, processor: Processor) -> list[LocalSlice]:
+    """The processor's route, cut into a few slices about as long as those of a mixed plan."""
+    units = np.flatnonzero(timer.able[processor.name]).tolist()
+    return split(timer.route(processor), processor, evenly([*units, units[-1] + 1], _LONG_SLICES + 1))
 
 
 def split(slices: Sequence[LocalSlice], processor: Processor, cuts: Sequence[int]) -> list[LocalSlice]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from slicewright.pipeline.planning.plan import Plan, Request
 from slicewright.pipeline.planning.profile import Profile
-from slicewright.pipeline.profiling.bench import Bench
 from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
-from slicewright.pipeline.profiling.newcomers import check_newcomers
-from slicewright.pipeline.profiling.outline import supported_units
 from slicewright.pipeline.profiling.power import check_request
 from slicewright.pipeline.profiling.save import update_bundle
+from slicewright.pipeline.profiling.summary import supported_units
+from slicewright.pipeline.profiling.timer import ModelTimer
+from slicewright.pipeline.profiling.unverified import check_unverified
 from slicewright.pipeline.runtime.inputs import InputError, Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.local import local_processor, started
@@ -23,8 +23,8 @@ from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 from slicewright.targets.resolve import resolve_targets
 
-_WATCH_SECONDS = 10.0  # a shared host's slow spells last up to a few seconds
-_WATCH_RUNS = 5000  # which spares tiny models the wait
+_WATCH_SECONDS = 10.0  # longer than a shared host usually stays slow
+_WATCH_RUNS = 5000  # at most, so that a tiny model is not timed for that long
 
 
 def profile_bundle(
@@ -36,17 +36,19 @@ def profile_bundle(
     progress: Callable[[str], None],
     watch_seconds: float | None = None,
 ) -> list[tuple[Profile, Plan]]:
-    """By variant. The bundle changes only once every variant has its new plan."""
+    """A profile and a plan for each variant. The bundle changes only once every variant has its new plan."""
     given = {variant.index: arrays for variant, arrays in map(bundle.check_inputs, samples)}
     results = [
-        profile_again(bundle, index, request, platform, given.get(index), set_clocks, progress, watch_seconds)
+        reprofile_variant(
+            bundle, index, request, platform, given.get(index), set_clocks, progress, watch_seconds
+        )
         for index in range(len(bundle.variants))
     ]
     update_bundle(bundle, results)
     return results
 
 
-def profile_again(
+def reprofile_variant(
     bundle: LoadedBundle,
     index: int,
     request: Request,
@@ -56,14 +58,16 @@ def profile_again(
     progress: Callable[[str], None],
     watch_seconds: float | None = None,
 ) -> tuple[Profile, Plan]:
-    """One variant, on checked `inputs` or else on made-up ones. Nothing is written."""
-    processors = [local_processor(_redeclared(processor, platform)) for processor in bundle.processors]
+    """Measures and plans one variant, on checked `inputs` or else on made-up ones. Nothing is written."""
+    processors = [
+        local_processor(_with_platform_file(processor, platform)) for processor in bundle.processors
+    ]
     check_request(request, processors)
     variant = bundle.variants[index]
     local = [started(variant, processor) for processor in processors]
     _check_runs_here(variant, local)
     inputs = made_up_inputs(variant, local) if inputs is None else inputs
-    local, notes = check_newcomers(variant, local, inputs)
+    local, notes = check_unverified(variant, local, inputs)
     if watch_seconds is None:
         watch_seconds = min(_WATCH_SECONDS, _WATCH_RUNS * _run_seconds(variant, local, inputs, runs=2))
     profile = profile_variant(
@@ -80,7 +84,7 @@ def profile_again(
     return profile, plan.model_copy(update={"notes": plan.notes + notes})
 
 
-def _redeclared(processor: Processor, platform: Path | None) -> Processor:
+def _with_platform_file(processor: Processor, platform: Path | None) -> Processor:
     """A new platform file replaces what was declared. What the code was compiled for cannot change."""
     if platform is None:
         return processor
@@ -89,7 +93,7 @@ def _redeclared(processor: Processor, platform: Path | None) -> Processor:
 
 
 def _check_runs_here(variant: LoadedVariant, processors: Sequence[Processor]) -> None:
-    """A real profile must not be replaced by an empty one."""
+    """Refuses a machine that cannot run the model, whose empty profile would replace a real one."""
     able = supported_units(variant, processors)
     for index, unit in enumerate(variant.units):
         if not any(processor.present and able[processor.name][index] for processor in processors):
@@ -105,13 +109,13 @@ def _run_seconds(
 ) -> float:
     """The quickest of `runs` on the first processor that is present."""
     present = [processor for processor in processors if processor.present]
-    with closing(Bench(variant, present, supported_units(variant, processors), inputs)) as bench:
-        route = bench.route(present[0]) if variant.units else []
-        return min(float(bench.lap(route).slices.sum()) for _ in range(runs))
+    with closing(ModelTimer(variant, present, supported_units(variant, processors), inputs)) as timer:
+        route = timer.route(present[0]) if variant.units else []
+        return min(float(timer.time_run(route).slices.sum()) for _ in range(runs))
 
 
 def made_up_inputs(variant: LoadedVariant, processors: Sequence[Processor]) -> Tensors:
-    """The bundle keeps no samples. Ones suit masks, counts and most indices; zeros suit the other indices."""
+    """A bundle keeps no samples. Integers are 1, valid as a mask, a count and most indices, or else 0."""
     fix = "Give real ones with --sample-inputs FILE.npz."
     if untyped := [name for name in variant.inputs if name not in variant.types]:
         raise SlicewrightError(f"No value can be made up for the input {untyped[0]!r}. {fix}")
