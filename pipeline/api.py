@@ -3,22 +3,26 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 
-from slicewright.pipeline.job import Job, log, make_cases
 from slicewright.pipeline.planning.request import make_request
 from slicewright.pipeline.profiling.power import check_request
+from slicewright.targets.installation import naming_what_to_install
 from slicewright.targets.resolve import resolve_targets
+
+if TYPE_CHECKING:
+    import onnx
 
 Shapes = Mapping[str, Sequence[int]]
 Arrays = Mapping[str, np.ndarray]
 BUILT_IN = "resnet18"
 
 
+@naming_what_to_install()
 def compile(
-    model: str | os.PathLike[str] | onnx.ModelProto | None = None,
+    model: "str | os.PathLike[str] | onnx.ModelProto | None" = None,
     targets: str | Sequence[str] = "cpu",
     output: str | os.PathLike[str] = "out",
     strict: bool = False,
@@ -38,6 +42,8 @@ def compile(
     The arguments are those of `slicewright compile`, as docs/compiling.md lists them. Progress goes to the
     logger `slicewright`. Raises `SlicewrightError`, and then leaves a bundle that was at `output` as it was.
     """
+    from slicewright.pipeline.job import Job, make_cases
+
     platform = None if platform is None else Path(platform)
     processors = resolve_targets(targets, platform)
     request = make_request(objective, deadline_ms, pins, any_frequency=set_clocks)
@@ -58,8 +64,12 @@ def _listed(given: Mapping | Sequence[Mapping] | None) -> list[Mapping]:
 
 
 def model_source(
-    model: str | os.PathLike[str] | onnx.ModelProto | None,
-) -> tuple[str, Path | onnx.ModelProto]:
+    model: "str | os.PathLike[str] | onnx.ModelProto | None",
+) -> "tuple[str, Path | onnx.ModelProto]":
+    import onnx
+
+    from slicewright.pipeline.job import log
+
     if model is None:
         from slicewright.pipeline.frontend.zoo import NETWORKS
 

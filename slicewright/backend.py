@@ -1,6 +1,9 @@
 """Slicewright behind the standard `onnx.backend` interface. The names in `__all__` are public."""
 
-from slicewright.pipeline.onnx_backend import Backend
+from slicewright.targets.installation import naming_what_to_install
+
+with naming_what_to_install():
+    from slicewright.pipeline.onnx_backend import Backend
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -153,7 +153,7 @@ class _ProcessClocks:
     def _restore_unused(self) -> list[str]:
         failures = []
         for domain, taken in list(self.taken.items()):
-            if not taken.users and self.taken.pop(domain, None):
+            if not taken.users and self.taken.pop(domain, None) is not None:
                 failures += restore_all({domain: taken.saved})
                 _unlock(taken.folder_lock)
                 if self._guard:

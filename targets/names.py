@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.installation import has_onnx_runtime, naming_what_to_install
 
 CLUSTERS = ("big", "medium", "little")
 MAX_CORES = 4096
@@ -67,7 +68,10 @@ def format_cores(cores: Iterable[int], separator: str = ",") -> str:
 
 def _provider(text: str) -> str:
     """`cuda` and `CUDAExecutionProvider` are the same provider."""
-    import onnxruntime
+    if text.endswith("ExecutionProvider") and not has_onnx_runtime():
+        return text  # as a bundle names it
+    with naming_what_to_install():
+        import onnxruntime
 
     known = [*onnxruntime.get_all_providers(), *onnxruntime.get_available_providers()]
     by_short_name = {name.lower().removesuffix("executionprovider"): name for name in known}

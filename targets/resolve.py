@@ -8,6 +8,7 @@ from slicewright.targets import devices
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec, host_spec, runs_here
 from slicewright.targets.cpu_quota import thread_count
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.installation import NO_ONNX_RUNTIME, has_onnx_runtime
 from slicewright.targets.names import format_cores, split_targets
 from slicewright.targets.platform_file import Entry, Platform, numbered_cores, read_platform
 from slicewright.targets.processor import Processor
@@ -32,8 +33,6 @@ def fallback_processor(processors: Sequence[Processor], platform: Path | None = 
 
 def discover_processors(platform: Path | None = None) -> list[Processor]:
     """Every processor of this machine, and those that the platform file adds."""
-    import onnxruntime
-
     described = Platform() if platform is None else read_platform(Path(platform))
     names = ["cpu"]
     if not any(name.startswith("cpu") and entry.cores for name, entry in described.processors.items()):
@@ -41,8 +40,8 @@ def discover_processors(platform: Path | None = None) -> list[Processor]:
     names += [f"gpu@{index}" for index in range(len(devices.cuda_devices()))]
     names += [f"opencl@{index}" for index in range(len(devices.opencl_devices() or ()))]
     # Azure's provider calls remote services and runs no layer of a model.
-    providers = [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
-    names += [f"ort:{provider}" for provider in reversed(providers)]
+    providers = [name for name in _ort_providers() if name != "AzureExecutionProvider"]
+    names += [f"ort:{provider}" for provider in reversed(providers)] or ["ort"]
     return [_resolve(name, described) for name in split_targets([*names, *described.processors])]
 
 
@@ -163,20 +162,27 @@ def _opencl(name: str, index: int) -> Processor:
     return Processor(name, "opencl", cores=cores, device=index, description=description)
 
 
+def _ort_providers() -> list[str]:
+    if not has_onnx_runtime():
+        return []
+    import onnxruntime
+
+    return onnxruntime.get_available_providers()
+
+
 def _ort(name: str, platform: Platform) -> Processor:
     entry = platform.processors.get(name)
     if name != "ort":
-        import onnxruntime
-
         provider = name.removeprefix("ort:")
-        present = provider in onnxruntime.get_available_providers()
+        present = provider in _ort_providers()
+        reason = f"the installed ONNX Runtime lacks {provider}" if has_onnx_runtime() else NO_ONNX_RUNTIME
         return Processor(
             name,
             "ort",
             present,
             cores=(entry and entry.cores) or (),
             provider=provider,
-            description="ONNX Runtime" if present else f"the installed ONNX Runtime lacks {provider}",
+            description="ONNX Runtime" if present else reason,
             declared=platform.declared(entry or Entry()),
         )
     allowed = devices.allowed_cores()
@@ -186,11 +192,13 @@ def _ort(name: str, platform: Platform) -> Processor:
         entry = _cpu_entry(name, cores, platform)  # the same cores draw the same power
         if entry.isa and not runs_here(INSTRUCTION_SETS[entry.isa]):
             entry = Entry()
+    present = has_onnx_runtime()
     return Processor(
         name,
         "ort",
+        present,
         cores=cores,
         provider="CPUExecutionProvider",
-        description="ONNX Runtime on the CPU",
+        description="ONNX Runtime on the CPU" if present else NO_ONNX_RUNTIME,
         declared=platform.declared(entry),
     )

@@ -10,6 +10,7 @@ import typer
 from slicewright.pipeline.cli.console import reporting
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.files import NO_ROOM
+from slicewright.targets.installation import naming_what_to_install
 
 # `slicewright NAME` is the function `command` of the module NAME in this package.
 COMMANDS: list[str] = [
@@ -57,7 +58,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in `SystemExit`. What the user can fix is one short message, with no traceback."""
     try:
-        with reporting():
+        with reporting(), naming_what_to_install():
             build_app()(args=arguments, prog_name="slicewright")
     except SlicewrightError as error:
         _fail(str(error))

@@ -26,6 +26,8 @@ def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dic
     left = {unit for unit in units if not any(flags[unit] for flags in able.values())}
     if left:
         ort = fallback_processor(targets)
+        if not ort.present and "ort" in variant.variant.programs:
+            raise SettingError(f"{variant.folder} has layers that need `ort`, but {ort.description}.")
         beside = [
             replace(ort, name=target.name + FALLBACK_SUFFIX, cores=target.cores)
             for target in targets
