@@ -31,14 +31,14 @@ class ClockControl:
         if clock is None:
             declared = processor.declared
             if mhz == (declared.current_mhz or max(declared.frequencies_mhz, default=None)):
-                return  # where it runs anyway
+                return  # it is declared to run at that frequency already
             raise SlicewrightError(
                 f"The clock of {processor.name} cannot be set: neither cpufreq nor NVML knows it, nor "
                 "devfreq. Leave out --set-clocks."
             )
-        wish = _Wish(self, processor.name, processor.resources, mhz)
+        setting = _Setting(self, processor.name, processor.resources, mhz)
         with _clocks.lock:
-            refused = [domain.name for domain in clock.domains if not _clocks.grant(domain, wish)]
+            refused = [domain.name for domain in clock.domains if not _clocks.grant(domain, setting)]
         if refused:
             message = f"Another process is setting the clock in {refused[0]}"
             if self._measuring:
@@ -46,10 +46,10 @@ class ClockControl:
             warnings.warn(f"{message}, so this one leaves it alone.", stacklevel=1)
 
     def forget_frequencies(self) -> None:
-        """Before another plan runs, so that the frequencies of the last do not hold up its own."""
+        """Call it between plans, or a shared clock would stay at a higher frequency from the last plan."""
         with _clocks.lock:
             for taken in list(_clocks.taken.values()):
-                taken.wishes = [wish for wish in taken.wishes if wish.control is not self]
+                taken.settings = [setting for setting in taken.settings if setting.control is not self]
 
     def close(self) -> None:
         with _clocks.lock:
@@ -66,7 +66,7 @@ class ClockControl:
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _Setting:
     """The frequency that a processor was last given."""
 
     control: ClockControl
@@ -80,12 +80,12 @@ class _TakenDomain:
     saved: Limits
     folder_lock: int | None  # a descriptor of its folder, locked against other processes
     users: set[ClockControl]
-    wishes: list[_Wish] = field(default_factory=list)
+    settings: list[_Setting] = field(default_factory=list)
     mhz: float | None = None
 
 
 class _ProcessClocks:
-    """One for the whole process, or a second model would save the first one's setting as the original."""
+    """The process's only record of its clocks. With two, one would save the other's setting as original."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # the garbage collector can close one model while another sets
@@ -93,17 +93,20 @@ class _ProcessClocks:
         self._guard: Guard | None = None
         self._granting = False
 
-    def grant(self, domain: ClockDomain, wish: _Wish) -> bool:
+    def grant(self, domain: ClockDomain, setting: _Setting) -> bool:
         """False if another process has the domain."""
         self._granting = True
         try:
-            taken = self.taken.get(domain) or self._take(domain, wish)
+            taken = self.taken.get(domain) or self._take(domain, setting)
             if taken is None:
                 return False
-            taken.users.add(wish.control)
-            taken.wishes = [wish, *(other for other in taken.wishes if _can_run_at_once(wish, other))]
-            if (mhz := max(each.mhz for each in taken.wishes)) != taken.mhz:
-                taken.mhz = None  # in case only one of its limits gets written
+            taken.users.add(setting.control)
+            taken.settings = [
+                setting,
+                *(other for other in taken.settings if _can_run_at_once(setting, other)),
+            ]
+            if (mhz := max(each.mhz for each in taken.settings)) != taken.mhz:
+                taken.mhz = None  # unknown if `pin` fails after writing one of the two limits
                 domain.pin(mhz)
                 taken.mhz = mhz
             return True
@@ -125,12 +128,12 @@ class _ProcessClocks:
             self._guard.disown()
         self.lock, self.taken, self._guard, self._granting = threading.RLock(), {}, None, False
 
-    def _take(self, domain: ClockDomain, wish: _Wish) -> _TakenDomain | None:
+    def _take(self, domain: ClockDomain, setting: _Setting) -> _TakenDomain | None:
         try:
             folder_lock = _lock_folder(Path(domain.name))
         except BlockingIOError:
             return None
-        taken = _TakenDomain((), folder_lock, {wish.control})
+        taken = _TakenDomain((), folder_lock, {setting.control})
         try:
             guard = self._guard = self._guard or Guard()
             taken.saved = domain.limits()
@@ -138,16 +141,16 @@ class _ProcessClocks:
             guard.remember(self._saved())
             taken.saved = domain.requested_limits(taken.saved)
             guard.remember(self._saved())
-            domain.pin(wish.mhz)
+            domain.pin(setting.mhz)
         except BaseException:
-            # What refused to be set will refuse to be restored, and that error would hide the first.
+            # A clock that could not be set cannot be restored either, and that error would hide this one.
             if self.taken.pop(domain, None):
                 restore_all({domain: taken.saved})
             _unlock(folder_lock)
             if self._guard:
                 self._guard.remember(self._saved())
             raise
-        taken.mhz = wish.mhz
+        taken.mhz = setting.mhz
         return taken
 
     def _restore_unused(self) -> list[str]:
@@ -167,7 +170,7 @@ class _ProcessClocks:
         return {domain: taken.saved for domain, taken in list(self.taken.items())}
 
 
-def _can_run_at_once(one: _Wish, other: _Wish) -> bool:
+def _can_run_at_once(one: _Setting, other: _Setting) -> bool:
     return one.processor != other.processor and one.resources.isdisjoint(other.resources)
 
 

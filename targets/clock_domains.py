@@ -34,7 +34,7 @@ class ClockDomain(ABC):
         """Empty if the driver takes any frequency within `range_mhz`."""
 
     def range_mhz(self) -> tuple[float, float]:
-        """The hardware's; zeros if unknown."""
+        """The hardware's lowest and highest frequency; zeros if unknown."""
         listed = self.listed_mhz()
         return min(listed, default=0.0), max(listed, default=0.0)
 
@@ -45,7 +45,7 @@ class ClockDomain(ABC):
     def pin(self, mhz: float) -> None: ...
 
     def limits(self) -> Limits:
-        """Those that hold now, whoever asked for them."""
+        """The limits that hold now, whoever asked for them."""
         return ()
 
     def requested_limits(self, limits: Limits) -> Limits:

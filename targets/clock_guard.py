@@ -37,21 +37,21 @@ class Guard:
         assert self._process.stdin is not None and self._process.stdout is not None
         self._pipe = self._process.stdin
         with self._process.stdout as answer:
-            if not answer.readline():  # also, its start would disturb the first measurement
+            if not answer.readline():  # waiting also keeps its start-up out of the first measurement
                 raise SlicewrightError("The process that would restore the clocks did not start.")
 
     def remember(self, saved: Mapping[ClockDomain, Limits]) -> None:
-        """Replaces what it is to restore."""
+        """Tells the guard which limits to restore, in place of the earlier ones."""
         self._send([(domain.source, domain.name, limits) for domain, limits in list(saved.items())])
 
     def dismiss(self) -> None:
-        """By a message, since a forked child may hold the pipe open."""
+        """Ends the guard by a message. Closing the pipe is not enough: a forked child may hold it open."""
         self._send(None)
         self._pipe.close()
         self._process.wait()
 
     def disown(self) -> None:
-        """In a forked child, whose guard it is not."""
+        """Called in a forked child, to leave the guard to the parent."""
         self._pipe.close()
         self._process.poll()  # finds that it is no child of ours, so that Python does not warn of it
 
@@ -73,7 +73,7 @@ def restore_all(saved: Mapping[ClockDomain, Limits]) -> list[str]:
 
 
 def _ends_its_container() -> bool:
-    """The kernel kills all of a PID namespace with its first process, which a shell or an init only wraps."""
+    """Whether this is a container's first process or its child. The kernel kills the guard with those."""
     namespace = Path("/proc/self/ns/pid")
     contained = namespace.exists() and namespace.stat().st_ino != _HOST_PID_NAMESPACE
     return os.getpid() == 1 or (contained and os.getppid() == 1)

@@ -35,11 +35,11 @@ class Clock:
         return self.domains[0].source
 
     def current_mhz(self) -> float | None:
-        """It may sleep, and a governor lowers it at rest."""
+        """The clock now, which a governor lowers at rest. Reading it may sleep."""
         return _mean(domain.current_mhz() for domain in spread(self.domains, _MOST_READ))
 
     def ceiling_mhz(self) -> float | None:
-        """What it would rise to under load, with the limits that hold now. It does not sleep."""
+        """What the clock would rise to under load, with the limits that hold now. Reading never sleeps."""
         return _mean(domain.ceiling_mhz() for domain in spread(self.domains, _MOST_READ))
 
     def frequencies_mhz(self) -> list[float]:

@@ -11,7 +11,7 @@ from typing import Any
 from slicewright.targets import sysfs
 from slicewright.targets.sysfs import core_folder, read_number, read_text
 
-# Favoured cores of one design boost a few percent higher than their neighbours; they are no cluster.
+# Some cores boost a few percent higher than others of their design. That does not make them a cluster.
 _SAME_CLUSTER = 0.88
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 

@@ -32,7 +32,7 @@ class Counter:
         now = self._read()
         if now is not None:
             if self._last is not None:
-                # With no known range, a fall is a reset, and what came before it is lost.
+                # If the range is unknown, a lower reading is taken as a reset, and energy before it is lost.
                 self._total += now - self._last if now >= self._last else self._wrapped(self._last, now)
             self._last = now
         return self._total
@@ -62,7 +62,7 @@ class Meter:
 
 
 class _Integral:
-    """Samples from a thread: a reading taken between two runs would see the processor at rest."""
+    """Sums power into energy from a thread. Readings taken between runs would see the processor at rest."""
 
     def __init__(self, read: Reading) -> None:
         self._read = read
@@ -129,7 +129,7 @@ def hwmon_meters() -> list[Meter]:
 
 
 def _channels(chip: Path) -> Iterator[tuple[str, bool, Reading]]:
-    """The best that each channel has: energy, then power, then voltage and current."""
+    """A meter for each channel, from its energy if it has that, else its power, else voltage and current."""
     files = {path.name for path in chip.iterdir()}
     numbers = {int(match[1]) for name in files if (match := re.match(r"(?:energy|power|curr)(\d+)_", name))}
     for number in sorted(numbers):

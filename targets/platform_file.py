@@ -208,7 +208,7 @@ class Platform(_Table):
 
     @property
     def machine(self) -> str:
-        """Of a platform with `rpc`, as `uname -m` prints it."""
+        """The architecture of the machine behind `rpc`, as `uname -m` prints it."""
         return next(INSTRUCTION_SETS[entry.isa].machine for entry in self.processors.values() if entry.isa)
 
     def declared(self, entry: Entry) -> Declared:
@@ -224,7 +224,7 @@ class Platform(_Table):
         )
 
     def _idle_watts(self) -> float:
-        """`cpu` and `ort` are the clusters over again, so the CPU counts once."""
+        """The sum over processors. `cpu`, `ort` and the clusters share cores, so the CPU counts once."""
         idle = {name: entry.idle_watts for name, entry in self.processors.items()}
         whole_cpu = max(idle.pop("cpu", 0.0), idle.pop("ort", 0.0))
         clusters = sum(watts for name, watts in idle.items() if name.startswith("cpu"))

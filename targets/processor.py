@@ -39,7 +39,7 @@ class Processor:
 
     @property
     def threads(self) -> int:
-        """One a core, or fewer under a CPU quota. Fewer must be left free to move among all its cores."""
+        """One a core, or fewer under a CPU quota. If there are fewer, they must not be pinned to cores."""
         return thread_count(len(self.cores)) if self.present else len(self.cores)
 
     @property

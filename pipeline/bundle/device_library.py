@@ -77,7 +77,7 @@ class DeviceLibrary:
 
 
 def open_library(folder: Path, record: GpuRecord) -> DeviceLibrary:
-    """Neither of its files is needed again."""
+    """Reads the archive and maps the weights, so it keeps working if the bundle is replaced."""
     if record.version > VERSION:
         raise BundleError(
             f"{folder} holds GPU code of format version {record.version}, newer than version {VERSION}, "

@@ -1,4 +1,4 @@
-"""Files named by their content: equal ones are stored once, and an old library never passes for a new one."""
+"""Files named by their content: equal ones are stored once, and a new library never has an old one's name."""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,6 +1,6 @@
 """Notices files that were cut short or altered, before any of their code runs.
 
-CRC-32 keeps pace with reading. It guards against accidents only: whoever can change a library can change the
+CRC-32 is as fast as reading. It guards against accidents only: whoever can change a library can change the
 manifest too.
 """
 

@@ -76,7 +76,7 @@ class SliceRecord(BaseModel):
 class VerificationRecord(BaseModel):
     error: float | None = None  # the largest difference from ONNX Runtime, over the output's peak
     note: str = ""  # why there is no figure, or how the comparison was limited
-    repairs: list[str] = []  # what was changed to get there
+    repairs: list[str] = []  # what was changed to make the model pass
 
 
 class Variant(BaseModel):
@@ -153,7 +153,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def _checksum(content: dict[str, Any]) -> int:
-    """Native code trusts the manifest's sizes and offsets. Spacing, line ends and key order do not count."""
+    """Guards the sizes and offsets that native code trusts. Spacing and key order do not change it."""
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 

@@ -116,7 +116,7 @@ def _flush(folder: Path) -> None:
 
 
 def _remove_abandoned(parent: Path, prefix: str) -> None:
-    """What killed compiles left. A running one holds its folder's lock."""
+    """Removes the folders that killed compiles left. A running compile holds its folder's lock."""
     for folder in parent.glob(f"{prefix}*"):
         with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
             shutil.rmtree(folder)

@@ -2,7 +2,7 @@
 
 A rewrite sees the types and constants of everything before the node. It adds a replacement, which is
 rewritten in turn, and returns True. It never deletes: what nothing reads any more is dropped at the end.
-So one pass, in time linear in the nodes, reaches a fixed point. A tensor's name always keeps its value.
+So one pass, in time linear in the nodes, reaches a fixed point. No rewrite changes the value that a name has.
 """
 
 from collections import Counter
@@ -147,7 +147,7 @@ class Builder:
         )
 
     def _name_outputs(self) -> None:
-        """An output that is an alias takes its source's place, or is a copy if the source needs its name."""
+        """Renames an aliased output's source to the output, or copies it if the source must keep its name."""
         graph, renamed = self.graph, {}
         fixed = {*graph.inputs, *graph.outputs}
         for output in graph.outputs:

@@ -71,7 +71,7 @@ def infer_types(graph: Graph, node: Node) -> None:
     proto = node.proto
     version = graph.opsets.get(proto.domain, 1)
     if node.op in ("AveragePool", "LpPool", "MaxPool"):
-        version = max(version, 22)  # before which ONNX counts a last window that ONNX Runtime drops
+        version = max(version, 22)  # older schemas count a last window that ONNX Runtime drops
     schema = find_schema(proto.op_type, version, proto.domain)
     types = {name: graph.type_proto(name) for name in node.inputs if name}
     if not all(kind.WhichOneof("value") for kind in types.values()):

@@ -6,7 +6,7 @@ import numpy as np
 
 from slicewright.pipeline.frontend.graph import Graph, Node
 
-# An index keeps its range through these, as their first operand.
+# These only move their first operand's values, so an index stays an index through them.
 _MOVING = frozenset(
     (
         "Cast",
@@ -77,7 +77,7 @@ def _sample(
     if bounds := [bound for use in uses if (bound := _index_bound(graph, *use))]:
         return rng.integers(0, min(*bounds, np.iinfo(dtype).max), shape)
     for node, position in uses:
-        if (value := _steering_value(graph, node, position, shape)) is not None:
+        if (value := _shape_like_value(graph, node, position, shape)) is not None:
             return value
     if graph.types[name].size == 1 and (settings := _settings(graph, uses)):
         return np.full(shape, settings[seed % len(settings)])
@@ -97,7 +97,7 @@ def _settings(graph: Graph, uses: list[tuple[Node, int]]) -> list[float]:
 
 
 def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Mostly ones, and never a row without any, which would be a softmax over nothing."""
+    """Mostly ones. No row is all zeros, since that would leave a softmax with nothing to weigh."""
     mask = np.asarray(rng.random(shape) < 0.75)
     mask[(..., slice(1)) if shape else ()] = True
     return mask
@@ -119,7 +119,7 @@ def _index_bound(graph: Graph, node: Node, position: int) -> int | None:
     return None
 
 
-def _steering_value(graph: Graph, node: Node, position: int, shape: tuple[int, ...]) -> np.ndarray | None:
+def _shape_like_value(graph: Graph, node: Node, position: int, shape: tuple[int, ...]) -> np.ndarray | None:
     """A valid value for an input that is a node's shape, axes or count."""
     data = graph.types.get(node.inputs[0])
     count = int(np.prod(shape))

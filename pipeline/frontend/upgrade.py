@@ -28,7 +28,7 @@ from slicewright.pipeline.frontend.protos import (
 OLDEST_OPSET = 7
 WORKING_OPSET = 21  # 22 adds only bfloat16, and ONNX Runtime lacks its RoiAlign and random operators
 NEWEST_OPSET = 28  # the last that ONNX Runtime accepts
-_ONLY_WIDENED = {("Gemm", 29)}  # to other ranks, which the older version's shape inference refuses
+_ONLY_WIDENED = {("Gemm", 29)}  # this version only accepts more ranks, and the older one refuses those
 
 
 @cache
@@ -153,7 +153,7 @@ def _split(edit: _Edit) -> None:
 
 
 def _softmax(edit: _Edit) -> None:
-    """These took all axes from `axis` on as one."""
+    """Before opset 13, these operators treated all axes from `axis` on as one."""
     axis, source = edit.pop("axis", 1), edit.node.input[0]
     if axis != -1:
         edit.node.input[0] = edit.make("Flatten", source, axis=axis)

@@ -1,7 +1,7 @@
 """Calls functions in a worker process. No TVM is imported here.
 
 A worker runs in a folder of its own. A call is a file there, and so is its reply; a byte each way on the
-worker's standard input, a socket, says when to read them. That needs next to nothing of a transport.
+worker's standard input, a socket, says when to read them. So a transport only has to copy files.
 """
 
 import json
@@ -31,7 +31,7 @@ class WorkerDied(Exception):
 
 
 class LinkLost(Exception):
-    """The device, not the work, is at fault."""
+    """The connection or the device failed, not the job, so the job can be tried elsewhere."""
 
 
 class Link(ABC):
@@ -39,7 +39,7 @@ class Link(ABC):
 
     @abstractmethod
     def share(self, paths: Iterable[Path]) -> None:
-        """Make files readable by their bare names. Within a link's life, a name means one content."""
+        """Let the worker open these files by their bare names. A name is never reused for other content."""
 
     def call(self, function: str, **arguments: Any) -> Any:
         self._write(REQUEST, to_json({"version": VERSION, "function": function, "arguments": arguments}))
@@ -68,7 +68,7 @@ class Link(ABC):
 
     @abstractmethod
     def _step(self) -> int | None:
-        """Have the request answered, by a new worker if need be. If it ends instead, its return code."""
+        """Lets the worker answer, starting one if need be. Returns None, or its return code if it ended."""
 
 
 class LocalLink(Link):

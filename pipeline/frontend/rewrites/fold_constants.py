@@ -58,7 +58,7 @@ def _results(builder: Builder, node: Node) -> list[np.ndarray] | None:
 
 
 def _refuse_overflow(dividend: np.ndarray, divisor: np.ndarray) -> None:
-    """The processor traps on this division, which would end the process inside ONNX Runtime."""
+    """Dividing the lowest integer by -1 traps, which would end the process inside ONNX Runtime."""
     if dividend.dtype.kind == "i" and np.any((dividend == np.iinfo(dividend.dtype).min) & (divisor == -1)):
         raise OverflowError("it divides the lowest integer by -1")
 

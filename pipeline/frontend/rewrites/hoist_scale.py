@@ -1,4 +1,4 @@
-"""Attention scales its queries and keys after splitting them into heads. Before that, the scale can fold."""
+"""Moves attention's scaling of queries and keys before the split into heads, where it folds into weights."""
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.graph import Node

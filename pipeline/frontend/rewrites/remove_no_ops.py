@@ -1,4 +1,4 @@
-"""Nodes that pass their input on unchanged, and operands that say nothing."""
+"""Nodes that pass their input on unchanged, and empty operands that stand for omitted ones."""
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def _unchanged_input(builder: Builder, node: Node) -> str | None:
 
 
 def _keeps_values(builder: Builder, node: Node) -> bool:
-    """Given that the node keeps its input's shape and type."""
+    """Whether a node that keeps its input's shape and type keeps its values too."""
 
     def operand_is(position: int, value: int) -> bool:
         operand = builder.operand(node, position, value)

@@ -11,7 +11,7 @@ from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.protos import subgraphs
 from slicewright.pipeline.frontend.rewrites.fold_constants import RANDOM
 
-# Their attributes name a type, or their results depend on the very bits.
+# These stay in float16: their attributes name a type, or their results depend on the exact bits.
 _KEPT = RANDOM | {"Cast", "CastLike", "BitCast", "ConstantOfShape", "EyeLike"}
 _KEPT |= {"QuantizeLinear", "DequantizeLinear", "QLinearMatMul"}
 

@@ -128,7 +128,7 @@ class Builder:
             "MaxPool", [x.name], ceil_mode=int(ceil),
             kernel_shape=[kernel] * 2, pads=[pad] * 4, strides=[stride] * 2,
         )  # fmt: skip
-        # Neighbours grow alike with depth, so only the first pooling raises the values by much.
+        # Deep in a network neighbouring values are alike, so only the first pooling raises them by much.
         growth = 1.6 * math.sqrt(kernel) if self._counts["MaxPool"] == 1 else 1.3
         return Tensor(name, (*x.shape[:2], height, width), x.power * growth)
 

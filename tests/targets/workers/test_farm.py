@@ -46,7 +46,7 @@ def test_a_silent_devices_job_goes_to_another():
         return wake.wait() if len(used) == 1 else "answered"
 
     with farm_of(boards) as pool:
-        assert pool.run(job, [], patience=0.5) == "answered"
+        assert pool.run(job, [], timeout=0.5) == "answered"
         wake.set()
     assert set(used) == set(boards)
 
