@@ -11,6 +11,7 @@ from slicewright.targets.errors import SlicewrightError
 
 if TYPE_CHECKING:
     from slicewright.pipeline.api import compile
+    from slicewright.pipeline.runtime.engine.chain import Chain
     from slicewright.pipeline.runtime.engine.decision import Decision
     from slicewright.pipeline.runtime.engine.engine import Engine
     from slicewright.pipeline.runtime.engine.errors import (
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from slicewright.pipeline.standalone.kernel import load_kernel
 
 __all__ = [
+    "Chain",
     "DeadlineMissed",
     "Decision",
     "Engine",
@@ -41,6 +43,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Chain": "slicewright.pipeline.runtime.engine.chain",
     "DeadlineMissed": "slicewright.pipeline.runtime.engine.errors",
     "Decision": "slicewright.pipeline.runtime.engine.decision",
     "Engine": "slicewright.pipeline.runtime.engine.engine",

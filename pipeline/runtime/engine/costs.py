@@ -44,6 +44,11 @@ class ModelCosts:
         self._one_memory = len({state.memory for state in self.processors.values()}) == 1
         self._any_can_finish = self._one_memory and len(analysis.ends) == 1
         self._states = list(self.processors.values())
+        taken: set[str] = set()
+        self.side_by_side = 0  # how many of its requests can run at once
+        for state in sorted(self._states, key=lambda state: len(state.resources)):
+            self.side_by_side += taken.isdisjoint(state.resources)
+            taken |= state.resources
         self._routes: dict[frozenset[str], tuple[dict[str, float], _Routes]] = {}
         self._finished = {
             (self.units, name): _RestOfRoute(
@@ -95,6 +100,11 @@ class ModelCosts:
         hardware = usable[progress.wanted].resources
         on_it = [subgraph for subgraph in found if subgraph.processor == progress.wanted]
         return on_it or [other for other in found if usable[other.processor].resources == hardware] or found
+
+    def least_seconds(self, progress: Progress) -> float:
+        """To finish on an idle machine. Zero if there is nothing to run, or nowhere to run it."""
+        options = self.subgraphs(progress) if self.units else []
+        return min((option.seconds + option.rest for option in options), default=0.0)
 
     def hand_over(self, unit: int, source: str | None, target: str | None) -> float:
         """Seconds to move a request before `unit`. None is the caller."""

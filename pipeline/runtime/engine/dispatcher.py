@@ -5,27 +5,31 @@ therefore goes from one job to the next without waking anyone.
 """
 
 import logging
-import math
 import threading
 import time
-from collections.abc import Callable, Iterable
-from queue import Empty, SimpleQueue
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from slicewright.pipeline.runtime.engine import probes
+from slicewright.pipeline.runtime.engine.alarm import Alarm
 from slicewright.pipeline.runtime.engine.clock_watcher import ClockWatcher
-from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed, QueueFull
-from slicewright.pipeline.runtime.engine.future import CallbackThread, RequestFuture
+from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed
+from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
+from slicewright.pipeline.runtime.engine.user_threads import UserThreads
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
 from slicewright.pipeline.runtime.inputs import Tensors
-from slicewright.pipeline.runtime.workspace import Workspace, memory_key
+from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.processor import Processor
 
+if TYPE_CHECKING:
+    from slicewright.pipeline.runtime.engine.chain_run import ChainRun
+
 _log = logging.getLogger("slicewright.engine")
-_LONGEST_SLEEP = 3600.0
-_LEAST_PROBE_GAP = 0.05
+_LEAST_FUNCTION_THREADS = 4
 _FORKED = "An engine's threads do not survive a fork. Make a new one in this process."
 
 
@@ -40,12 +44,11 @@ class Dispatcher:
         self._released = threading.Condition(self.lock)
         self._workers: dict[str, Worker] = {}
         self._live: dict[RequestFuture, Request] = {}  # whoever takes a request out settles its future
-        self._callbacks = CallbackThread()
+        self._chains: dict[RequestFuture, ChainRun] = {}  # likewise
+        self._callbacks = UserThreads("slicewright callbacks", 1)
+        self.functions = UserThreads("slicewright chains", 0)
         self._clocks = ClockWatcher(self._busy_seconds)
-        self._alarm = math.inf
-        self._timer_calls: SimpleQueue[bool] = SimpleQueue()
-        self._timer = threading.Thread(target=self._keep_time, name="slicewright timer", daemon=True)
-        self._timer.start()
+        self._alarm = Alarm(self._ring)
 
     def add_processor(self, processor: Processor) -> ProcessorState:
         clock = None if processor.name in self._workers else ClockWatcher.find(processor)
@@ -65,12 +68,17 @@ class Dispatcher:
                 self._workers[processor.name] = Worker(processor, state, self._report)
             return self.scheduler.processors[processor.name]
 
+    def prepare_for_chains(self) -> None:
+        with self.lock:
+            self.check_open()
+            self.functions.grow_to(max(len(self._workers), _LEAST_FUNCTION_THREADS))
+
     def after_fork(self) -> None:
         """In the child, which has none of the threads. One of them may have held the lock."""
         self.lock = threading.Lock()
         self._released = threading.Condition(self.lock)
         self.closed = self.forked = True
-        for future in self._live:
+        for future in (*self._live, *self._chains):
             future._abandon(EngineClosed(_FORKED))
 
     def check_open(self) -> None:
@@ -83,42 +91,51 @@ class Dispatcher:
         self.check_open()
         raise EngineClosed(f"The model {model!r} was unregistered. Register it again.")
 
-    def failed(self, error: BaseException) -> RequestFuture:
-        future = RequestFuture(self._callbacks, self._withdraw)
-        future._settle(None, error)
-        return future
+    def new_future(self) -> RequestFuture:
+        return RequestFuture(self._callbacks, self._withdraw)
 
-    def submit(
-        self,
-        request: Request,
-        variant: RegisteredVariant,
-        inputs: Tensors | Workspace,
-        internal: bool = False,
-    ) -> RequestFuture:
-        self.check_open()
+    def submit(self, request: Request, internal: bool = False) -> RequestFuture:
+        """An `internal` request is the engine's own, which a full queue does not refuse."""
         self._clocks.before_request()
-        future = RequestFuture(self._callbacks, self._withdraw)
-        if isinstance(inputs, Workspace):
-            request.payload = Payload(variant, None, future, inputs)
-        else:
-            request.payload = Payload(variant, inputs, future)
         with self.lock:
-            if self.closed or variant.removed:
-                self.refuse(variant.name)
-            if variant.costs.units == 0:  # its outputs are inputs or constants
-                workspace = variant.take_workspace()
-                workspace.begin(request.payload.inputs)
-                future._settle(workspace.outputs(), None)
-                return future
-            try:
-                self._admit(request, internal)
-                self._decide()
-            except QueueFull:
-                raise
-            except BaseException:
-                self._recover()
-                raise
-        return future
+            if self.closed or request.payload.variant.removed:
+                self.refuse(request.model)
+            if not internal:
+                self.scheduler.check_room(request.queue)
+            self._start([request], internal)
+        return request.payload.future
+
+    def open_chain(self, chain: "ChainRun") -> None:
+        """Once it is open, its later stages get past a full queue and a closing engine."""
+        with self.lock:
+            self.check_open()
+            for variant in chain.variants:
+                if variant.removed:
+                    self.refuse(variant.name)
+            self.scheduler.check_room(
+                chain.queue, sum(each.queue is chain.queue for each in self._chains.values())
+            )
+            self._chains[chain.future] = chain
+            self._alarm.ring_by(chain.expires)
+
+    def submit_stage(
+        self, chain: "ChainRun", parts: list[Request], share: Callable[[Sequence[Request], float], None]
+    ) -> None:
+        """`share` sets their deadlines, which needs estimates and therefore the lock."""
+        self._clocks.before_request()
+        with self.lock:
+            if chain.future in self._chains:
+                share(parts, time.perf_counter())
+                chain.parts = parts
+                self._start(parts)
+
+    def end_chain(self, chain: "ChainRun", result: Any, error: BaseException | None) -> None:
+        """Nothing happens if it has ended already."""
+        with self.lock:
+            if error is None and time.perf_counter() > chain.expires:
+                error = chain.missed()
+            if parts := self._settle_chain(chain, result, error):
+                self._cancel(parts)
 
     def decide(self) -> None:
         with self.lock:
@@ -131,13 +148,19 @@ class Dispatcher:
             return
         leaving = set(variants)
 
+        def chains() -> list["ChainRun"]:
+            return [chain for chain in self._chains.values() if chain.variants & leaving]
+
         def busy() -> bool:
             running = (state.job.request for state in self.scheduler.processors.values() if state.job)
-            return any(request.payload.variant in leaving for request in (*running, *self._live.values()))
+            requests = (*running, *self._live.values())
+            return bool(chains()) or any(request.payload.variant in leaving for request in requests)
 
         with self.lock:
             for variant in leaving:
                 variant.removed = True
+            for chain in chains() if cancel else ():
+                self._cancel(self._settle_chain(chain, None, CancelledError()))
             theirs = [request for request in self._live.values() if request.payload.variant in leaving]
             self._cancel([request for request in theirs if cancel or request.payload.is_probe])
             self._released.wait_for(lambda: not busy())
@@ -147,11 +170,11 @@ class Dispatcher:
             variant.close()
 
     def stop_threads(self) -> None:
-        self._timer_calls.put(False)
-        self._timer.join()
+        self._alarm.close()
         for worker in self._workers.values():
             worker.close()
         self._clocks.close()
+        self.functions.close()
         self._callbacks.close()
 
     def _busy_seconds(self) -> dict[str, float]:
@@ -166,9 +189,24 @@ class Dispatcher:
             for state in states
         }
 
+    def _start(self, requests: Iterable[Request], internal: bool = False) -> None:
+        try:
+            for request in requests:
+                self._admit(request, internal)
+            self._decide()
+        except BaseException:
+            self._recover()
+            raise
+
     def _admit(self, request: Request, internal: bool) -> None:
-        self.scheduler.submit(request, internal)
-        self._live[request.payload.future] = request
+        payload: Payload = request.payload
+        if request.progress.model.units == 0:  # its outputs are inputs or constants
+            workspace = payload.variant.take_workspace()
+            workspace.begin(payload.inputs or {})
+            payload.future._settle(workspace.outputs(), None)
+        else:
+            self.scheduler.submit(request, internal)
+            self._live[payload.future] = request
 
     def _decide(self) -> None:
         scheduler = self.scheduler
@@ -178,38 +216,25 @@ class Dispatcher:
             for name, state in scheduler.processors.items():
                 if state.job and state.job.given == now:
                     self._workers[name].wake()
-            probes = [
-                self._probe(request, now) for request, error in failures if type(error) is DeadlineMissed
-            ]
+            probing = False
             for request, error in failures:
+                if type(error) is DeadlineMissed and probes.is_due(request, now):
+                    background, probing = scheduler.queues["background"], True
+                    self._admit(probes.probe_for(request, now, background, self.new_future()), internal=True)
                 self._settle(request, None, error)
-            if not any(probes):
+            if not probing:
                 break
-        if scheduler.wake < self._alarm:
-            self._alarm = scheduler.wake
-            self._timer_calls.put(True)
+        self._alarm.ring_by(scheduler.wake)
 
-    def _probe(self, dropped: Request, now: float) -> bool:
-        """Now and then run a dropped request in the background after all, for its times alone.
-
-        An estimate that is too high would otherwise drop every request, and never be corrected.
-        """
-        variant: RegisteredVariant = dropped.payload.variant
-        if variant.probing or variant.removed or dropped.payload.future.processors or dropped.job:
-            return False
-        start = variant.start._replace(wanted=dropped.progress.wanted)
-        need = min(
-            (option.seconds + option.rest for option in variant.costs.subgraphs(start)), default=math.inf
-        )
-        if now - variant.last_run < max(5 * need, _LEAST_PROBE_GAP):
-            return False
-        future = RequestFuture(self._callbacks, self._withdraw)
-        inputs = dropped.payload.inputs or variant.blank_inputs()
-        payload = Payload(variant, inputs, future, is_probe=True)
-        queue = self.scheduler.queues["background"]
-        self._admit(Request(variant.name, now, math.inf, start, queue, payload=payload), internal=True)
-        variant.probing = True
-        return True
+    def _ring(self) -> None:
+        with self.lock:
+            self._alarm.clear()
+            for chain in list(self._chains.values()):
+                if time.perf_counter() >= chain.expires:
+                    self._cancel(self._settle_chain(chain, None, chain.missed()))
+                else:
+                    self._alarm.ring_by(chain.expires)
+            self._decide()
 
     def _report(self, job: Job, outcome: Outcome) -> None:
         request = job.request
@@ -234,14 +259,18 @@ class Dispatcher:
 
     def _withdraw(self, future: RequestFuture) -> None:
         with self.lock:
-            if not self.forked and (request := self._live.get(future)):
+            if self.forked:
+                return
+            if request := self._live.get(future):
                 self._cancel([request])
+            elif chain := self._chains.get(future):
+                self._cancel(self._settle_chain(chain, None, CancelledError()))
 
     def _cancel(self, requests: Iterable[Request]) -> None:
         try:
             for request in requests:
                 self.scheduler.end(request)
-                self._settle(request, None, None)
+                self._settle(request, None, CancelledError())
             self._decide()
         except BaseException:
             self._recover()
@@ -256,6 +285,14 @@ class Dispatcher:
         if request.job is None:
             self._release(request)
 
+    def _settle_chain(self, chain: "ChainRun", result: Any, error: BaseException | None) -> list[Request]:
+        """Returns its requests that are still to be cancelled."""
+        if self._chains.pop(chain.future, None) is None:
+            return []
+        chain.future._settle(result, error)
+        self._released.notify_all()
+        return [part for part in chain.parts if part.payload.future in self._live]
+
     def _release(self, request: Request) -> None:
         payload: Payload = request.payload
         if payload.workspace is not None:
@@ -269,20 +306,9 @@ class Dispatcher:
         for future in [future for future in self._live if future.done()]:
             del self._live[future]
         self.scheduler.rebuild(self._live.values())
-        self._alarm = math.inf
+        self._alarm.clear()
+        self._alarm.ring_by(0.0)
         self._decide()
         self._released.notify_all()
         for worker in self._workers.values():
             worker.wake()
-
-    def _keep_time(self) -> None:
-        while True:
-            alarm = self._alarm
-            delay = None if alarm == math.inf else min(max(alarm - time.perf_counter(), 0), _LONGEST_SLEEP)
-            try:
-                if not self._timer_calls.get(timeout=delay):
-                    return
-            except Empty:
-                with self.lock:
-                    self._alarm = math.inf
-                    self._decide()

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
 from slicewright.pipeline.runtime.engine import lifetime, registered, settings
+from slicewright.pipeline.runtime.engine.chain import Chain
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.learned import Learned, LearnedModel
@@ -87,6 +88,15 @@ class Engine:
         self._dispatcher.remove(self._models.get(model, []), cancel)
         self._forget([model])
 
+    def chain(self, *stages: RegisteredModel | Callable[..., Any]) -> Chain:
+        """Models and functions that run one after another, under one deadline.
+
+        A function gets the latest results, one for each required parameter: `crop(boxes)`, or
+        `crop(frame, boxes)`. Before a model it returns that model's inputs, or a list of them for one request
+        each.
+        """
+        return Chain(stages, self._lease)
+
     def register_policy(self, name: str, policy: Policy, *, priority: float = DEFAULT_PRIORITY) -> None:
         """Give a policy of your own a queue. It is an object with a method `schedule(pending, decision)`."""
         with self._dispatcher.lock:
@@ -136,7 +146,7 @@ class Engine:
         self._close(error_type is not None, sys._getframe().f_back)
 
     def _close(self, cancel: bool, caller: FrameType | None) -> None:
-        if interrupted_the_engine(caller):
+        if interrupted_the_engine(caller) or self._dispatcher.functions.include_the_caller():
             lifetime.close_on_another_thread(self._dispatcher, cancel, daemon=False)
             return
         try:

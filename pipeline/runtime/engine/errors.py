@@ -2,6 +2,8 @@
 
 from slicewright.targets.errors import SlicewrightError
 
+_RUN_LATE = "Pass run_late=True to get the result anyway."
+
 
 class DeadlineMissed(SlicewrightError):
     """The request could no longer finish by its deadline, and was dropped."""
@@ -25,10 +27,18 @@ class SettingError(SlicewrightError, ValueError):
 
 def deadline_missed(model: str, allowed: float, left: float, need: float) -> DeadlineMissed:
     """Times are seconds."""
+    if allowed <= 0:
+        return DeadlineMissed(f"A request for {model!r} had no time left when it arrived. {_RUN_LATE}")
     cause = "it was not finished by then"
     if left > 0:
         cause = f"it needed an estimated {need * 1e3:.3g} ms more, with {left * 1e3:.3g} ms left"
     return DeadlineMissed(
-        f"A request for {model!r} missed its deadline of {allowed * 1e3:.4g} ms: {cause}. "
-        "Pass run_late=True to get the result anyway."
+        f"A request for {model!r} missed its deadline of {allowed * 1e3:.4g} ms: {cause}. {_RUN_LATE}"
+    )
+
+
+def chain_missed(chain: str, allowed: float, stage: str) -> DeadlineMissed:
+    return DeadlineMissed(
+        f"The chain {chain} could not keep its deadline of {allowed * 1e3:.4g} ms, and was dropped at "
+        f"{stage!r}. {_RUN_LATE}"
     )

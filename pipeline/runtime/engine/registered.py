@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.lifetime import Lease
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
-from slicewright.pipeline.runtime.engine.settings import request_terms
+from slicewright.pipeline.runtime.engine.settings import Terms, request_terms
 from slicewright.pipeline.runtime.engine.work import Request
+from slicewright.pipeline.runtime.engine.worker import Payload
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 
 _WARM_UP_RUNS = 2
@@ -46,20 +48,34 @@ class RegisteredModel:
         A full queue raises `QueueFull` here. A bad input fails the future.
         """
         arrival = time.perf_counter()
-        dispatcher = self._dispatcher
-        queue, allowed, wanted = request_terms(dispatcher.scheduler, policy, deadline_ms, processor)
-        bundle, variants = self._loaded or dispatcher.refuse(self.name)
+        terms = request_terms(self._dispatcher.scheduler, policy, deadline_ms, processor)
         try:
-            loaded, arrays = bundle.check_inputs(inputs)
+            request = self._request(inputs, terms, arrival, run_late)
         except ValueError as error:
-            return dispatcher.failed(error)
-        variant = variants[loaded.index]
-        progress = variant.start if wanted is None else variant.start._replace(wanted=wanted)
-        request = Request(self.name, arrival, arrival + allowed, progress, queue, run_late)
-        return dispatcher.submit(request, variant, variant.copy_inputs(arrays))
+            future = self._dispatcher.new_future()
+            future._settle(None, error)
+            return future
+        return self._dispatcher.submit(request)
 
     def __repr__(self) -> str:
         return f"<slicewright.RegisteredModel {self.name!r}>"
+
+    def _opened(self) -> tuple[LoadedBundle, Sequence[RegisteredVariant]]:
+        return self._loaded or self._dispatcher.refuse(self.name)
+
+    def _request(self, inputs: Any, terms: Terms, arrival: float, run_late: bool) -> Request:
+        bundle, variants = self._opened()
+        loaded, arrays = bundle.check_inputs(inputs)
+        variant = variants[loaded.index]
+        progress = variant.start if terms.wanted is None else variant.start._replace(wanted=terms.wanted)
+        payload = Payload.of(variant, variant.copy_inputs(arrays), self._dispatcher.new_future())
+        return Request(self.name, arrival, arrival + terms.allowed, progress, terms.queue, run_late, payload)
+
+    def _seconds(self) -> float:
+        """The estimate for a typical request on an idle machine."""
+        start = self._opened()[1][0].start
+        with self._dispatcher.lock:
+            return start.model.least_seconds(start)
 
 
 def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:
@@ -76,5 +92,6 @@ def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:
         for name in variant.executors:
             request = Request(variant.name, time.perf_counter(), math.inf, variant.start, queue)
             request.progress = request.progress._replace(wanted=name)
-            futures.append(dispatcher.submit(request, variant, inputs, internal=True))
+            request.payload = Payload(variant, inputs, dispatcher.new_future())
+            futures.append(dispatcher.submit(request, internal=True))
         wait(futures)

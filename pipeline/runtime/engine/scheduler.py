@@ -37,14 +37,17 @@ class Scheduler:
             others = self.processors.values()
             one.conflicts = tuple(other.name for other in others if other.resources & one.resources)
 
-    def submit(self, request: Request, internal: bool = False) -> None:
-        """An `internal` request is the engine's own: it is never refused, and goes first in its queue."""
-        queue = request.queue
-        if not internal and queue.size >= self._max_pending:
+    def check_room(self, queue: Queue, chains: int = 0) -> None:
+        """`chains` are those of the queue that have not ended."""
+        if (held := max(queue.size, chains)) >= self._max_pending:
             raise QueueFull(
-                f"The {queue.name!r} queue already holds {queue.size} unfinished requests. "
+                f"The {queue.name!r} queue already holds {held} unfinished requests. "
                 "Wait for some of them, or raise the engine's max_pending."
             )
+
+    def submit(self, request: Request, internal: bool = False) -> None:
+        """An `internal` request is the engine's own, and goes first in its queue."""
+        queue = request.queue
         request.number = next(self._numbers) * (-1 if internal else 1)
         queue.enter(request)
         queue.wait(request)
@@ -79,7 +82,7 @@ class Scheduler:
             return False
         for name, error in request.faults:  # the same input ran elsewhere, so the fault was the processor's
             self.take_out(name, error)
-        if now > request.deadline and not request.run_late:
+        if now > request.expires:
             self._drop(request, now, 0.0)
             return False
         self.end(request)
@@ -188,8 +191,7 @@ class Scheduler:
             state.job = request.job = Job(request, claim.subgraph, allocation.now, state.mhz)
             request.queue.waiting.remove(request)
             request.queue.previous = name
-            if not request.run_late:
-                self.wake = min(self.wake, request.deadline)
+            self.wake = min(self.wake, request.expires)
 
     def _plan_wake(self, queues: list[Queue], allocation: Allocation) -> None:
         for queue in queues:
@@ -201,12 +203,12 @@ class Scheduler:
 
     def _expire_running(self, now: float) -> None:
         for state in self.processors.values():
-            if state.job and not state.job.request.ended and not state.job.request.run_late:
+            if state.job and not state.job.request.ended:
                 request = state.job.request
-                if now >= request.deadline:
+                if now >= request.expires:
                     self._drop(request, now, 0.0)
                 else:
-                    self.wake = min(self.wake, request.deadline)
+                    self.wake = min(self.wake, request.expires)
 
     def _expire_waiting(self, queue: Queue, allocation: Allocation) -> None:
         now, wake = allocation.now, self.wake
@@ -221,16 +223,15 @@ class Scheduler:
             if request.spent:
                 need = max(need - request.spent, 0.0)
             request.slack = request.deadline - now - need
-            if not request.run_late:
-                last_chance = request.deadline - OPTIMISM * need
-                if now >= last_chance:
-                    self._drop(request, now, need)
-                elif last_chance < wake:
-                    wake = last_chance
+            last_chance = request.expires - OPTIMISM * need
+            if now >= last_chance:
+                self._drop(request, now, need)
+            elif last_chance < wake:
+                wake = last_chance
         self.wake = wake
 
     def _drop(self, request: Request, now: float, need: float) -> None:
-        allowed, left = request.deadline - request.arrival, request.deadline - now
+        allowed, left = request.expires - request.arrival, request.expires - now
         self._fail(request, deadline_missed(request.model, allowed, left, need))
 
     def _fail(self, request: Request, error: BaseException) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.policies import BUILT_IN, Policy
@@ -13,6 +13,12 @@ from slicewright.targets.names import canonical_name
 
 MIN_SHARE = 0.05
 MAX_PENDING = 1024
+
+
+class Terms(NamedTuple):
+    queue: Queue
+    allowed: float  # seconds; negative if the budget is already spent
+    wanted: str | None  # a processor's canonical name
 
 
 def new_scheduler(
@@ -62,9 +68,8 @@ def find_processor(scheduler: Scheduler, processor: str) -> str:
 
 def request_terms(
     scheduler: Scheduler, policy: str | None, deadline_ms: float | None, processor: str | None
-) -> tuple[Queue, float, str | None]:
-    """The queue, the seconds allowed and the processor's canonical name."""
-    if deadline_ms is not None and not (_is_number(deadline_ms) and deadline_ms >= 0):
+) -> Terms:
+    if deadline_ms is not None and not _is_number(deadline_ms):
         raise SettingError(f"deadline_ms is a number of milliseconds from now, not {deadline_ms!r}.")
     if policy is None:
         policy = "deadline" if deadline_ms is not None else "latency" if processor is None else "fixed"
@@ -74,7 +79,7 @@ def request_terms(
     if queue.name == "fixed" and processor is None:
         raise SettingError(f"The policy 'fixed' needs a processor: one of {', '.join(scheduler.processors)}.")
     allowed = math.inf if deadline_ms is None else float(deadline_ms) / 1e3
-    return queue, allowed, None if processor is None else find_processor(scheduler, processor)
+    return Terms(queue, allowed, None if processor is None else find_processor(scheduler, processor))
 
 
 def _priority(name: str, priority: float) -> float:

@@ -1,8 +1,10 @@
 """Runs the scheduler on a virtual clock. Units take the times of their profile, and deciding takes none."""
 
+import heapq
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -39,6 +41,8 @@ class Simulator:
         self._true_costs: dict[ModelCosts, ModelCosts] = {}  # the real times, beside the learned ones
         self._part_done: dict[Request, float] = {}  # of the unit that a request is midway through
         self._runs: dict[str, _Run] = {}
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
 
     def register(self, profile: Profile, cuts: Sequence[int] = ()) -> ModelCosts:
         units = len(profile.model.units)
@@ -72,11 +76,19 @@ class Simulator:
         """It is decided on by the next `step`, together with all that arrive at this instant."""
         queue, allowed, wanted = request_terms(self.scheduler, policy, deadline_ms, processor)
         request = Request(name, self.now, self.now + allowed, Progress(model, wanted=wanted), queue, run_late)
+        self.scheduler.check_room(queue)
         self.scheduler.submit(request)
         return request
 
+    def call_at(self, when: float, call: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (when, next(self._order), call))
+
     def step(self, limit: float = math.inf) -> bool:
         """Decide, then go to the next event but not past `limit`. False if nothing will happen any more."""
+        if self._timers and self._timers[0][0] <= self.now:
+            heapq.heappop(self._timers)[2]()
+            return True
+        limit = min(limit, self._timers[0][0]) if self._timers else limit
         if self._decide():
             return True  # the caller may want to answer a failure at this very instant
         ending = min((run.ends for run in self._runs.values()), default=math.inf)

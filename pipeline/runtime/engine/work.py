@@ -47,11 +47,17 @@ class Request:
     run_late: bool = False
     payload: Any = None  # for whoever runs the jobs
     slack: float = math.inf  # how long it can wait and still finish in time, as of this decision
+    grace: float = 0.0  # how long after its deadline a chain's stage may end, if the later ones are quick
     number: int = 0
     spent: float = 0.0  # in the unit that it is midway through
     job: "Job | None" = None
     ended: bool = False
     faults: tuple[tuple[str, BaseException], ...] = ()  # by processor
+
+    @property
+    def expires(self) -> float:
+        """When it is dropped at the latest."""
+        return math.inf if self.run_late else self.deadline + self.grace
 
 
 @dataclass(eq=False, slots=True)

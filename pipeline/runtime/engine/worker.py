@@ -32,6 +32,12 @@ class Payload:
     device: str | None = None  # the last processor with a memory of its own that holds some of its tensors
     is_probe: bool = False
 
+    @classmethod
+    def of(cls, variant: RegisteredVariant, inputs: Tensors | Workspace, future: RequestFuture) -> "Payload":
+        if isinstance(inputs, Workspace):
+            return cls(variant, None, future, inputs)
+        return cls(variant, inputs, future)
+
 
 @dataclass(slots=True)
 class Outcome:

@@ -26,10 +26,13 @@ VERSION = 1
 MAX_BYTES = 1 << 20
 MAX_STREAMS = 1000
 MAX_REQUESTS = 2_000_000
+MAX_STAGES = 100
+MAX_SIZES = 100_000
 DEFAULT_SECONDS = 10.0
 
 Positive = Annotated[float, Field(gt=0, lt=1e9)]
 NotNegative = Annotated[float, Field(ge=0, lt=1e9)]
+Extent = Annotated[int, Field(ge=0, lt=1 << 31)]
 Arrival = Literal["periodic", "poisson", "back-to-back", "after"]
 
 
@@ -82,11 +85,44 @@ class _Table(BaseModel):
             raise ValueError(str(error)) from None
 
 
-class Stream(_Table):
-    name: str = ""
+class ModelUse(_Table):
+    """A model, and the inputs that its requests take."""
+
     bundle: Path | None = None
     profile: Path | None = None  # in place of the bundle's own, when simulating
     inputs: Path | None = None
+    shapes: dict[str, list[Extent | str]] = {}  # by input; a text names one of `sizes`
+    sizes: dict[str, Annotated[list[Extent], Field(min_length=1)]] = {}
+
+    @field_validator("sizes", mode="before")
+    @classmethod
+    def _ranges(cls, sizes: Any) -> Any:
+        return (
+            {name: _size_values(value) for name, value in sizes.items()} if isinstance(sizes, dict) else sizes
+        )
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if not (self.bundle or self.profile):
+            raise ValueError("it needs a `bundle`, or for --simulate a `profile`")
+        if self.shapes and (self.inputs or self.profile):
+            raise ValueError("`shapes` goes with neither `inputs` nor `profile`")
+        named = {extent for shape in self.shapes.values() for extent in shape if isinstance(extent, str)}
+        for name in sorted(named ^ self.sizes.keys()):
+            raise ValueError(f"the size {name!r} must be both in `shapes` and in `sizes`")
+        return self
+
+
+class LaterStage(ModelUse):
+    """The next model of a stream's chain, with the user's function before it."""
+
+    function_ms: NotNegative = 0.0
+    requests: int = Field(default=1, ge=1, le=MAX_PENDING)
+
+
+class Stream(ModelUse):
+    name: str = ""
+    then: list[LaterStage] = Field(default=[], max_length=MAX_STAGES)
     arrival: Arrival | None = None
     period_ms: Positive | None = None
     rate_hz: Positive | None = None
@@ -116,8 +152,7 @@ class Stream(_Table):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         source = self.bundle or self.profile
-        if source is None:
-            raise ValueError("a stream needs a `bundle`, or for --simulate a `profile`")
+        assert source is not None
         self.name = self.name or (source.name if self.bundle else source.stem)
         timed = [key for key in ("period_ms", "rate_hz") if getattr(self, key)]
         if self.arrival is None and not (timed or self.after):
@@ -210,6 +245,20 @@ def read_workload(path: Path) -> Workload:
         return Workload.model_validate(table, context=path.parent)
     except ValidationError as error:
         raise WorkloadError(f"In the workload {path}, {_first_problem(error)}.") from None
+
+
+def _size_values(value: Any) -> Any:
+    """A list as it is, one number, or the values of "LOW:HIGH" or "LOW:HIGH:STEP"."""
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    try:
+        low, high, *step = map(int, value.split(":"))
+        values = range(low, high + 1, *step)
+    except (ValueError, TypeError):
+        raise ValueError(f'{value!r} is not a range such as "5:256", or with a step "96:640:32"') from None
+    if not values or values[MAX_SIZES:]:
+        raise ValueError(f"the range {value!r} must hold from 1 to {MAX_SIZES:,} values")
+    return list(values)
 
 
 def _key_name(key: str) -> str:

@@ -3,40 +3,46 @@
 import contextlib
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import numpy as np
-
+from slicewright.pipeline.runtime.engine.chain import Chain
 from slicewright.pipeline.runtime.engine.engine import Engine
 from slicewright.pipeline.runtime.engine.errors import QueueFull
 from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.registered import RegisteredModel
 from slicewright.pipeline.runtime.engine.work import Job
-from slicewright.pipeline.runtime.inputs import InputError, Tensors
+from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.local import local_processor
-from slicewright.pipeline.runtime.npz import read_npz
-from slicewright.pipeline.runtime.workload.file import Stream, Workload, WorkloadError
+from slicewright.pipeline.runtime.workload.file import LaterStage, Stream, Workload, WorkloadError
+from slicewright.pipeline.runtime.workload.samples import picker, samples
 from slicewright.pipeline.runtime.workload.terms import check_terms
 from slicewright.pipeline.runtime.workload.timeline import RequestRecord, Span, Timeline
 
 _LONGEST_SLEEP = 60.0
+
+Picker = Callable[[], Tensors]
 
 
 def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Timeline, list[str]]:
     """What happened, and the names of the processors."""
     if workload.clocks:
         raise WorkloadError("`clocks` only describes a simulated machine. Use --simulate, or leave it out.")
-    paths = {stream.name: stream.bundle for stream in workload.streams if stream.bundle}
-    for stream in (stream for stream in workload.streams if stream.name not in paths):
-        raise WorkloadError(
-            f"The stream {stream.name!r} has only a profile. Give it a `bundle`, or use --simulate."
-        )
-    bundles = {path: LoadedBundle(path) for path in dict.fromkeys(paths.values())}
-    inputs = {stream.name: _inputs(stream, bundles[paths[stream.name]]) for stream in workload.streams}
+    uses = {stream.name: [stream, *stream.then] for stream in workload.streams}
+    bundles: dict[Path | None, LoadedBundle] = {}
+    pickers: dict[str, list[Picker]] = {name: [] for name in uses}
+    for name, use in ((stream, use) for stream in uses for use in uses[stream]):
+        if use.bundle is None:
+            raise WorkloadError(
+                f"The stream {name!r} has only a profile. Give it a `bundle`, or use --simulate."
+            )
+        bundle = bundles[use.bundle] = bundles.get(use.bundle) or LoadedBundle(use.bundle)
+        pickers[name].append(picker(samples(use, bundle, name, workload.seed), name, workload.seed))
     compiled = [each for bundle in bundles.values() for each in bundle.processors if not each.fallback]
     targets = workload.targets or [each.name for each in compiled if local_processor(each).present] or ["cpu"]
     with Engine(
@@ -48,19 +54,40 @@ def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Timeline,
     ) as engine:
         check_terms(workload, engine._scheduler)
         registered = {}
-        for path in bundles:
+        for path, bundle in bundles.items():
             progress(f"Loading {path}")
-            registered[path] = engine.register(path)
+            registered[path] = engine.register(bundle.folder)
+        receivers = {}
+        for stream in workload.streams:
+            models = [_named(registered[use.bundle], stream.name) for use in uses[stream.name]]
+            receivers[stream.name] = _receiver(engine, stream, models, pickers[stream.name])
         progress("Playing" + (f" for {workload.duration_s:g} s" if workload.duration_s else ""))
         timeline = Timeline(workload)
-        _submit_when_due(
-            timeline, engine, {name: _named(registered[path], name) for name, path in paths.items()}, inputs
-        )
+        _submit_when_due(timeline, engine, receivers, {name: each[0] for name, each in pickers.items()})
     return timeline, list(engine.status()["processors"])
 
 
+def _receiver(
+    engine: Engine, stream: Stream, models: Sequence[RegisteredModel], pickers: Sequence[Picker]
+) -> RegisteredModel | Chain:
+    """What the stream's requests are submitted to."""
+    stages: list[Any] = [models[0]]
+    for stage, model, pick in zip(stream.then, models[1:], pickers[1:], strict=True):
+        stages += [partial(_stand_in, stage, pick), model]
+    return engine.chain(*stages) if stream.then else models[0]
+
+
+def _stand_in(stage: LaterStage, pick: Picker, outputs: Any) -> list[Tensors]:
+    """For the user's function between two models."""
+    time.sleep(stage.function_ms / 1e3)
+    return [pick() for _ in range(stage.requests)]
+
+
 def _submit_when_due(
-    timeline: Timeline, engine: Engine, models: Mapping[str, RegisteredModel], inputs: Mapping[str, Tensors]
+    timeline: Timeline,
+    engine: Engine,
+    receivers: Mapping[str, RegisteredModel | Chain],
+    pickers: Mapping[str, Picker],
 ) -> None:
     records: dict[RequestFuture, RequestRecord] = {}
     done: SimpleQueue[Any] = SimpleQueue()
@@ -77,8 +104,8 @@ def _submit_when_due(
         for record in timeline.arrivals(time.perf_counter() - origin):
             stream, now = record.stream, time.perf_counter() - origin
             try:
-                future = models[stream.name].submit(
-                    inputs[stream.name],
+                future = receivers[stream.name].submit(
+                    pickers[stream.name](),
                     stream.policy,
                     deadline_ms=record.milliseconds_left(now),
                     run_late=stream.run_late,
@@ -102,25 +129,3 @@ def _named(model: RegisteredModel, name: str) -> RegisteredModel:
     twin = copy.copy(model)
     twin.name = name
     return twin
-
-
-def _inputs(stream: Stream, bundle: LoadedBundle) -> Tensors:
-    """The stream's file, or else random floats, and zeros where a value might be an index."""
-    if stream.inputs:
-        try:
-            return bundle.check_inputs(read_npz(stream.inputs))[1]
-        except InputError as error:
-            raise WorkloadError(
-                f"{stream.inputs} does not suit the stream {stream.name!r}. {error}"
-            ) from None
-    variant, rng = bundle.variants[0], np.random.default_rng(0)
-    arrays = {}
-    for name in variant.inputs:
-        tensor = variant.types.get(name)
-        if tensor is None or tensor.dtype == "object":
-            raise WorkloadError(
-                f"No value can be made up for {name!r}. Give the stream {stream.name!r} `inputs`."
-            )
-        is_float = np.dtype(tensor.dtype).kind == "f"
-        arrays[name] = (rng.random(tensor.shape) if is_float else np.zeros(tensor.shape)).astype(tensor.dtype)
-    return arrays

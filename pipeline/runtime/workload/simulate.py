@@ -1,54 +1,80 @@
 """Plays a workload on a virtual clock, from profiles. No code is loaded, so any machine's will do."""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.runtime.engine.budget import Budget
+from slicewright.pipeline.runtime.engine.costs import ModelCosts
 from slicewright.pipeline.runtime.engine.errors import QueueFull
-from slicewright.pipeline.runtime.engine.settings import find_processor, new_scheduler
+from slicewright.pipeline.runtime.engine.settings import find_processor, new_scheduler, request_terms
+from slicewright.pipeline.runtime.engine.simulated_chain import (
+    SimulatedChain,
+    SimulatedChainRun,
+    SimulatedStage,
+)
 from slicewright.pipeline.runtime.engine.simulator import Simulator
-from slicewright.pipeline.runtime.engine.work import Job
-from slicewright.pipeline.runtime.loaded import LoadedBundle
-from slicewright.pipeline.runtime.npz import read_npz
-from slicewright.pipeline.runtime.workload.file import Stream, Workload, WorkloadError
+from slicewright.pipeline.runtime.engine.work import Job, Progress, Request
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.pipeline.runtime.workload.file import ModelUse, Stream, Workload, WorkloadError
+from slicewright.pipeline.runtime.workload.samples import picker, samples
 from slicewright.pipeline.runtime.workload.terms import check_terms
-from slicewright.pipeline.runtime.workload.timeline import Span, Timeline
+from slicewright.pipeline.runtime.workload.timeline import RequestRecord, Span, Timeline
 
 
 def simulate(workload: Workload) -> tuple[Timeline, list[str]]:
     """What would happen, and the names of the processors."""
-    by_source = {_source(stream): stream for stream in workload.streams}
-    described = {source: _describe(stream) for source, stream in by_source.items()}
-    profiles = [profile for profile, _, _ in described.values()]
-    targets = workload.targets or list(
-        dict.fromkeys(name for *_, names in described.values() for name in names)
-    )
+    described = _Descriptions(workload.seed)
+    uses = {
+        stream.name: [described.of(use, stream.name) for use in (stream, *stream.then)]
+        for stream in workload.streams
+    }
+    models = [model for stages in uses.values() for choices in stages for model in choices]
+    models = list(dict.fromkeys(models))
+    profiles = [model.profile for model in models]
+    targets = workload.targets or list(dict.fromkeys(name for model in models for name in model.targets))
     scheduler = new_scheduler(workload.priorities, workload.min_share, workload.max_pending)
     simulator = Simulator(scheduler, targets, profiles)
     check_terms(workload, scheduler)
     for change in workload.clocks:
         if find_processor(scheduler, change.processor) not in simulator.clocks:
             raise WorkloadError(f"`clocks` changes {change.processor}, but its profile gives no frequency.")
-    models = {source: simulator.register(profile, cuts) for source, (profile, cuts, _) in described.items()}
+    costs = {model: simulator.register(model.profile, model.cuts) for model in models}
     timeline = Timeline(workload)
+    submitters = {
+        stream.name: _submitter(
+            simulator,
+            timeline,
+            stream,
+            [[costs[model] for model in choices] for choices in uses[stream.name]],
+        )
+        for stream in workload.streams
+    }
 
     def observe(job: Job, reached: int, began: float, ended: float) -> None:
         timeline.spans.append(
             Span(job.subgraph.processor, job.request.model, job.subgraph.start, reached, began, ended)
         )
 
+    def on_end(request: Request, error: BaseException | None) -> None:
+        if isinstance(request.payload, SimulatedChainRun):
+            request.payload.part_ended(request, error)
+        else:
+            timeline.end(request.payload, simulator.now, error)
+
     simulator.observer = observe
-    simulator.on_end = lambda request, error: timeline.end(request.payload, simulator.now, error)
+    simulator.on_end = on_end
     changes = sorted(workload.clocks, key=lambda change: -change.at_ms)
     while not timeline.finished:
         while changes and changes[-1].at_ms / 1e3 <= simulator.now:
             change = changes.pop()
             simulator.clocks[change.processor] = change.mhz
         for record in timeline.arrivals(simulator.now):
-            stream = record.stream
-            terms = stream.policy, stream.deadline_ms, stream.run_late, stream.processor
             try:
-                simulator.submit(models[_source(stream)], stream.name, *terms).payload = record
+                submitters[record.stream.name](record)
             except QueueFull as error:
                 timeline.end(record, simulator.now, error)
         if not simulator.step(min(timeline.next_arrival, changes[-1].at_ms / 1e3 if changes else math.inf)):
@@ -56,19 +82,75 @@ def simulate(workload: Workload) -> tuple[Timeline, list[str]]:
     return timeline, list(scheduler.processors)
 
 
-def _source(stream: Stream) -> tuple[Path | None, ...]:
-    return (stream.profile,) if stream.profile else (stream.bundle, stream.inputs)
+def _submitter(
+    simulator: Simulator, timeline: Timeline, stream: Stream, choices: Sequence[Sequence[ModelCosts]]
+) -> Callable[[RequestRecord], None]:
+    """`choices` holds, for each model of the stream, the costs of each of its samples."""
+    pickers = [picker(each, stream.name, timeline.workload.seed) for each in choices]
+
+    def submit_alone(record: RequestRecord) -> None:
+        terms = stream.policy, stream.deadline_ms, stream.run_late, stream.processor
+        simulator.submit(pickers[0](), stream.name, *terms).payload = record
+
+    if not stream.then:
+        return submit_alone
+    stages: list[SimulatedStage] = [partial(_pick, pickers[0], 1)]
+    guesses = [0.0]
+    for stage, pick, (first, *_) in zip(stream.then, pickers[1:], choices[1:], strict=True):
+        stages += [stage.function_ms / 1e3, partial(_pick, pick, stage.requests)]
+        guesses += [0.0, first.least_seconds(Progress(first))]
+    chain = SimulatedChain(stream.name, stages, Budget(guesses))
+    terms = request_terms(simulator.scheduler, stream.policy, stream.deadline_ms, stream.processor)
+
+    def submit_chain(record: RequestRecord) -> None:
+        def on_end(error: BaseException | None) -> None:
+            timeline.end(record, simulator.now, error)
+
+        SimulatedChainRun(chain, simulator, terms, stream.run_late, on_end).start()
+
+    return submit_chain
 
 
-def _describe(stream: Stream) -> tuple[Profile, list[int], list[str]]:
-    """The profile, the plan's cuts, and the processors to use if the workload names none."""
-    if stream.profile:
-        profile = Profile.read(stream.profile)
-        return profile, [], [processor.name for processor in profile.processors if processor.levels]
-    assert stream.bundle is not None
-    bundle = LoadedBundle(stream.bundle)
-    variant = bundle.check_inputs(read_npz(stream.inputs))[0] if stream.inputs else bundle.variants[0]
+def _pick(pick: Callable[[], ModelCosts], count: int) -> list[ModelCosts]:
+    return [pick() for _ in range(count)]
+
+
+@dataclass(eq=False)
+class _Model:
+    """A model at one set of sizes."""
+
+    profile: Profile
+    cuts: list[int]  # the plan's
+    targets: list[str]  # the processors to use if the workload names none
+
+
+class _Descriptions:
+    """Streams that use the same model get the same description, and so learn from each other's runs."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._bundle = cache(LoadedBundle)
+        self._from_profile = cache(_from_profile)
+        self._from_variant = cache(_from_variant)
+
+    def of(self, use: ModelUse, stream: str) -> list[_Model]:
+        """One for each sample."""
+        if use.profile:
+            return [self._from_profile(use.profile)]
+        bundle = self._bundle(use.bundle)
+        if not (use.inputs or use.shapes):
+            return [self._from_variant(bundle.variants[0])]
+        made = samples(use, bundle, stream, self._seed)
+        return [self._from_variant(bundle.check_inputs(inputs)[0]) for inputs in made]
+
+
+def _from_profile(path: Path) -> _Model:
+    profile = Profile.read(path)
+    return _Model(profile, [], [processor.name for processor in profile.processors if processor.levels])
+
+
+def _from_variant(variant: LoadedVariant) -> _Model:
     measured = {processor.name for processor in variant.profile.processors if processor.levels}
-    asked_for = [processor.name for processor in bundle.processors if not processor.fallback]
+    asked_for = [processor.name for processor in variant.processors if not processor.fallback]
     targets = [name for name in asked_for if name in measured] or asked_for
-    return variant.profile, [part.end for part in variant.plan.slices], targets
+    return _Model(variant.profile, [part.end for part in variant.plan.slices], targets)

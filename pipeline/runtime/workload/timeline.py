@@ -32,7 +32,7 @@ class RequestRecord:
         return math.inf if self.stream.deadline_ms is None else self.arrival + self.stream.deadline_ms / 1e3
 
     def milliseconds_left(self, now: float) -> float | None:
-        return None if self.stream.deadline_ms is None else max(self.deadline - now, 0.0) * 1e3
+        return None if self.stream.deadline_ms is None else (self.deadline - now) * 1e3
 
 
 class Span(NamedTuple):

@@ -157,6 +157,9 @@ def test_the_table_and_the_trace(folder):
         ("", "streams"),
         (streams({"after": "s1"}, {"after": "s0"}), "wait for one another"),
         (streams({"after": "nobody"}), "comes after 'nobody'"),
+        (streams({"period_ms": 5, "then": [{"requests": 2}]}), "then, number 1: it needs a `bundle`"),
+        (streams({"period_ms": 5, "sizes": {"n": "1-8"}}), "'1-8' is not a range"),
+        (streams({"period_ms": 5, "sizes": {"n": "1:8"}}), "'n' must be both in `shapes` and in `sizes`"),
         (streams({}), "say when its requests arrive"),
         (streams({"period_ms": 5, "rate_hz": 5}), "exactly one of"),
         (streams({"period_ms": 5}, {"name": "s0", "period_ms": 5}), "2 streams are called 's0'"),
@@ -167,6 +170,53 @@ def test_mistakes_are_named(folder, content, message):
     result = simulate(folder, content)
     assert result.code == 1
     assert message in result.stderr
+
+
+def test_a_chain_has_one_deadline(folder):
+    then = [{"profile": "model.json", "function_ms": 3, "requests": 4}]
+    entry = {"period_ms": 100, "count": 5, "then": then}
+    for deadline, met in ((34, 1), (32, 0)):
+        (report,) = figures(folder, streams(entry | {"deadline_ms": deadline}, targets="cpu@0,cpu@1"))[
+            "streams"
+        ].values()
+        assert (report["deadlines_met"], report["p99_ms"]) == (met, approx(10 + 3 + 2 * 10) if met else None)
+
+
+def test_a_chains_first_stage_leaves_time_for_the_later_ones(folder):
+    """By itself it would have more slack than the two rivals, and go last."""
+    chain = {"period_ms": 100, "deadline_ms": 45, "then": [{"profile": "model.json"}]}
+    rivals = [{"period_ms": 100, "deadline_ms": 44}] * 2
+    report = figures(folder, streams(chain, *rivals, duration_s=1))["streams"]
+    assert [each["deadlines_met"] for each in report.values()] == [1, 1, 1]
+    assert [each["p50_ms"] for each in report.values()] == approx([40, 20, 30])
+
+
+def test_a_chain_that_cannot_finish_is_dropped_before_it_starts(folder):
+    chain = {
+        "period_ms": 50,
+        "deadline_ms": 25,
+        "then": [{"profile": "model.json", "function_ms": 10, "requests": 3}],
+    }
+    report = figures(folder, streams(chain, duration_s=10))
+    assert report["streams"]["s0"]["dropped"] == 200
+    assert (
+        0 < report["processors"]["cpu@0"]["use"] < 0.05
+    )  # not 20%; a few run, in case the times have changed
+
+
+def test_chains_and_sizes_are_played_and_simulated(folder):
+    model = make_model([node("Neg", "x")], {"x": normal(2, 3)}, shapes={"x": ["n", 3]})
+    slicewright.compile(model, output=folder / "neg", input_shapes=[{"x": (2, 3)}, {"x": (4, 3)}])
+    sized = {"bundle": "neg", "shapes": {"x": ["n", 3]}, "sizes": {"n": "2:4:2"}}
+    entry = sized | {"period_ms": 1, "count": 10, "deadline_ms": 3e5, "then": [sized | {"requests": 3}]}
+    assert figures(folder, {"streams": [entry]})["streams"]["neg"]["deadlines_met"] == 1
+    played = slicewright_command("workload", folder / "load.json", "--json", "--trace", folder / "trace.json")
+    assert json.loads(played.stdout)["streams"]["neg"]["deadlines_met"] == 1
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    assert sum(event["ph"] == "X" and event["args"]["end"] == 1 for event in events) == 10 * (1 + 3)
+
+    result = simulate(folder, {"streams": [entry | {"sizes": {"n": [3]}}]})
+    assert "Its `shapes` do not suit the stream 'neg'" in result.stderr
 
 
 def test_a_real_bundle_is_played_and_simulated(folder):
