@@ -64,7 +64,7 @@ def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: in
     if verdict.error is None:
         log.warning("The bundle is unverified: %s.", verdict.note)
     variant.variant.verification = VerificationRecord(
-        error=verdict.error, note=verdict.note, repairs=list(repairs.notes)
+        error=verdict.error, note=verdict.note, difference=verdict.difference, repairs=list(repairs.notes)
     )
     return variant
 
@@ -111,4 +111,4 @@ def _verify(verifier: Verifier, variant: LoadedVariant, units: Sequence[Unit], r
         if verdicts[-1].repairs is not None:
             return verdicts[-1]
     absent = Verdict(note="this machine cannot run it")
-    return max(verdicts, key=lambda verdict: verdict.error or 0.0, default=absent)
+    return max(verdicts, key=lambda verdict: (bool(verdict.difference), verdict.error or 0.0), default=absent)

@@ -76,6 +76,7 @@ class SliceRecord(BaseModel):
 class VerificationRecord(BaseModel):
     error: float | None = None  # the largest difference from ONNX Runtime, over the output's peak
     note: str = ""  # why there is no figure, or how the comparison was limited
+    difference: str = ""  # how the outputs really differ, where that is excused and `error` is the layers'
     repairs: list[str] = []  # what was changed to make the model pass
 
 

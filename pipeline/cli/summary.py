@@ -91,6 +91,9 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
         yield f"Energy: predicted {plan.joules * 1e3:.3f} mJ, from {plan.power_source} power"
     if verification.error is None:
         yield f"Error against ONNX Runtime: unverified, as {verification.note}"
+    elif verification.difference:
+        yield f"Error against ONNX Runtime: output {verification.difference}"
+        yield f"Its layers agree to {verification.error:.1e} of their peaks: {verification.note}"
     else:
         note = f" ({verification.note})" if verification.note else ""
         yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
-from slicewright.pipeline.verification.compare import Difference, compare
+from slicewright.pipeline.verification.boundaries import Shadow, only_flips
+from slicewright.pipeline.verification.compare import MARGIN, TOLERANCE, Difference, compare
+from slicewright.pipeline.verification.quiet import quiet_peaks
 from slicewright.pipeline.verification.reference import Tensors, run_nodes
-from slicewright.pipeline.verification.sensitivity import jumps
-
-_FLIPPED_SHARE = 0.01  # of the elements after a jump, which rounding may put on its other side
 
 
 @dataclass(frozen=True)
@@ -24,29 +23,51 @@ class Finding:
 
 
 def check_units(
-    graph: Graph, units: Sequence[Unit], variant: LoadedVariant, route: Sequence[LocalSlice], inputs: Tensors
+    graph: Graph,
+    units: Sequence[Unit],
+    variant: LoadedVariant,
+    route: Sequence[LocalSlice],
+    inputs: Tensors,
+    shadow: Shadow | None = None,
 ) -> Iterator[Finding]:
-    """A finding for each unit that runs on our kernels, in order."""
+    """A finding for each unit that runs on our kernels, in order. The shadow follows every step."""
+    last_reader = {name: number for number, unit in enumerate(units) for name in unit.inputs}
+    last_reader.update(dict.fromkeys(graph.outputs, len(units)))
     workspace = variant.new_workspace()
     workspace.begin(inputs)
     for part in route:
         choices = variant.variant.programs[part.processor.kind].choices
+        on_ort = part.processor.kind == "ort"
+        step = part.end - part.start if on_ort else 1
         with closing(variant.new_executor(part.processor)) as executor:
-            if part.processor.kind == "ort":
-                workspace.run(part.processor, executor, part.start, part.end)
-                continue
-            for number in range(part.start, part.end):
-                unit = units[number]
-                operands = {name: workspace.read(name) for name in unit.inputs}
-                workspace.run(part.processor, executor, number, number + 1)
-                found = {name: workspace.read(name) for name in unit.outputs}
-                nodes = [node for layer in unit.layers for node in layer.nodes]
-                try:
-                    expected = run_nodes(graph, nodes, operands, unit.outputs)
-                except Exception:  # ONNX Runtime has no kernel for these types, so it is no repair either
-                    continue
-                difference = compare(found, expected)
-                flips = any(node.op == "Cast" or jumps(graph, node) for node in nodes[1:])
-                chosen = {layer.name: choices.get(layer.name) for layer in unit.layers}
-                tiles = {name: c.t for name, c in chosen.items() if c and c.algorithm == "winograd" and c.t}
-                yield Finding(unit, difference, difference.share > (_FLIPPED_SHARE if flips else 0), tiles)
+            for start in range(part.start, part.end, step):
+                taken, end = units[start : start + step], start + step
+                made = [name for unit in taken for name in unit.outputs]
+                operands = {
+                    name: workspace.read(name) for unit in taken for name in unit.inputs if name not in made
+                }
+                workspace.run(part.processor, executor, start, end)
+                found = {name: workspace.read(name) for name in made if last_reader.get(name, end) >= end}
+                nodes = [node for unit in taken for layer in unit.layers for node in layer.nodes]
+                if shadow:
+                    shadow.follow(nodes, operands, found)
+                if not on_ort and (checked := _check(graph, nodes, operands, found)):
+                    chosen = {layer.name: choices.get(layer.name) for layer in units[start].layers}
+                    tiles = {
+                        name: c.t for name, c in chosen.items() if c and c.t and "winograd" in c.algorithm
+                    }
+                    yield Finding(units[start], *checked, tiles)
+
+
+def _check(
+    graph: Graph, nodes: Sequence[Node], operands: Tensors, found: Tensors
+) -> tuple[Difference, bool] | None:
+    """The difference from ONNX Runtime, and whether it is a fault."""
+    try:
+        expected = run_nodes(graph, nodes, operands, list(found))
+    except Exception:  # ONNX Runtime has no kernel for these types, so it is no repair either
+        return None
+    difference = compare(found, expected)
+    if difference.error > MARGIN * TOLERANCE:
+        difference = compare(found, expected, least_peaks=quiet_peaks(graph, nodes, operands, list(found)))
+    return difference, not (difference.passed or only_flips(graph, nodes, operands, found, expected))

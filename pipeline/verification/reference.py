@@ -16,7 +16,7 @@ from slicewright.pipeline.frontend.extract import extract_model
 from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.read import TensorReader, read_model
 from slicewright.pipeline.frontend.upgrade import NEWEST_OPSET, supported_opset
-from slicewright.pipeline.verification.compare import Difference, compare
+from slicewright.pipeline.verification.nudge import Nudge, apply_nudge
 from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
 
 Source = Path | onnx.ModelProto
@@ -79,8 +79,11 @@ def run_nodes(
     inputs: Mapping[str, Any],
     outputs: Sequence[str],
     seconds: float | None = None,
+    nudge: Nudge | None = None,
 ) -> Tensors:
     """Weights are fed like inputs, so they are not copied and may pass 2 GB."""
+    if not outputs:
+        return {}
     feeds = dict(inputs)
     for name in (name for node in nodes for name in node.inputs):
         if (
@@ -90,14 +93,16 @@ def run_nodes(
         ):
             feeds[name] = graph.constants[name]
     model = extract_model(graph, nodes, list(feeds), outputs)
+    if nudge:
+        apply_nudge(model.graph, nudge)
     return run_session(open_session(model.SerializeToString()), feeds, outputs, seconds)
 
 
-def compare_normalised(model: Source, graph: Graph, inputs: Tensors, tolerance: float) -> Difference:
-    """How far the frontend's graph is from the original model, both on ONNX Runtime.
+def run_normalised_and_original(model: Source, graph: Graph, inputs: Tensors) -> tuple[Tensors, Tensors]:
+    """The outputs and the jumps' operands, of the frontend's graph and of the original, both on ONNX Runtime.
 
-    The original is given the graph's own result of each jump, and their operands are compared, so a value
-    that rounds to the other side of a boundary does not count as a difference.
+    The original is given the graph's own result of each jump, so a value that rounds to the other side of a
+    boundary makes no difference.
     """
     original = _tidy_copy(model)
     made = {name for node in original.graph.node for name in node.output if name}
@@ -114,7 +119,7 @@ def compare_normalised(model: Source, graph: Graph, inputs: Tensors, tolerance: 
     original.graph.input.extend(onnx.helper.make_value_info(name, graph.type_proto(name)) for name in forced)
     original.graph.output.extend(onnx.ValueInfoProto(name=name) for name in compared)
     if not compared:
-        return Difference()
+        return {}, {}
     session = _open_copy(original, model)
     expected = run_session(session, inputs | {name: normalised[name] for name in forced}, compared)
-    return compare(normalised, expected, tolerance)
+    return normalised, expected

@@ -1,4 +1,4 @@
-"""What to compile differently after a failed comparison. Every step gives up some speed, so the steps end."""
+"""What to compile differently after a failed comparison. Each repair picks slower code, so repairing ends."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,6 +42,21 @@ def repair(repairs: Repairs, findings: Sequence[Finding]) -> Repairs | None:
     return repairs if suspects else None
 
 
+def widen_margin(repairs: Repairs, findings: Sequence[Finding]) -> Repairs | None:
+    """Smaller tiles, or None unless Winograd is among what rounds most. No margin is worth a move to ort."""
+    passed = [finding for finding in findings if finding.difference.passed]
+    worst = max((finding.difference.error for finding in passed), default=0)
+    suspects = [
+        one for one in findings if _reducible_tiles(repairs, one) and one.difference.error > worst / 4
+    ]
+    return repair(repairs, suspects)
+
+
+def _reducible_tiles(repairs: Repairs, finding: Finding) -> dict[str, int]:
+    """A limit that the kernel already breaks has had no effect, and would have none again."""
+    return {name: t for name, t in finding.tiles.items() if t <= repairs.largest_tile.get(name, t)}
+
+
 def _least_accurate(findings: Sequence[Finding]) -> list[Finding]:
     """Where small errors add up, Winograd's go first."""
     inexact = [finding for finding in findings if finding.difference.error > 0]
@@ -61,8 +76,7 @@ def _repair_unit(repairs: Repairs, finding: Finding) -> Repairs:
         )
         return (*repairs.notes, f"Repaired layer {layer!r}: {cause}, so it now runs {remedy}.")
 
-    # A limit that the kernel already breaks has had no effect, and would have none again.
-    tiles = {name: t for name, t in finding.tiles.items() if t <= repairs.largest_tile.get(name, t)}
+    tiles = _reducible_tiles(repairs, finding)
     for name, t in tiles.items():
         limit = 0 if t <= _SMALLEST_TILE or difference.error > _GROSS_ERROR else t - 2 + t % 2
         notes = noted(name, f"with t at most {limit}" if limit else "on the direct kernel")

@@ -9,10 +9,14 @@ from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.protos import all_nodes
 from slicewright.pipeline.frontend.rewrites.fold_constants import RANDOM
 
-_JUMPS = frozenset(
-    {"ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero", "Unique", "MaxRoiPool"}
-    | {"Ceil", "Floor", "Round", "Sign", "Mod", "Shrink", "ThresholdedRelu", "BitCast"}
+# Each value of their result is decided by itself, so the number that differ means something.
+DECISIONS = frozenset(
+    {"ArgMax", "ArgMin", "Hardmax", "Cast", "Ceil", "Floor", "Round", "Sign", "Shrink", "ThresholdedRelu"}
     | {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+)
+_JUMPS = (
+    (DECISIONS - {"Cast"})
+    | {"TopK", "NonMaxSuppression", "NonZero", "Unique", "MaxRoiPool", "Mod", "BitCast"}
     | {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
     | {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "LinearClassifier", "SVMClassifier"}
 )

@@ -1,6 +1,6 @@
 """The compiler's last check: the bundle against ONNX Runtime on the original model."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,36 +13,48 @@ from slicewright.pipeline.frontend.errors import brief
 from slicewright.pipeline.frontend.exactness import exact_sums
 from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.protos import all_nodes
-from slicewright.pipeline.frontend.samples import sample_inputs
 from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
-from slicewright.pipeline.verification.compare import HALF_TOLERANCE, TOLERANCE, Difference, compare
+from slicewright.pipeline.verification.boundaries import Shadow
+from slicewright.pipeline.verification.compare import (
+    HALF_TOLERANCE,
+    MARGIN,
+    TOLERANCE,
+    Difference,
+    compare,
+    is_float,
+    peak,
+    worst,
+)
+from slicewright.pipeline.verification.errors import VerificationError
 from slicewright.pipeline.verification.locate import check_units
+from slicewright.pipeline.verification.quiet import larger_peaks, quiet_peaks
 from slicewright.pipeline.verification.reference import (
     Source,
     Tensors,
-    compare_normalised,
     open_original,
     run_nodes,
+    run_normalised_and_original,
     run_session,
 )
-from slicewright.pipeline.verification.repair import Repairs, repair
+from slicewright.pipeline.verification.repair import Repairs, repair, widen_margin
+from slicewright.pipeline.verification.samples import Drawing, Sample, checked_inputs
 from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
-from slicewright.targets.errors import SlicewrightError
 
 __all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
 
 LOOP_SECONDS = 20.0  # made-up inputs may never end a Loop
 _JUMPS_NOTE = (
-    "compared layer by layer, because the model rounds, compares or ranks values, and at the boundaries "
-    "some fall on the other side"
+    "compared layer by layer, because the model rounds, compares or ranks values, and a few that lie at a "
+    "boundary fall on the other side"
 )
-
-
-class VerificationError(SlicewrightError):
-    """The compiled model differs from ONNX Runtime beyond repair, or the given samples are unusable."""
+_QUIET_NOTE = (
+    "compared layer by layer, because the samples leave {} so near zero that ONNX Runtime's own "
+    "rounding shows"
+)
+_MARGIN_NOTE = "the model magnifies rounding, so other inputs may pass the tolerance"
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Verdict:
     error: float | None = None  # over the peak; None if the bundle is unverified or must be repaired
     note: str = ""  # why it is unverified, or how the comparison was limited
     repairs: Repairs | None = None  # if given: compile again with these, and verify again
+    difference: str = ""  # how the outputs really differ, where that is excused and `error` is the layers'
 
 
 class Verifier:
@@ -59,7 +72,7 @@ class Verifier:
         self._model: Source | None = model if isinstance(model, onnx.ModelProto) else Path(model)
         self._graph = graph
         self._notes: list[str] = []
-        self._expected: Tensors = {}
+        self._samples: list[Sample] = []
         # ONNX Runtime rounds a float16 model's inner tensors, also where its outputs are float32.
         halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
         self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
@@ -71,7 +84,11 @@ class Verifier:
         else:
             self._take_inputs(samples)
         random = downstream(graph, filter(is_random, graph.nodes))
-        self._random = [name for name in self._expected if name in random]
+        self._random = [name for name in graph.outputs if name in random and self._samples]
+        # One sample's output may be near zero by chance, above all if it is a single number.
+        self._peaks = larger_peaks(
+            *({name: peak(x) for name, x in one.expected.items()} for one in self._samples)
+        )
         if self._random:
             names = ", ".join(map(repr, self._random))
             self._notes.append(f"random outputs can only be compared layer by layer: {names}")
@@ -80,39 +97,69 @@ class Verifier:
         self, variant: LoadedVariant, route: Sequence[LocalSlice], units: Sequence[Unit], repairs: Repairs
     ) -> Verdict:
         """Run `variant`, compiled from `units` with `repairs`. Raises if it is wrong beyond repair."""
-        if self.inputs is None or not self._expected:
+        if not self._samples:
             return Verdict(note="; ".join(self._notes))
         with closing(Runner(variant, route)) as runner:
-            outputs = runner.run(self.inputs)
-        difference = self._compare(outputs, leave_out=self._random)
-        if difference.passed and not self._random:
-            return Verdict(difference.error, "; ".join(self._notes))
+            outputs = [runner.run(sample.inputs) for sample in self._samples]
+        real, inputs = self._compare(outputs, self._peaks, self._random)
+        enough = real.passed and not self._random  # to pass, though perhaps with no margin
+        if enough and real.error <= MARGIN * self._tolerance:
+            return Verdict(real.error, "; ".join(self._notes))
 
-        findings = list(check_units(self._graph, units, variant, route, self.inputs))
-        if not any(finding.wrong for finding in findings):
-            errors = [finding.difference.error for finding in findings if finding.difference.passed]
-            errors.append(self._check_normalisation(self.inputs))
-            # Every unit is right, so outputs may differ only where a value has rounded across a boundary.
-            jumping = [node for node in self._graph.nodes if jumps(self._graph, node)]
-            steady = self._compare(outputs, leave_out={*self._random, *downstream(self._graph, jumping)})
-            if steady.passed:
-                excuses = [] if difference.passed else [f"{_JUMPS_NOTE}: output {difference}"]
-                return Verdict(max(steady.error, *errors), "; ".join(self._notes + excuses))
-        if more := repair(repairs, findings):
-            return Verdict(note=str(difference), repairs=more)
-        raise _beyond_repair(difference, "no layer is left to repair")
+        graph = self._graph
+        quiet = quiet_peaks(graph, graph.nodes, inputs, graph.outputs)
+        peaks = larger_peaks(self._peaks, quiet)
+        judged, inputs = self._compare(outputs, peaks, self._random)
+        jumped = downstream(graph, [node for node in graph.nodes if jumps(graph, node)])
+        shadow = Shadow(graph, inputs) if self._random or (jumped and not judged.passed) else None
+        findings = list(check_units(graph, units, variant, route, inputs, shadow))
+        right = enough or not any(finding.wrong for finding in findings)
+        notes = [_QUIET_NOTE.format(", ".join(map(repr, quiet)))] if quiet and not enough else []
+        if right and shadow:
+            notes += [] if judged.passed else [_JUMPS_NOTE]
+            steady = self._compare(outputs, peaks, {*self._random, *jumped})[0]
+            judged = worst([steady, shadow.difference(self._tolerance), self._check_normalisation(inputs)])
+        elif right and not judged.passed:
+            self._check_normalisation(inputs)
 
-    def _compare(self, outputs: Tensors, leave_out: Collection[str]) -> Difference:
-        expected = {name: value for name, value in self._expected.items() if name not in leave_out}
-        return compare(outputs, expected, self._tolerance)
+        if not (right and judged.passed):
+            if more := repair(repairs, findings):
+                return Verdict(note=str(real), repairs=more)
+            raise _beyond_repair(real, "no layer is left to repair")
+        if judged.error > MARGIN * self._tolerance:
+            if more := widen_margin(repairs, findings):
+                return Verdict(note=f"{judged}, too near the tolerance", repairs=more)
+            notes.append(_MARGIN_NOTE)
+        note = "; ".join(self._notes + notes)
+        if enough:
+            return Verdict(real.error, note)
+        error = max([judged.error, *(one.difference.error for one in findings if one.difference.passed)])
+        return Verdict(error, note, difference="" if real.passed else str(real))
 
-    def _check_normalisation(self, inputs: Tensors) -> float:
+    def _compare(
+        self, outputs: Sequence[Tensors], peaks: Mapping[str, float], leave_out: Collection[str]
+    ) -> tuple[Difference, Tensors]:
+        """The worst difference, and the inputs that gave it."""
+        differences = [
+            compare(
+                found, {n: x for n, x in one.expected.items() if n not in leave_out}, self._tolerance, peaks
+            )
+            for found, one in zip(outputs, self._samples, strict=True)
+        ]
+        largest = worst(differences)
+        return largest, self._samples[differences.index(largest)].inputs
+
+    def _check_normalisation(self, inputs: Tensors) -> Difference:
         if self._model is None:
-            return 0.0
-        difference = compare_normalised(self._model, self._graph, inputs, self._tolerance)
+            return Difference()
+        normalised, original = run_normalised_and_original(self._model, self._graph, inputs)
+        difference = compare(normalised, original, self._tolerance, self._peaks)
+        if difference.error > MARGIN * self._tolerance:
+            quiet = quiet_peaks(self._graph, self._graph.nodes, inputs, list(original))
+            difference = compare(normalised, original, self._tolerance, larger_peaks(self._peaks, quiet))
         if not difference.passed:
             raise _beyond_repair(difference, "it already does once the model is normalised")
-        return difference.error
+        return difference
 
     def _reference(self, seconds: float | None = None) -> Callable[[Tensors], Tensors]:
         graph = self._graph
@@ -128,35 +175,26 @@ class Verifier:
         return lambda inputs: run_session(session, inputs, graph.outputs, seconds)
 
     def _make_up_inputs(self) -> None:
-        """The first candidate with finite outputs, or else the first that runs at all."""
         advice = "give real ones with --sample-inputs"
         if others := [name for name in self._graph.inputs if name not in self._graph.types]:
             self._notes = [f"no values can be made up for input {others[0]!r}; {advice}"]
             return
         loops = any(node.op_type == "Loop" for node in all_nodes(node.proto for node in self._graph.nodes))
-        run, failures = self._reference(LOOP_SECONDS if loops else None), []
-        for inputs in _candidates(self._graph):
-            try:
-                expected = run(inputs)
-            except Exception as error:
-                failures.append(brief(error))
-                continue
-            floats = [v for v in expected.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"]
-            finite = all(np.isfinite(value).all() for value in floats)
-            if finite or self.inputs is None:
-                self.inputs, self._expected = inputs, expected
-            if finite:
-                return
-        if self.inputs is None:
-            self._notes = [f"ONNX Runtime fails on made-up inputs; {advice} ({failures[0]})"]
-        elif all(_says_nothing(value) for value in self._expected.values()):
-            self._notes, self._expected = [f"made-up inputs give no finite output; {advice}"], {}
+        drawing = Drawing(self._graph, self._reference(LOOP_SECONDS if loops else None))
+        samples = drawing.samples()
+        self.inputs = samples[0].inputs if samples else None
+        if not samples:
+            self._notes = [f"ONNX Runtime fails on made-up inputs; {advice} ({drawing.failures[0]})"]
+        elif all(_says_nothing(value) for value in samples[0].expected.values()):
+            self._notes = [f"made-up inputs give no finite output; {advice}"]
+        else:
+            self._samples = samples
 
     def _take_inputs(self, samples: Mapping[str, Any]) -> None:
-        self.inputs = _checked_samples(self._graph, samples)
+        self.inputs = checked_inputs(self._graph, samples)
         run = self._reference()
         try:
-            self._expected = run(self.inputs)
+            self._samples = [Sample(self.inputs, run(self.inputs))]
         except Exception as error:
             if self._model is not None:
                 raise VerificationError(
@@ -165,37 +203,8 @@ class Verifier:
             self._notes = [f"ONNX Runtime cannot run the model ({brief(error)})"]
 
 
-def _candidates(graph: Graph) -> Iterator[Tensors]:
-    """Ever tamer values: as drawn, then between 0 and 1, then with every integer 1, or 0."""
-    drawn = sample_inputs(graph)
-    yield drawn
-    tame = {name: np.asarray(0.1 + abs(v) % 0.8, v.dtype) for name, v in drawn.items() if v.dtype.kind == "f"}
-    if tame:
-        yield drawn | tame
-    for value in (1, 0):
-        if integers := {name: np.full_like(v, value) for name, v in drawn.items() if v.dtype.kind in "iub"}:
-            yield drawn | tame | integers
-
-
 def _says_nothing(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).any()
-
-
-def _checked_samples(graph: Graph, samples: Mapping[str, Any]) -> Tensors:
-    if set(samples) != set(graph.inputs):
-        given, wanted = (", ".join(map(repr, names)) or "nothing" for names in (samples, graph.inputs))
-        raise VerificationError(f"--sample-inputs holds {given}, but the model takes {wanted}.")
-    checked = dict(samples)
-    for name, wanted_type in ((name, graph.types[name]) for name in graph.inputs if name in graph.types):
-        array, dtype = np.asarray(samples[name]), np.dtype(wanted_type.dtype)
-        same_type = array.dtype.newbyteorder("=") == dtype or (dtype.kind == "O" and array.dtype.kind in "UT")
-        if array.shape != wanted_type.shape or not same_type:
-            raise VerificationError(
-                f"--sample-inputs gives {name!r} as {array.dtype} of shape {array.shape}, but the model "
-                f"takes {dtype} of shape {wanted_type.shape}. Convert the array, or change --input-shape."
-            )
-        checked[name] = array.astype(dtype, copy=False)
-    return checked
+    return is_float(value) and value.size > 0 and not np.isfinite(value).any()
 
 
 def _beyond_repair(difference: Difference, cause: str) -> VerificationError:

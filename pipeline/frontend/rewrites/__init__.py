@@ -9,6 +9,7 @@ from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
 from slicewright.pipeline.frontend.rewrites.hide_shapes import hide_shapes
 from slicewright.pipeline.frontend.rewrites.hoist_scale import hoist_scale
 from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
+from slicewright.pipeline.frontend.rewrites.keep_rounding import keep_rounding
 from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
 from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
@@ -40,4 +41,4 @@ NORMALISING: tuple[Rewrite, ...] = (
     recognise_global_pool,
 )
 
-FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, hoist_scale, absorb_input_scales)
+FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, hoist_scale, absorb_input_scales, keep_rounding)

@@ -1,5 +1,6 @@
 """Wrong layers are found and repaired, right ones are left alone, and what cannot be checked says so."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +10,9 @@ from support.models import assert_matches, floats, ints, make_model, node, norma
 
 import slicewright
 from slicewright.pipeline import compiler
-from slicewright.pipeline.bundle.manifest import read_manifest
+from slicewright.pipeline.cli.summary import print_summary
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.verification import repair, verify
-
-
-@pytest.fixture
-def build(tmp_path):
-    def compile_model(model, **options):
-        bundle = slicewright.compile(model, output=tmp_path / "out", **options)
-        return slicewright.load(bundle), read_manifest(bundle).variants[0]
-
-    return compile_model
 
 
 @pytest.fixture
@@ -108,7 +100,7 @@ def test_without_winograd_a_nan_reaches_only_its_own_windows_and_group(build):
     assert_matches(outputs, model, inputs)
 
 
-def test_values_that_round_the_other_way_are_no_fault(build):
+def test_values_that_round_the_other_way_are_no_fault(build, tmp_path, capsys):
     nodes = [
         node("Conv", "x w", "a", pads=[1] * 4),
         node("Mul", "a gain", "b"),
@@ -126,6 +118,22 @@ def test_values_that_round_the_other_way_are_no_fault(build):
     assert "layer by layer" in verification.note
     assert verification.error < 1e-4
     assert not verification.repairs
+    print_summary(tmp_path / "out")
+    lead = re.search(r"Error against ONNX Runtime: output 'y' differs by (\S+) of", capsys.readouterr().out)
+    assert float(lead[1]) > 1e-4
+
+
+def test_a_wrong_layer_is_found_though_a_shut_sigmoid_hides_it(build, wrong_abs):
+    nodes = [
+        node("Softmax", "x", "a"),
+        node("Abs", "a", "b", name="culprit"),
+        node("MatMul", "b w", "c"),
+        node("Sub", "c far", "d"),
+        node("Sigmoid", "d"),
+    ]
+    weights = {"w": normal(8, 3) / 9, "far": floats(15)}
+    (note,) = build(make_model(nodes, {"x": normal(4, 8)}, weights))[1].verification.repairs
+    assert "'culprit'" in note
 
 
 def test_without_valid_samples_the_bundle_is_unverified_until_real_ones_are_given(build, caplog):
