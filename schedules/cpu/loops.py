@@ -58,6 +58,15 @@ def divide(a: Index, b: int) -> tuple[Index, Index]:
     return (a, 0) if b == 1 else (tirx.truncdiv(a, index(b)), tirx.truncmod(a, index(b)))
 
 
+def unravel(index: Index, shape: Sequence[int]) -> list[Index]:
+    """The coordinates of an `index` that is not negative. The first is not wrapped."""
+    coordinates = []
+    for extent in reversed(shape[1:]):
+        index, remainder = divide(index, extent)
+        coordinates.append(remainder)
+    return [index, *reversed(coordinates)]
+
+
 def share(total: int, parts: int, part: Index) -> tuple[Index, Index]:
     """The start and the end of one of `parts` nearly equal ranges that cover `total`."""
     return divide(part * total, parts)[0], divide((part + 1) * total, parts)[0]

@@ -1,6 +1,7 @@
 """Cook-Toom matrices for any tile and filter size. No TVM is imported here."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -20,12 +21,21 @@ class Transform:
     input: np.ndarray  # t x t
     filter: np.ndarray  # t x r
     output: np.ndarray  # m x t, where m = t - r + 1
+    scale: int = 1  # the result comes out this many times too large
+
+    @cached_property
+    def transposed(self) -> "Transform":
+        """For backward-weights: `t` inputs and `m` output gradients give `r` filter gradients.
+
+        The forward pass is linear in the filter, so this is its transpose, with the same tiles.
+        """
+        return Transform(self.input, self.output.T, self.filter.T, self.scale)
 
     @cached_property
     def gain(self) -> float:
         """How much more rounding error the worst output has than a direct sum, for uncorrelated data."""
         energy = (self.input**2).sum(axis=1) * (self.filter**2).sum(axis=1)
-        return math.sqrt((self.output**2 @ energy).max() / self.filter.shape[1])
+        return math.sqrt((self.output**2 @ energy).max() / self.filter.shape[1]) / self.scale
 
 
 # By the number of finite points: the magnitudes of least `gain`, found by a numerical search, or powers of
@@ -50,15 +60,30 @@ def _points(count: int) -> list[float]:
 @cache
 def transform(t: int, r: int) -> Transform:
     """The matrices for tiles of `t` inputs and filters of `r` taps, with `t >= r`."""
+    return _cook_toom(_points(t - 1), r)
+
+
+@cache
+def whole_transform(t: int, r: int) -> Transform:
+    """As `transform`, in whole numbers, for integer operands: the points are 0, 1, -1, 2, -2 and so on."""
+    points = [(i + 1) // 2 * (1 if i % 2 else -1) for i in range(t - 1)]
+    plain = _cook_toom(points, r)
+    denominators = (math.prod(point - other for other in points if other != point) for point in points)
+    scale = math.lcm(*denominators) if 1 < r < t else 1
+    return Transform(np.round(plain.input), np.round(scale * plain.filter), np.round(plain.output), scale)
+
+
+def _cook_toom(points: Sequence[float], r: int) -> Transform:
+    """Interpolates at `points` and at infinity."""
+    t = len(points) + 1
     m = t - r + 1
     if r == 1:
         return Transform(np.eye(t), np.ones((t, 1)), np.eye(t))
     if m == 1:
         return Transform(np.eye(t), np.eye(t), np.ones((1, t)))
-    points = _points(t - 1)
     inputs, filters, outputs = np.zeros((t, t)), np.zeros((t, r)), np.zeros((m, t))
     for i, point in enumerate(points):
-        lagrange = polynomial.polyfromroots(points[:i] + points[i + 1 :])
+        lagrange = polynomial.polyfromroots([*points[:i], *points[i + 1 :]])
         inputs[i, :-1] = lagrange
         filters[i] = point ** np.arange(r) / polynomial.polyval(point, lagrange)
         outputs[:, i] = point ** np.arange(m)
@@ -66,15 +91,6 @@ def transform(t: int, r: int) -> Transform:
     inputs[-1] = polynomial.polyfromroots(points)
     filters[-1, -1] = outputs[-1, -1] = 1
     return Transform(_snap(inputs), filters, _snap(outputs))
-
-
-def gradient_transform(t: int, r: int) -> Transform:
-    """For backward-weights: `t` inputs and `t - r + 1` output gradients give `r` filter gradients.
-
-    The forward pass is linear in the filter, so this is its transpose, with the same tiles.
-    """
-    forward = transform(t, r)
-    return Transform(forward.input, forward.output.T, forward.filter.T)
 
 
 def _snap(matrix: np.ndarray) -> np.ndarray:

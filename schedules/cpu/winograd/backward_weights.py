@@ -53,11 +53,11 @@ class WeightsGradient(WeightsLayout):
     ) -> None:
         tiles = share(self.tiles, self._staging_tasks, task)
         for side, before in zip(self.sides, (0, self.sides[0].lines * LINE), strict=True):
-            place = self._placer(tiles[0] * self.pitch, before)
-            side.transform(nest, operands, tiles, (0, side.channels), self.lanes, temporary, place)
+            address = self._addressing(tiles[0] * self.pitch, before)
+            side.transform(nest, operands, tiles, (0, side.channels), self.lanes, temporary, address)
 
-    def _placer(self, start: Index, before: int) -> Callable[[Index, Index], Index]:
-        return lambda tile, channel: start + tile * self.pitch + self._place(channel + before)
+    def _addressing(self, start: Index, before: int) -> Callable[[Index, Index], Index]:
+        return lambda tile, channel: start + tile * self.pitch + self._channel_at(channel + before)
 
     def _task(
         self,
@@ -85,8 +85,8 @@ class WeightsGradient(WeightsLayout):
             else:
                 buffer, start, firsts = scratch, self._sums_floats, (0, self.block[0] * LINE)
                 for side, channels, before in zip(self.sides, ranges, firsts, strict=True):
-                    place = self._placer(start, before)
-                    side.transform(nest, operands, tiles, channels, self.lanes, scratch, place)
+                    address = self._addressing(start, before)
+                    side.transform(nest, operands, tiles, channels, self.lanes, scratch, address)
             count, adds = nest.let(tiles[1] - tiles[0]), chunk > 0
             with nest.loop(config.height * config.t) as point:
                 at = nest.let(start + point * LINE)
@@ -120,8 +120,8 @@ class WeightsGradient(WeightsLayout):
         def multiply_tile(panel: Index, width: int, line: Index, block: Index, rows: int) -> None:
             row = nest.let((line - lines[0]) * LINE + block * config.rows)
             columns = [nest.let((panel - panels[0]) * config.q + j) for j in range(0, width, lanes)]
-            scalars = nest.let(start + self._place(firsts[0] + row))
-            vectors = [nest.let(start + self._place(firsts[1] + column)) for column in columns]
+            scalars = nest.let(start + self._channel_at(firsts[0] + row))
+            vectors = [nest.let(start + self._channel_at(firsts[1] + column)) for column in columns]
             targets = [nest.let(self._sum_at(row, column) + point * LINE) for column in columns]
             number = ((panel - panels[0]) * (lines[1] - lines[0]) + (line - lines[0])) * blocks + block
             ahead = []
@@ -130,7 +130,7 @@ class WeightsGradient(WeightsLayout):
                 first = tirx.Select(
                     n < self.block[0], index(firsts[0]), index(firsts[1] - self.block[0] * LINE)
                 )
-                ahead.append(nest.let(start + LINE + self._place(first + n * LINE)))
+                ahead.append(nest.let(start + LINE + self._channel_at(first + n * LINE)))
             cells = [(i, j, targets[j] + self._sum_at(i, 0)) for i, j in np.ndindex(rows, len(columns))]
             for _, _, at in cells:
                 nest.prefetch(sums, at, 2)
@@ -175,7 +175,8 @@ class WeightsGradient(WeightsLayout):
         start: Index,
     ) -> None:
         """Each vector of sums becomes a filter for each lane."""
-        config, lanes, (vertical, horizontal) = self.config, self.lanes, self.transforms
+        config, lanes = self.config, self.lanes
+        vertical, horizontal = self.definition.matrices("output")
         taps, ((top, bottom), (first, last)) = self.size[0] * self.size[1], ranges
         strides = self.source.shape[1] * taps, taps
         row_stride, lane_stride = strides if config.local else strides[::-1]
@@ -185,7 +186,7 @@ class WeightsGradient(WeightsLayout):
             patch = Patch(nest, self.size[0], config.t, lanes)
             transform_columns(
                 nest,
-                vertical.output,
+                vertical,
                 config.t,
                 lambda i, j: nest.load(sums, at + (j + i * config.t) * LINE, lanes),
                 lambda i, j, value: patch.__setitem__((i, j), value),
@@ -193,7 +194,7 @@ class WeightsGradient(WeightsLayout):
             values = [
                 value
                 for i in range(self.size[0])
-                for value in multiply(nest, horizontal.output, [patch[i, j] for j in range(config.t)])
+                for value in multiply(nest, horizontal, [patch[i, j] for j in range(config.t)])
             ]
             corner = nest.let(start + (top + row) * row_stride + vector * (lanes * lane_stride))
             for tap in range(0, taps, lanes):

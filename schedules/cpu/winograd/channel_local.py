@@ -41,11 +41,8 @@ class LocalConv(WinogradConv):
         if operand != 1:
             return constant
         constant = self.phases.filters(constant) if self.phases else constant
-        vertical, horizontal = self.transforms
-        points = np.einsum("ir,js,kcrs->ijkc", vertical.filter, horizontal.filter, constant, optimize=True)
-        return np.concatenate(
-            pack_panels(points, self.local.q, self.conv.lanes), axis=None, dtype=self.micro_kernel.right
-        )
+        points = self.definition.constant_filters(constant.transpose(2, 3, 0, 1))
+        return np.concatenate(pack_panels(points, self.local.q, self.conv.lanes), axis=None)
 
     def _pixel(self, nest: Nest, source: tirx.Buffer, at: Index, vector: Index) -> Value:
         """Lanes beyond the last channel take part in the sums, so they must be zero."""

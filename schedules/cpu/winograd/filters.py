@@ -10,7 +10,7 @@ from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, minimum, share
 from slicewright.schedules.cpu.shuffles import load_first, transpose
 from slicewright.schedules.cpu.winograd.tiles import multiply
-from slicewright.schedules.winograd.transforms import transform
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.micro_kernels import element_bytes
 
@@ -25,7 +25,7 @@ class FilterTransform:
     """
 
     shape: Shape
-    tile: tuple[int, int]
+    definition: Winograd
     q: int
     lanes: int
     across: int = 0  # the axis that lies across the lanes
@@ -43,7 +43,7 @@ class FilterTransform:
 
     @property
     def points(self) -> int:
-        return self.tile[0] * self.tile[1]
+        return self.definition.points
 
     @property
     def nbytes(self) -> int:
@@ -67,16 +67,14 @@ class FilterTransform:
         return constant
 
     def stages(self) -> list[Stage]:
-        scratch = element_bytes("float32") * self.tile[1] * self._half_pitch
+        scratch = element_bytes("float32") * self.definition.tile[1] * self._half_pitch
         return [Stage(lambda: define(["float32"] * 2, self._task), self.tasks, scratch)]
 
     def _task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], _: tirx.Buffer, half: tirx.Buffer, task: Value
     ) -> None:
         (source, target), lanes, (rows, columns) = operands, self.lanes, self.shape[2:]
-        vertical, horizontal = (
-            transform(t, r).filter for t, r in zip(self.tile, self.shape[2:], strict=True)
-        )
+        vertical, horizontal = self.definition.matrices("filter")
         panel, part = map(nest.let, divide(task, self.parts))
         first, last = map(nest.let, share(self.steps, self.parts, part))
         vectors = nest.let(divide(minimum(self.width - panel * self.q, self.q), lanes)[0])
@@ -93,11 +91,11 @@ class FilterTransform:
         nest.blocks(self.shape[self.across], lanes, first_vector, first_vector + vectors, transform_rows)
         start = nest.let(panel * (self.q * self.points * self.steps) + first * vectors * lanes)
         pitch = nest.let(vectors * (lanes * self.steps))
-        with nest.loop(self.tile[1]) as j, nest.loop((last - first) * vectors) as item:
+        with nest.loop(len(horizontal)) as j, nest.loop((last - first) * vectors) as item:
             at = nest.let(j * self._half_pitch + item * (rows * lanes))
             column = [nest.load(half, at + i * lanes, lanes) for i in range(rows)]
             for i, value in enumerate(multiply(nest, vertical, column)):
-                nest.store(target, start + (j + i * self.tile[1]) * pitch + item * lanes, value)
+                nest.store(target, start + (j + i * len(horizontal)) * pitch + item * lanes, value)
 
     def _taps(self, nest: Nest, source: tirx.Buffer, first: Index, step: Index, count: int) -> list[Value]:
         """A vector for each tap, which holds `count` filters from number `first` on."""

@@ -37,13 +37,8 @@ class WinogradConv(ForwardLayout):
         if operand != 1:
             return constant
         constant = self.phases.filters(constant) if self.phases else constant
-        vertical, horizontal = self.transforms
-        matrix = np.kron(vertical.filter, horizontal.filter)
         panels = pack_panels(constant.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
-        points = [
-            matrix @ panel.astype(np.float64, order="C").reshape(matrix.shape[1], -1) for panel in panels
-        ]
-        return np.concatenate(points, axis=None, dtype=self.micro_kernel.right)
+        return np.concatenate([self.definition.constant_filters(panel) for panel in panels], axis=None)
 
     def stages(self) -> list[Stage]:
         operands, config = self.conv.operand_types, self.config

@@ -8,6 +8,7 @@ from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
     Value,
+    index,
     maximum,
     minimum,
     splat,
@@ -31,11 +32,9 @@ def transform_input(
     """Read the tile in place. Outside the image, a row is skipped and a column is multiplied by zero."""
     conv, config, lanes = layout.conv, layout.config, layout.conv.lanes
     (_, _, height, width), (image_stride, _, row_stride, pitch) = conv.source.shape, conv.source.strides
-    vertical, horizontal = layout.transforms
+    vertical, horizontal = layout.definition.matrices("input")
     image, y, x = layout.locate(nest, tile)
-    y, x = (
-        nest.let(tirx.const(-pad, "int64") + at) for at, pad in zip((y, x), conv.window.pads, strict=False)
-    )
+    y, x = (nest.let(index(at)) for at in layout.definition.corner("input", y, x))
     slot = nest.let(slot)
     with nest.loop(layout.channel_vectors) as vector:
         patch = Patch(nest, config.height, config.t, lanes)
@@ -52,9 +51,9 @@ def transform_input(
                             value if inside else value * splat((column == x + j).astype("float32"), lanes)
                         )
                     if config.prefetch & 4:
-                        for j in range(config.t, config.t + layout.steps[1]):
+                        for j in range(config.t, config.t + layout.definition.steps[1]):
                             nest.prefetch(source, row + (x + j) * pitch + layout.origin, 2)
-                    for j, value in enumerate(multiply(nest, horizontal.input, values)):
+                    for j, value in enumerate(multiply(nest, horizontal, values)):
                         patch[i, j] = value
                 with nest.otherwise():
                     for j in range(config.t):
@@ -67,7 +66,7 @@ def transform_input(
         at = nest.let(slot + vector * (config.rows * lanes))
         transform_columns(
             nest,
-            vertical.input,
+            vertical,
             config.t,
             lambda i, j: patch[i, j],
             lambda i, j, value: nest.store(target, at + (j + i * config.t) * layout.tile_pitch, value),

@@ -9,9 +9,10 @@ from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
     divide,
+    unravel,
 )
 from slicewright.schedules.cpu.winograd.phases import Phases
-from slicewright.schedules.winograd.transforms import Transform, transform
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.targets.micro_kernels import FMA, MicroKernel, element_bytes
 
 
@@ -41,26 +42,14 @@ class ForwardLayout:
     phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
     micro_kernel: MicroKernel = FMA  # multiplies the transformed tiles and filters
 
-    @property
-    def transforms(self) -> tuple[Transform, Transform]:
-        size = self.conv.window.size
-        return transform(self.config.height, size[0]), transform(self.config.t, size[1])
-
     @cached_property
-    def steps(self) -> tuple[int, int]:
-        """A tile's outputs."""
-        size = self.conv.window.size
-        return self.config.height - size[0] + 1, self.config.t - size[1] + 1
-
-    @cached_property
-    def grid(self) -> tuple[int, int]:
-        """An image's tiles."""
-        _, _, height, width = self.conv.output.shape
-        return -(-height // self.steps[0]), -(-width // self.steps[1])
+    def definition(self) -> Winograd:
+        conv, tile = self.conv, (self.config.height, self.config.t)
+        return Winograd(conv.output.shape, conv.window.size, conv.window.pads[:2], tile, self.micro_kernel)
 
     @property
     def tiles(self) -> int:
-        return self.conv.output.shape[0] * self.grid[0] * self.grid[1]
+        return self.definition.tiles
 
     @property
     def blocks(self) -> int:
@@ -69,7 +58,7 @@ class ForwardLayout:
 
     @property
     def points(self) -> int:
-        return self.config.height * self.config.t
+        return self.definition.points
 
     @property
     def staged(self) -> bool:
@@ -117,9 +106,8 @@ class ForwardLayout:
 
     def locate(self, nest: Nest, tile: Index) -> tuple[Index, Index, Index]:
         """The image, row and column of a tile's first output."""
-        band, x = divide(nest.let(tile), self.grid[1])
-        image, y = divide(band, self.grid[0])
-        return nest.let(image), nest.let(y * self.steps[0]), nest.let(x * self.steps[1])
+        image, y, x = self.definition.locate(nest.let(tile), unravel)
+        return nest.let(image), nest.let(y), nest.let(x)
 
 
 def _odd_lines(floats: int) -> int:

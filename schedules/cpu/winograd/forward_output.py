@@ -25,21 +25,22 @@ def transform_output(
     channel: Index,
 ) -> None:
     """One vector of channels, whose sums lie `at` an offset. `corner` is what `layout.locate` gives."""
-    conv, config, (down, across), (image, y, x) = layout.conv, layout.config, layout.steps, corner
-    vertical, horizontal = layout.transforms
+    conv, config, (image, y, x) = layout.conv, layout.config, corner
+    down, across = layout.definition.steps
+    vertical, horizontal = layout.definition.matrices("output")
     shrink = 2 if layout.pooled else 1
     height, width = (extent // shrink * shrink for extent in conv.output.shape[2:])
     patch = Patch(nest, down, config.t, conv.lanes)
     transform_columns(
         nest,
-        vertical.output,
+        vertical,
         config.t,
         lambda i, j: nest.load(products, at + (j + i * config.t) * layout.product_pitch, conv.lanes),
         lambda i, j, value: patch.__setitem__((i, j), value),
     )
     with nest.loop(divide(minimum(height - y, down), shrink)[0]) as band:
         rows = [
-            multiply(nest, horizontal.output, [patch[band * shrink + i, j] for j in range(config.t)])
+            multiply(nest, horizontal, [patch[band * shrink + i, j] for j in range(config.t)])
             for i in range(shrink)
         ]
         row, column = divide(y, shrink)[0] + band, divide(x, shrink)[0]
@@ -49,7 +50,7 @@ def transform_output(
         ]
         for j in range(across // shrink):
             offsets = [start + j * view.strides[3] for start, view in zip(starts, conv.results, strict=True)]
-            always = j * shrink < width - (layout.grid[1] - 1) * across
+            always = j * shrink < width - (layout.definition.grid[2] - 1) * across
             with nest.when(always or x + j * shrink < width):
                 window = [value for values in rows for value in values[j * shrink : (j + 1) * shrink]]
                 value, *others = (output.finish(value, offsets, channel) for value in window)

@@ -95,8 +95,8 @@ class MeasuredConv(WinogradConv):
         assert isinstance(output, _Tally)
         output.start()
         super()._transform_output(nest, products, at, output, corner, channel)
-        band, column = (divide(start, step)[0] for start, step in zip(corner[1:], self.steps, strict=True))
-        tile = (corner[0] * self.grid[0] + band) * self.grid[1] + column
+        (image, y, x), (down, across) = corner, self.definition.steps
+        tile = self.definition.number(image, divide(y, down)[0], divide(x, across)[0])
         output.save(nest.let(self.moments_at + 2 * (channel * self.tiles + tile * self.conv.lanes)))
 
 

@@ -71,15 +71,16 @@ class Normalise:
     def _moments(self, nest: Nest, moments: tirx.Buffer, group: Index, vector: Index) -> tuple[Value, Value]:
         """The mean and the variance, in float64."""
         source, lanes = self.source, self.source.conv.lanes
-        (batch, _, height, width), (down, across) = source.conv.output.shape, source.steps
+        (batch, _, height, width), (down, across) = source.conv.output.shape, source.definition.steps
+        _, rows, columns = source.definition.grid
         images, double = batch // self._groups, f"float64x{lanes}"
         start = nest.let(
             source.moments_at + 2 * lanes * (vector * source.tiles + group * (source.tiles // batch))
         )
         first = nest.let(nest.load(moments, start, lanes).astype(double))
         total, squares = (nest.register(splat(tirx.const(0, "float64"), lanes)) for _ in "12")
-        with nest.loop(images) as image, nest.loop(source.grid[0]) as y, nest.loop(source.grid[1]) as x:
-            at = nest.let(start + 2 * lanes * ((image * source.grid[0] + y) * source.grid[1] + x))
+        with nest.loop(images) as image, nest.loop(rows) as y, nest.loop(columns) as x:
+            at = nest.let(start + 2 * lanes * source.definition.number(image, y, x))
             # A register hides the cast from TVM's analysis of bounds, which fails on it.
             area = index(minimum(height - y * down, down) * minimum(width - x * across, across))
             pixels = nest.register(area.astype("float64"))

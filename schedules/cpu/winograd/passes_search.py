@@ -12,6 +12,7 @@ from slicewright.schedules.cpu.winograd import local_search, moments, search, we
 from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
 from slicewright.schedules.cpu.winograd.filters import FilterTransform
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.winograd.search import Mapping, Option
 from slicewright.schedules.winograd.sums import shared_sums
@@ -21,6 +22,7 @@ from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import element_bytes
 
 
+@lru_cache(maxsize=16)
 def convolution(layer: KernelLayer, lanes: int) -> Convolution:
     """The forward pass, or backward-data as the convolution that it is.
 
@@ -38,17 +40,20 @@ def convolution(layer: KernelLayer, lanes: int) -> Convolution:
 def filter_transform(layer: KernelLayer, lanes: int, config: WinogradConfig | LocalConfig) -> FilterTransform:
     backward = layer.direction == "backward-data"
     across = int(backward != isinstance(config, LocalConfig))
-    return FilterTransform(layer.filter, (config.height, config.t), config.q, lanes, across, backward)
+    conv = convolution(layer, lanes)
+    definition = Winograd(conv.output.shape, layer.size, conv.window.pads[:2], (config.height, config.t))
+    return FilterTransform(layer.filter, definition, config.q, lanes, across, backward)
 
 
 @lru_cache(maxsize=256)
 def filter_costs(filters: FilterTransform, spec: CpuSpec) -> tuple[float, int]:
     """What the transform adds to f, and the most values that it has alive."""
     size, vectors = filters.shape[2:], filters.steps * filters.width // filters.lanes
-    down, across = (shared_sums(transform(t, r).filter) for t, r in zip(filters.tile, size, strict=True))
+    down, across = map(shared_sums, filters.definition.matrices("filter"))
+    t = filters.definition.tile[1]
     computing = weights_search.transposing_slots(math.prod(size), spec)
-    computing += spec.rates.operation * (size[0] * across.operations + filters.tile[1] * down.operations)
-    computing += spec.rates.store * (size[0] * filters.tile[1] + filters.points)
+    computing += spec.rates.operation * (size[0] * across.operations + t * down.operations)
+    computing += spec.rates.store * (size[0] * t + filters.points)
     rate = weights_search.cache_rate(filters.nbytes, spec)
     slots = vectors * costs.overlapped(
         computing, rate * filters.points + spec.rates.l3 * math.prod(size), spec

@@ -12,7 +12,7 @@ from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.cpu.winograd.phases import Phases
 from slicewright.schedules.winograd.sums import shared_sums
-from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, estimated_error, transform
+from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, Transform, estimated_error
 
 
 def applies(problem: Problem) -> bool:
@@ -32,7 +32,7 @@ def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
     conv = _unstrided(problem.conv)
     phases = None if conv is problem.conv else Phases(problem.conv)
     plain = WinogradConv(conv, config, phases=phases, micro_kernel=problem.micro_kernel)
-    if problem.pooled is None or any(step % 2 for step in plain.steps):
+    if problem.pooled is None or any(step % 2 for step in plain.definition.steps):
         return plain
     return replace(
         plain, conv=replace(conv, output=replace(conv.output, strides=problem.pooled)), pooled=True
@@ -40,9 +40,8 @@ def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
 
 
 @cache
-def _sums(t: int, r: int) -> tuple[int, int, int]:
+def _sums(matrices: Transform) -> tuple[int, int, int]:
     """Operations of the 1-D input and output transforms, and the most values that either has alive."""
-    matrices = transform(t, r)
     first, last = shared_sums(matrices.input), shared_sums(matrices.output)
     return first.operations, last.operations, max(first.live, last.live)
 
@@ -58,9 +57,9 @@ class TileModel:
         self.left, self.right = costs.lane_share(self.micro.left), costs.lane_share(self.micro.right)
         self.tiles, self.points = self.shape.tiles, self.shape.points
         self.columns = conv.padded_filters // conv.lanes
-        down = self.shape.steps[0]
+        down = self.shape.definition.steps[0]
         (in_down, out_down, live_down), (in_across, out_across, live_across) = map(
-            _sums, (height, t), conv.window.size
+            _sums, self.shape.definition.transforms
         )
         self.live = max(live_down, live_across)
         self.transformed = self.tiles * self.points * self.shape.channel_vectors * self.left
@@ -96,7 +95,7 @@ class TileModel:
 
     @property
     def eligible(self) -> bool:
-        exact = estimated_error(*self.shape.transforms, self.conv.group_channels) <= ERROR_LIMIT
+        exact = estimated_error(*self.shape.definition.transforms, self.conv.group_channels) <= ERROR_LIMIT
         return exact and max(self.t, self.height) <= self.problem.largest_tile
 
     def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:

@@ -6,23 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from slicewright.schedules.cpu.loops import LINE, Index, Nest, divide, index, maximum, minimum, splat
+from slicewright.schedules.cpu.loops import LINE, Index, Nest, divide, index, maximum, minimum, splat, unravel
 from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_columns
+from slicewright.schedules.winograd.definition import Operand, Winograd
 from slicewright.schedules.workloads import View
 
 
 @dataclass(frozen=True, eq=False)
 class TiledImage:
-    operand: int  # the image's number among its kernel's operands
+    definition: Winograd
+    operand: Operand  # the input or, as "filter", the output's gradient
     view: View
-    matrices: tuple[np.ndarray, np.ndarray]  # vertical and horizontal: points x a tile's pixels
-    steps: tuple[int, int]  # from a tile to the next
-    grid: tuple[int, int]  # an image's tiles
-    pad: tuple[int, int]
 
     @property
-    def tiles(self) -> int:
-        return self.view.shape[0] * self.grid[0] * self.grid[1]
+    def matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.definition.matrices(self.operand)
 
     @property
     def channels(self) -> int:
@@ -40,24 +38,21 @@ class TiledImage:
         channels: Sequence[Index],
         lanes: int,
         target: tirx.Buffer,
-        place: Callable[[Index, Index], Index],
+        address: Callable[[Index, Index], Index],
     ) -> None:
-        """Transform a range of tiles and of channels. Points go `LINE` apart from `place(tile, channel)` on.
+        """Transform ranges of tiles and channels. Points go `LINE` apart from `address(tile, channel)` on.
 
         Both numbers count from the start of their range.
         """
         image_stride, _, row_stride, _ = self.view.strides
+        source = operands[0 if self.operand == "input" else 1]
         with nest.loop(tiles[1] - tiles[0]) as tile:
-            band, x = divide(nest.let(index(tiles[0] + tile)), self.grid[1])
-            image, y = divide(band, self.grid[0])
-            y, x = (
-                nest.let(index(at * step - pad))
-                for at, step, pad in zip((y, x), self.steps, self.pad, strict=True)
-            )
+            image, *first = self.definition.locate(nest.let(index(tiles[0] + tile)), unravel)
+            y, x = (nest.let(index(at)) for at in self.definition.corner(self.operand, *first))
             with nest.loop(divide(channels[1] - channels[0] + (lanes - 1), lanes)[0]) as vector:
                 start = nest.let(image * image_stride + y * row_stride + channels[0] + vector * lanes)
-                patch = self._transform_rows(nest, operands[self.operand], start, y, x, lanes)
-                at, width = nest.let(place(tile, vector * lanes)), len(self.matrices[1])
+                patch = self._transform_rows(nest, source, start, y, x, lanes)
+                at, width = nest.let(address(tile, vector * lanes)), len(self.matrices[1])
                 transform_columns(
                     nest,
                     self.matrices[0],
@@ -82,7 +77,7 @@ class TiledImage:
                         value = nest.load(source, row + column * pitch, lanes)
                         keep = splat((column == x + j).astype("float32"), lanes)
                         values.append(value if inside else value * keep)
-                    for j in range(columns, columns + self.steps[1]):
+                    for j in range(columns, columns + self.definition.steps[1]):
                         nest.prefetch(source, row + (x + j) * pitch, 2)
                     for j, value in enumerate(multiply(nest, self.matrices[1], values)):
                         patch[i, j] = value

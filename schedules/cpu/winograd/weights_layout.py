@@ -5,7 +5,7 @@ from functools import cached_property
 
 from slicewright.schedules.cpu.loops import LINE, Index, divide
 from slicewright.schedules.cpu.winograd.tiled_image import TiledImage
-from slicewright.schedules.winograd.transforms import Transform, gradient_transform
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.schedules.workloads import View
 from slicewright.targets.micro_kernels import element_bytes
 
@@ -33,24 +33,21 @@ class WeightsLayout:
     lanes: int
     config: WeightsConfig
 
-    @property
-    def transforms(self) -> tuple[Transform, Transform]:
-        config, size = self.config, self.size
-        return gradient_transform(config.height, size[0]), gradient_transform(config.t, size[1])
+    @cached_property
+    def definition(self) -> Winograd:
+        tile = self.config.height, self.config.t
+        return Winograd(self.gradient.shape, self.size, self.pad, tile, gradient=True)
 
     @cached_property
     def sides(self) -> tuple[TiledImage, TiledImage]:
         """The image that is broadcast, and the one that lies across the lanes."""
-        vertical, horizontal = self.transforms
-        steps = vertical.filter.shape[1], horizontal.filter.shape[1]
-        grid = -(-self.gradient.shape[2] // steps[0]), -(-self.gradient.shape[3] // steps[1])
-        source = TiledImage(0, self.source, (vertical.input, horizontal.input), steps, grid, self.pad)
-        gradient = TiledImage(1, self.gradient, (vertical.filter, horizontal.filter), steps, grid, (0, 0))
+        source = TiledImage(self.definition, "input", self.source)
+        gradient = TiledImage(self.definition, "filter", self.gradient)
         return (gradient, source) if self.config.local else (source, gradient)
 
     @property
     def tiles(self) -> int:
-        return self.sides[0].tiles
+        return self.definition.tiles
 
     @property
     def chunks(self) -> int:
@@ -75,7 +72,7 @@ class WeightsLayout:
 
         The transforms so write and read in sequence. The product, which has time to prefetch, does not.
         """
-        return (self.config.height * self.config.t | 1) * LINE
+        return (self.definition.points | 1) * LINE
 
     @property
     def elements(self) -> int:
@@ -99,7 +96,7 @@ class WeightsLayout:
         parts = self.config.tile_parts
         return element_bytes(self.source.dtype) * (self._staged_floats + (parts > 1) * parts * self.elements)
 
-    def _place(self, channel: Index) -> Index:
+    def _channel_at(self, channel: Index) -> Index:
         line, lane = divide(channel, LINE)
         return line * (self._held_tiles * self.pitch) + lane
 

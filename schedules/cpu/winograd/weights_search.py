@@ -11,13 +11,13 @@ from slicewright.schedules.cpu.problem import Candidate
 from slicewright.schedules.cpu.winograd.backward_weights import WeightsGradient
 from slicewright.schedules.cpu.winograd.tiled_image import TiledImage
 from slicewright.schedules.cpu.winograd.weights_layout import WeightsConfig
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import (
     ERROR_LIMIT,
     LARGEST_TILE,
     estimated_error,
-    gradient_transform,
 )
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.cpu import CpuSpec
@@ -47,7 +47,7 @@ def cache_rate(nbytes: float, spec: CpuSpec) -> float:
 
 def error(layer: KernelLayer, tile: tuple[int, int]) -> float:
     """A register sums at most a chunk of tiles, and then the chunks are summed."""
-    vertical, horizontal = map(gradient_transform, tile, layer.size)
+    vertical, horizontal = Winograd(layer.output, layer.size, layer.pad, tile, gradient=True).transforms
     tiles = (
         layer.output[0]
         * math.prod(layer.output[2:])
@@ -67,10 +67,15 @@ class WeightsModel:
         self.tiles, self.points = shape.tiles, math.prod(self.tile)
         self.columns = self._vectors(self.right)
         self.error = error(layer, self.tile)
-        matrices = [matrix for one in shape.transforms for matrix in (one.input, one.filter, one.output)]
+        matrices = [
+            matrix for one in shape.definition.transforms for matrix in (one.input, one.filter, one.output)
+        ]
         self.live = max(shared_sums(matrix).live for matrix in matrices)
         self.transforming = [self._transform_slots(side) for side in shape.sides]
-        self.taps, (down, across) = math.prod(layer.size), (shared_sums(m.output) for m in shape.transforms)
+        self.taps, (down, across) = (
+            math.prod(layer.size),
+            (shared_sums(m.output) for m in shape.definition.transforms),
+        )
         self.finishing = self.rates.patch * self.points + transposing_slots(self.taps, spec)
         self.finishing += self.rates.operation * (
             self.tile[1] * down.operations + layer.size[0] * across.operations

@@ -1,4 +1,4 @@
-"""f and g of each pass and mapping, counted from the code that the kernels write. No TVM is imported here."""
+"""f and g of each pass and mapping, counted from the code that the kernels write."""
 
 import math
 from functools import cache
@@ -21,7 +21,7 @@ def registers(tiles: Tiles, config: Tiling | Local) -> int:
     """g. A transform holds its tile and any residual, all in flight together, and a line of sums."""
     problem, tile = tiles.problem, tiles.points + tiles.t + _ADDRESSES
     residuals = 0 if problem.normalised else tiles.conv.epilogue.operands.count("full")
-    transform = tile + residuals * math.prod(tiles.outputs)
+    transform = tile + residuals * math.prod(tiles.definition.steps)
     if isinstance(config, Tiling):
         return max(transform, config.registers(tiles.size))
     if problem.gradient:  # the sums for each column, and that column's output gradient in flight
@@ -34,7 +34,7 @@ def error(tiles: Tiles, config: Tiling | Local) -> float:
     terms = (
         math.ceil(tiles.count / config.splits) + config.splits if tiles.problem.gradient else tiles.channels
     )
-    return estimated_error(*tiles.transforms, terms)
+    return estimated_error(*tiles.definition.transforms, terms)
 
 
 def seconds(tiles: Tiles, config: Tiling | Local, spec: GpuSpec) -> float:
@@ -59,7 +59,7 @@ def _instructions(vertical: np.ndarray, horizontal: np.ndarray) -> int:
 @cache
 def _transform_instructions(tiles: Tiles) -> tuple[int, int, int]:
     """Of the input's, the second operand's and the result's."""
-    down, across = tiles.transforms
+    down, across = tiles.definition.transforms
     first, second = _instructions(down.input, across.input), _instructions(down.filter, across.filter)
     return first, second, _instructions(down.output, across.output)
 
@@ -68,7 +68,7 @@ def _transform_instructions(tiles: Tiles) -> tuple[int, int, int]:
 def _transform_seconds(tiles: Tiles, q: int, with_input: bool, spec: GpuSpec) -> float:
     problem, epilogue = tiles.problem, tiles.conv.epilogue
     inward, second, outward = _transform_instructions(tiles)
-    points, taps, outputs = tiles.points, math.prod(tiles.conv.window.size), math.prod(tiles.outputs)
+    points, taps, outputs = tiles.points, math.prod(tiles.conv.window.size), math.prod(tiles.definition.steps)
     pairs, results = tiles.channels * tiles.filters, tiles.count * tiles.filters
     finishing, streams = 1 + len(epilogue.operations), 1 + epilogue.operands.count("full")
     # Each launch's threads, and the instructions and the registers moved of each thread.

@@ -1,6 +1,6 @@
 """The forward pass, and backward-data, which is the same with the filters flipped and transposed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,14 +75,8 @@ class WinogradKernel:
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand != 1:
             return self.result.pack(operand, constant) if operand else laid_out(constant, self.input)
-        tiles, (vertical, horizontal) = self.tiles, self.tiles.transforms
-        matrix = np.kron(vertical.filter, horizontal.filter)
-        taps = constant.reshape(tiles.filters, tiles.channels, -1).T.reshape(matrix.shape[1], -1)
-        filters = (
-            (matrix @ taps)
-            .astype(self.config.micro_kernel.right)
-            .reshape(tiles.points, tiles.channels, tiles.filters)
-        )
+        definition = replace(self.tiles.definition, micro_kernel=self.config.micro_kernel)
+        filters = definition.constant_filters(constant.transpose(2, 3, 1, 0))
         return filters.transpose(2, 0, 1) if isinstance(self.config, Local) else padded_columns(filters)
 
     def _transform_filter(self, block: Block, pair: Index) -> None:
@@ -104,11 +98,12 @@ class WinogradKernel:
         write_points(block, self._buffers[1], start, plane, transformed(block, tiles, "filter", read))
 
     def _transform_output(self, block: Block, tile: Index, channel: Index) -> None:
-        tiles, (height, width), (tall, wide) = self.tiles, self.result.view.shape[2:], self.tiles.outputs
+        tiles, (height, width) = self.tiles, self.result.view.shape[2:]
+        tall, wide = tiles.definition.steps
         start, plane = tile * tiles.pitch + channel, tiles.count * tiles.pitch
         values = from_points(block, tiles, self._buffers[2], start, plane)
-        image, down, across = block.unravel(tile, tiles.grid)
-        top, left = block.let(down * tall), block.let(across * wide)
+        image, *first = tiles.definition.locate(tile, block.unravel)
+        top, left = map(block.let, first)
         corner = block.let((image * height + top) * width + left)
         cells = []
         for i, j in np.ndindex(min(tall, height), min(wide, width)):

@@ -90,8 +90,8 @@ class Moments:
     def _pixels(self, block: Block, tile: Index) -> Value:
         """The outputs of a tile that lie in the image."""
         tiles, count = self.images.tiles, tirx.const(1, "int32")
-        cell = block.unravel(tile, tiles.grid)[1:]
-        for at, step, extent in zip(cell, tiles.outputs, self.result.view.shape[2:], strict=True):
+        cell = block.unravel(tile, tiles.definition.grid)[1:]
+        for at, step, extent in zip(cell, tiles.definition.steps, self.result.view.shape[2:], strict=True):
             count = count * (tirx.min(step, extent - at * step) if extent % step else step)
         return block.let(tirx.Cast("float32", count))
 

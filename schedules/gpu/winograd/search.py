@@ -1,7 +1,4 @@
-"""The (t, q) search for GPUs: the least time f among the candidates whose registers g fit a thread.
-
-No TVM is imported here.
-"""
+"""The (t, q) search for GPUs: the least time f among the candidates whose registers g fit a thread."""
 
 import itertools
 from collections.abc import Iterator

@@ -1,11 +1,11 @@
-"""What a Winograd kernel is asked for, and how its images are cut into tiles. No TVM is imported here."""
+"""What a Winograd kernel is asked for, and how its images are cut into tiles."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from slicewright.schedules.gpu.tiling import Size
-from slicewright.schedules.winograd.transforms import Transform, gradient_transform, transform
+from slicewright.schedules.winograd.definition import Winograd
 from slicewright.schedules.workloads import Conv
 from slicewright.targets.micro_kernels import FMA, MicroKernel
 
@@ -51,28 +51,17 @@ class Tiles:
         return self.problem.conv
 
     @cached_property
-    def transforms(self) -> tuple[Transform, Transform]:
-        """Vertical, then horizontal."""
-        make = gradient_transform if self.problem.gradient else transform
-        return make(self.t, self.conv.window.size[0]), make(self.t, self.conv.window.size[1])
-
-    @property
-    def outputs(self) -> tuple[int, int]:
-        """Of one tile."""
-        return self.t - self.conv.window.size[0] + 1, self.t - self.conv.window.size[1] + 1
-
-    @cached_property
-    def grid(self) -> tuple[int, int, int]:
-        images, _, height, width = self.conv.output
-        return images, math.ceil(height / self.outputs[0]), math.ceil(width / self.outputs[1])
+    def definition(self) -> Winograd:
+        window, tile = self.conv.window, (self.t, self.t)
+        return Winograd(self.conv.output, window.size, window.pads[:2], tile, gradient=self.problem.gradient)
 
     @property
     def count(self) -> int:
-        return math.prod(self.grid)
+        return self.definition.tiles
 
     @property
     def points(self) -> int:
-        return self.t**2
+        return self.definition.points
 
     @property
     def channels(self) -> int:

@@ -14,6 +14,7 @@ from slicewright.schedules.gpu.access import within
 from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number, pick
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.winograd.tiles import Tiles
+from slicewright.schedules.winograd.definition import Operand
 from slicewright.schedules.winograd.layer import Normalisation
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.workloads import View
@@ -34,11 +35,9 @@ def _multiplied(block: Block, matrix: np.ndarray, values: Sequence[Value]) -> li
     return shared_sums(matrix).evaluate(values, add_up)
 
 
-def transformed(
-    block: Block, tiles: Tiles, kind: Literal["input", "filter", "output"], read: Callable[[int, int], Value]
-) -> list[Value]:
+def transformed(block: Block, tiles: Tiles, kind: Operand, read: Callable[[int, int], Value]) -> list[Value]:
     """The 2-D transform of the values `read(row, column)`, row after row."""
-    vertical, horizontal = (getattr(matrices, kind) for matrices in tiles.transforms)
+    vertical, horizontal = tiles.definition.matrices(kind)
     rows = [
         _multiplied(block, horizontal, [read(i, j) for j in range(horizontal.shape[1])])
         for i in range(vertical.shape[1])
@@ -94,16 +93,19 @@ class Images:
 
     def tile(self, block: Block, tile: Index, channel: Index) -> list[Value]:
         """Transformed. What lies outside the image is zero."""
-        tiles, strides = self.tiles, self.view.strides
-        image, *cell = block.unravel(tile, tiles.grid)
-        corner, inside, needed = [], [], []
-        for axis, step in enumerate(tiles.outputs):
-            pad, length = (tiles.conv.window.pads[axis], tiles.t) if self.kind == "input" else (0, step)
-            extent, last = self.view.shape[2 + axis], (tiles.grid[1 + axis] - 1) * step
-            corner.append(block.let(cell[axis] * step - pad))
-            inside.append([within(corner[-1] + i, extent, i - pad, last + i - pad) for i in range(length)])
-            padded = tiles.conv.output[2 + axis] + tiles.t - step
-            needed.append([within(cell[axis] * step + i, padded, i, last + i) for i in range(length)])
+        tiles, definition, strides = self.tiles, self.tiles.definition, self.view.strides
+        image, *first = definition.locate(tile, block.unravel)
+        corner = [block.let(at) for at in definition.corner(self.kind, *first)]
+        _, *last = definition.locate(tiles.count - 1, block.unravel)
+        lowest, highest = definition.corner(self.kind, 0, 0), definition.corner(self.kind, *last)
+        inside, needed = [], []
+        for axis, matrix in enumerate(definition.matrices(self.kind)):
+            pixels, extent = range(matrix.shape[1]), self.view.shape[2 + axis]
+            inside.append(
+                [within(corner[axis] + i, extent, lowest[axis] + i, highest[axis] + i) for i in pixels]
+            )
+            padded = definition.output[2 + axis] + definition.size[axis] - 1
+            needed.append([within(first[axis] + i, padded, i, last[axis] + i) for i in pixels])
         start = self._offset(block, (image, channel, *corner))
         pivot = self.pivot(block, image, channel) if self.centred else None
 

@@ -33,7 +33,11 @@ def test_the_estimated_error_is_near_the_true_one(t):
     isa = RUNNABLE[0]
     conv = convolution(isa, (1, 256, 16, 16), isa.lanes, SAME)
     kernel = search.kernel(Problem(conv, CpuSpec(isa)), WinogradConfig(t, isa.lanes, 2, t))
-    assert 0.25 < error(*run_and_expect(kernel, conv, isa)) / estimated_error(*kernel.transforms, 256) < 2
+    assert (
+        0.25
+        < error(*run_and_expect(kernel, conv, isa)) / estimated_error(*kernel.definition.transforms, 256)
+        < 2
+    )
 
 
 @pytest.mark.parametrize(("size", "panel_parts"), [((12, 16), 1), ((9, 15), 2)])
