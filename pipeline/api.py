@@ -10,6 +10,7 @@ import numpy as np
 from slicewright.pipeline.planning.request import make_request
 from slicewright.pipeline.profiling.power import check_request
 from slicewright.targets.installation import naming_what_to_install
+from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.resolve import resolve_targets
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def compile(
     winograd: bool = True,
     set_clocks: bool = False,
     records: str | os.PathLike[str] | None = None,
+    dump_ir: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Compile an ONNX model into the bundle `output`, and return that path.
 
@@ -51,7 +53,14 @@ def compile(
     cases = make_cases(_listed(input_shapes), _listed(sample_inputs))
     name, source = model_source(model)
     records = None if records is None else Path(records)
-    job = Job(name, source, cases, processors, platform, request, strict, winograd, set_clocks, records)
+    dump_ir = None if dump_ir is None else Path(dump_ir)
+    if dump_ir and dump_ir.resolve().is_relative_to(Path(output).resolve()):
+        raise SlicewrightError(
+            f"--dump-ir {dump_ir} is inside the bundle {output}. Name a folder outside it."
+        )
+    job = Job(
+        name, source, cases, processors, platform, request, strict, winograd, set_clocks, records, dump_ir
+    )
 
     from slicewright.pipeline.compiler import compile_bundle
 

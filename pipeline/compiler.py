@@ -1,23 +1,35 @@
 """The way of a model, from ONNX to a verified bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import partial
 from pathlib import Path
 
-from slicewright.pipeline.bundle.describe import seal
-from slicewright.pipeline.bundle.exports import Exports
-from slicewright.pipeline.bundle.manifest import MODULE, VerificationRecord
+import tvm
+
+from slicewright.pipeline.backends.protocol import Backend, KernelOptions
+from slicewright.pipeline.backends.registry import backends_for
+from slicewright.pipeline.bundle.manifest import VerificationRecord
+from slicewright.pipeline.bundle.seal import seal
 from slicewright.pipeline.bundle.staging import staged
-from slicewright.pipeline.frontend.graph import Graph
+from slicewright.pipeline.dump import Dump
+from slicewright.pipeline.frontend.import_graph import import_graph
 from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.ir.read import read_model
 from slicewright.pipeline.job import Case, Job, log
-from slicewright.pipeline.passes.import_units import import_units
-from slicewright.pipeline.passes.layers import KernelOptions, Unit
-from slicewright.pipeline.passes.partition_main import partition_main, read_slices
-from slicewright.pipeline.planning.request import match_pins
-from slicewright.pipeline.profiling.choose import choose_plan
-from slicewright.pipeline.profiling.measure import profile_variant
+from slicewright.pipeline.passes.check_request import check_request
+from slicewright.pipeline.passes.cut_units import cut_units
+from slicewright.pipeline.passes.export import export
+from slicewright.pipeline.passes.fall_back import fall_back
+from slicewright.pipeline.passes.fuse_chains import fuse_chains
+from slicewright.pipeline.passes.fuse_epilogues import fuse_epilogues
+from slicewright.pipeline.passes.fuse_normalisation import fuse_normalisation
+from slicewright.pipeline.passes.fuse_pooling import fuse_pooling
+from slicewright.pipeline.passes.generate_code import generate_code
+from slicewright.pipeline.passes.lower import lower
+from slicewright.pipeline.passes.partition import partition
+from slicewright.pipeline.passes.profile import profile
+from slicewright.pipeline.passes.variant import VARIANT
 from slicewright.pipeline.profiling.remote import profile_remotely
-from slicewright.pipeline.profiling.save import save
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.route import routes_to_verify
@@ -25,36 +37,76 @@ from slicewright.pipeline.verification.verify import Repairs, Verdict, Verifier
 from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import read_platform
+from slicewright.targets.processor import Kind
+
+Pass = Callable[[tvm.IRModule], tvm.IRModule]
+
+
+def model_passes(apart: Set[str] = frozenset()) -> list[Pass]:
+    """Those that no target has a say in. The layers named in `apart` become units of their own."""
+    return [
+        fuse_epilogues,
+        fuse_chains,
+        partial(fuse_pooling, apart=apart),
+        partial(fuse_normalisation, apart=apart),
+        partial(cut_units, apart=apart),
+    ]
+
+
+def _target_passes(
+    job: Job,
+    backends: Mapping[Kind, Backend],
+    options: KernelOptions,
+    inputs: Tensors | None,
+    folder: Path,
+    index: int,
+) -> list[Pass]:
+    return [
+        partial(check_request, job=job),
+        partial(lower, backends=backends, options=options),
+        partial(generate_code, backends=backends, processors=job.processors, folder=folder, index=index),
+        partial(fall_back, job=job),
+        partial(profile, job=job, inputs=inputs),
+        partial(partition, job=job, inputs=inputs),
+        export,
+    ]
+
+
+def run_passes(module: tvm.IRModule, passes: Iterable[Pass], dump: Dump | None = None) -> tvm.IRModule:
+    if dump:
+        dump.write(0, import_graph.__name__, module)
+    for number, step in enumerate(passes, 1):
+        module = step(module)
+        if dump:
+            dump.write(number, getattr(step, "func", step).__name__, module)
+    return module
 
 
 def compile_bundle(job: Job, output: Path) -> None:
     store = Store(job.records, job.winograd)
     with staged(output) as folder:
         variants = [_compile_variant(job, case, store, folder, index) for index, case in enumerate(job.cases)]
-        seal(folder, job.name, variants)
+        processors = [processor for loaded in variants for processor in loaded.processors]
+        seal(folder, job.name, processors, [loaded.variant for loaded in variants])
     store.warn(expect_use=True)
     if job.platform and read_platform(job.platform).rpc:
         _profile_there(job, job.platform, output)
 
 
-def _profile_there(job: Job, platform: Path, output: Path) -> None:
-    samples = [dict(case.samples) for case in job.cases if case.samples]
-    try:
-        profile_remotely(LoadedBundle(output), job.request, platform, samples, job.set_clocks, log.info)
-    except SlicewrightError as error:
-        log.warning("%s The bundle is not measured: `slicewright profile --platform` tries again.", error)
-
-
 def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: int) -> LoadedVariant:
+    """Runs the passes, and runs them again with repairs for as long as verification asks for more."""
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
     graph = load_graph(job.model, case.shapes)
-    verifier = Verifier(job.model, graph, case.samples)
+    verifier, backends = Verifier(job.model, graph, case.samples), backends_for(job.processors, log.info)
+    dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None
     repairs = verifier.first_repairs
     while True:
-        units = repairs.units(graph)  # fuses layers, then cuts units
         options = KernelOptions(winograd=job.winograd, largest_tile=repairs.largest_tile, tuned=store.tuned)
-        variant = _build(job, graph, units, options, verifier.inputs, folder, index)
-        verdict = _verify(verifier, variant, units, repairs)
+        passes = model_passes(repairs.apart) + _target_passes(
+            job, backends, options, verifier.inputs, folder, index
+        )
+        module = run_passes(import_graph(graph, repairs.on_ort), passes, dump)
+        verdict = _verify(verifier, module, repairs)
         if verdict.repairs is None:
             break
         log.info("The result differs from ONNX Runtime's (%s). Compiling again.", verdict.note)
@@ -63,46 +115,16 @@ def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: in
         repairs = verdict.repairs
     if verdict.error is None:
         log.warning("The bundle is unverified: %s.", verdict.note)
+    variant = VARIANT.of(module)
     variant.variant.verification = VerificationRecord(
         error=verdict.error, note=verdict.note, difference=verdict.difference, repairs=list(repairs.notes)
     )
     return variant
 
 
-def _build(
-    job: Job,
-    graph: Graph,
-    units: Sequence[Unit],
-    options: KernelOptions,
-    inputs: Tensors | None,
-    folder: Path,
-    index: int,
-) -> LoadedVariant:
-    _check_pins(job, units)
-    module = import_units(graph, units)
-    exports = Exports(job, graph, units, options, folder, index)
-    draft = exports.variant
-    profile = profile_variant(draft, draft.processors, inputs, log.info, job.set_clocks, job.name)
-    plan = choose_plan(draft, draft.processors, profile, job.request, inputs, log.info, job.set_clocks)
-    module = partition_main(plan.slices)(module)
-    exports.add_slices(read_slices(module))
-    variant = exports.variant
-    save(variant, profile, plan)
-    variant.path(MODULE).write_text(module.script(), encoding="utf-8")
-    return variant
-
-
-def _check_pins(job: Job, units: Sequence[Unit]) -> None:
-    """A mistyped pattern should not cost a compile."""
-    layers = [(number, layer) for number, unit in enumerate(units) for layer in unit.layers]
-    names = [(number, layer.name) for number, layer in layers]
-    names += [(number, node.name) for number, layer in layers for node in layer.nodes]
-    match_pins(names, job.request.pins, [processor.name for processor in job.processors])
-
-
-def _verify(verifier: Verifier, variant: LoadedVariant, units: Sequence[Unit], repairs: Repairs) -> Verdict:
+def _verify(verifier: Verifier, module: tvm.IRModule, repairs: Repairs) -> Verdict:
     """The first route that needs repair, or else the one with the largest error."""
-    verdicts = []
+    variant, units, verdicts = VARIANT.of(module), read_model(module).units, []
     for route in routes_to_verify(variant):
         log.info(
             "Verifying on %s", ", ".join(dict.fromkeys(part.processor.name for part in route)) or "the host"
@@ -112,3 +134,11 @@ def _verify(verifier: Verifier, variant: LoadedVariant, units: Sequence[Unit], r
             return verdicts[-1]
     absent = Verdict(note="this machine cannot run it")
     return max(verdicts, key=lambda verdict: (bool(verdict.difference), verdict.error or 0.0), default=absent)
+
+
+def _profile_there(job: Job, platform: Path, output: Path) -> None:
+    samples = [dict(case.samples) for case in job.cases if case.samples]
+    try:
+        profile_remotely(LoadedBundle(output), job.request, platform, samples, job.set_clocks, log.info)
+    except SlicewrightError as error:
+        log.warning("%s The bundle is not measured: `slicewright profile --platform` tries again.", error)

@@ -40,6 +40,7 @@ class Job:
     winograd: bool
     set_clocks: bool
     records: Path | None = None  # a project's tuning records
+    dump_ir: Path | None = None
 
 
 def make_cases(shape_sets: Sequence[Mapping[str, Any]], samples: Sequence[Mapping[str, Any]]) -> list[Case]:

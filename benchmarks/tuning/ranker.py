@@ -22,7 +22,6 @@ from slicewright.pipeline.tuning.search import BATCH
 from slicewright.pipeline.tuning.subject import Subject
 from slicewright.pipeline.tuning.trials import Bench
 from slicewright.pipeline.tuning.worker import MODULE
-from slicewright.pipeline.verification.repair import Repairs
 from slicewright.schedules.cpu.choose import Config, make_kernel
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.schedules.tuning.ranker import Ranker
@@ -97,7 +96,7 @@ def main(
     compile_only: Annotated[bool, typer.Option(help="Fill the cache, and time nothing.")] = False,
 ) -> None:
     graph = load_graph(layer(*map(int, shape.split(","))), {})
-    subject = Subject(graph, Repairs().units(graph), resolve_targets(targets), winograd=True)
+    subject = Subject(graph, resolve_targets(targets), winograd=True)
     (problem,) = subject.posed_by
     space = Space(problem, SETTINGS if knobs else {kind: [{}] for kind in SETTINGS})
     configs = list(space)

@@ -4,7 +4,7 @@ import re
 
 from rich.table import Table
 
-from slicewright.pipeline.standalone.cpu_build import Program
+from slicewright.pipeline.standalone.cpu_build import lower_kernel
 from slicewright.schedules.cpu.codegen import generate
 from slicewright.schedules.cpu.winograd import passes_search
 from slicewright.schedules.cpu.winograd.backward_weights import WeightsGradient
@@ -19,7 +19,7 @@ _LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?)\tj\w+\t\1$", re.MULTI
 
 def product_spills(case: KernelLayer, option: Option, spec: CpuSpec) -> list[int]:
     """For each innermost loop that only multiplies and adds, its vector instructions that touch the stack."""
-    kernels = [kernel for kernel, _ in Program(case, option, spec).calls]
+    kernels = [step.kernel for step in lower_kernel(case, option, spec).units[1].steps]
     (kernel,) = (one for one in kernels if isinstance(one, WinogradConv | WeightsGradient))
     counts = []
     for stage in kernel.stages():

@@ -1,7 +1,7 @@
 """Finds the code for each kind of processor by name, so that only the kinds in use are imported.
 
-For a kind such as `cpu` there are `bundle/cpu_record.py` with `CpuRecord`, `bundle/export_cpu.py` with
-`CpuExport`, and `runtime/cpu.py` with `load_program`.
+For a kind such as `cpu` there are `bundle/cpu_record.py` with `CpuRecord`,
+and `runtime/cpu.py` with `load_program`.
 """
 
 from importlib import import_module
@@ -10,10 +10,6 @@ from typing import Any
 
 from slicewright.pipeline.runtime.backend import Program
 from slicewright.targets.processor import Kind
-
-
-def export_class(kind: Kind) -> Any:
-    return getattr(import_module(f"slicewright.pipeline.bundle.export_{kind}"), f"{kind.title()}Export")
 
 
 def record_class(kind: Kind) -> Any:

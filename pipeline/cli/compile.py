@@ -53,6 +53,10 @@ def command(
     records: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Tuning records that `tune --records` exported.")
     ] = None,
+    dump_ir: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write the module after each pass, and the kernels' source."),
+    ] = None,
 ) -> None:
     """Compile an ONNX model into a bundle: kernels for each target, and the plan that costs least."""
     from slicewright.pipeline import api
@@ -73,6 +77,7 @@ def command(
         winograd=not no_winograd,
         set_clocks=set_clocks,
         records=records,
+        dump_ir=dump_ir,
     )
     print_summary(output)
 

@@ -1,49 +1,54 @@
-"""Cuts the layers into units, the grain of profiling and placement."""
+"""Cuts the layers into units, the grain of profiling and placement. Each becomes a function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Set
 from functools import partial
 from itertools import groupby
 
-from slicewright.pipeline.frontend.graph import Graph
-from slicewright.pipeline.passes.layers import Layer, Unit
+import tvm
+
+from slicewright.pipeline.ir.layers import Layer, without_composites
+from slicewright.pipeline.ir.read import ModelView, read_model
+from slicewright.pipeline.ir.rewrite import Group, outline
 from slicewright.pipeline.passes.split_batch import batch_to_split, images_at_once
-from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, MatMul
+from slicewright.schedules.workloads import Generic, Pool
 
 _MOST_LAYERS = 8
 _MOST_JOINED = 12
 
 
-def cut_units(graph: Graph, layers: Sequence[Layer]) -> list[Unit]:
-    """Each heavy layer starts a unit, and the cheap layers after it join it."""
-    groups: list[list[Layer]] = []
-    for layer in layers:
-        if groups and _joins(groups[-1], layer):
-            groups[-1].append(layer)
+def cut_units(module: tvm.IRModule, apart: Set[str] = frozenset()) -> tvm.IRModule:
+    """Each heavy layer starts a unit, and the cheap layers after it join it.
+
+    A unit with a layer that is named in `apart` is cut into single layers, so that each one's result shows.
+    """
+    model = read_model(module)
+    runs: list[list[Layer]] = []
+    for layer in model.layers:
+        if runs and _joins(runs[-1], layer):
+            runs[-1].append(layer)
         else:
-            groups.append([layer])
-    groups = list(_joined_for_batches(graph, groups))
-    last_reader = {name: i for i, group in enumerate(groups) for layer in group for name in layer.inputs}
-    last_reader.update(dict.fromkeys(graph.outputs, len(groups)))
-    units = []
-    for i, group in enumerate(groups):
-        made = dict.fromkeys(name for layer in group for name in layer.outputs)
-        read = dict.fromkeys(name for layer in group for name in layer.inputs)
-        inputs = tuple(name for name in read if name not in made and name not in graph.constants)
-        units.append(Unit(tuple(group), inputs, tuple(name for name in made if last_reader.get(name, i) > i)))
-    return units
+            runs.append([layer])
+    groups, start = list[Group](), 0
+    for run in _joined_for_batches(model, runs):
+        for layers in [run] if apart.isdisjoint(layer.name for layer in run) else ([one] for one in run):
+            count = images_at_once(model, layers)
+            attributes = {"unit": len(groups)} | ({"images_at_once": count} if count else {})
+            groups.append(Group(f"unit_{len(groups)}", range(start, start + len(layers)), attributes))
+            start += len(layers)
+    return outline(module, groups)
 
 
-def _joined_for_batches(graph: Graph, groups: list[list[Layer]]) -> Iterator[list[Layer]]:
+def _joined_for_batches(model: ModelView, runs: list[list[Layer]]) -> Iterator[list[Layer]]:
     """Layers whose batch overflows the cache become one unit, which a CPU takes a few images at a time."""
-    for batch, run in groupby(groups, key=partial(batch_to_split, graph)):
-        members = list(run)
+    for batch, alike in groupby(runs, key=partial(batch_to_split, model)):
+        members = list(alike)
         for start in range(0, len(members), _MOST_JOINED):
             part = members[start : start + _MOST_JOINED]
-            layers = [layer for group in part for layer in group]
-            yield from [layers] if batch and images_at_once(graph, layers, batch) < batch else part
+            layers = [layer for run in part for layer in run]
+            yield from [layers] if batch and images_at_once(model, layers) else part
 
 
-def _joins(group: list[Layer], layer: Layer) -> bool:
-    if group[-1].workload is None or layer.workload is None:
-        return group[-1].workload is layer.workload
-    return len(group) < _MOST_LAYERS and not isinstance(layer.workload, Conv | ConvTranspose | Dense | MatMul)
+def _joins(run: list[Layer], layer: Layer) -> bool:
+    if run[-1].workload is None or layer.workload is None:
+        return run[-1].workload is layer.workload
+    return len(without_composites(run)) < _MOST_LAYERS and isinstance(layer.workload, Generic | Pool)

@@ -1,60 +1,40 @@
-"""Finds the InstanceNormalization, and the activation after it, that a CPU's Winograd kernel can absorb."""
+"""Makes a composite of a convolution, its InstanceNormalization and the activation after that.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+A Winograd kernel can measure each channel's mean and variance while it writes the channel.
+"""
 
-from slicewright.pipeline.frontend.graph import Graph
-from slicewright.pipeline.passes.layers import Layer
-from slicewright.pipeline.passes.place_tensors import Place
-from slicewright.schedules.cpu.winograd.forward import WinogradConv
-from slicewright.schedules.cpu.winograd.moments import measured
-from slicewright.schedules.cpu.winograd.normalise import Normalise
+from collections.abc import Set
+
+import tvm
+
+from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.read import ModelView, read_model
+from slicewright.pipeline.ir.rewrite import make_composites
+from slicewright.schedules.composites import NormalisedConv
 from slicewright.schedules.elementwise import ELEMENTWISE
-from slicewright.schedules.workloads import Conv, Epilogue, Generic, TensorType
+from slicewright.schedules.workloads import Conv, Epilogue
 
 
-@dataclass(frozen=True)
-class FusedNormalisation:
-    layers: tuple[Layer, ...]  # the normalisation, and perhaps its activation
-    parameters: tuple[str, ...]  # the constant scale and shift
-    epsilon: float
-    activation: Epilogue
-    output: Place
-
-    def kernel(self, conv: WinogradConv) -> Normalise:
-        """Its `source` stands in for `conv`. A bias alone is left out: the mean would remove it again."""
-        epilogue = conv.conv.epilogue
-        if epilogue.operands == ("channel",) and [one.op for one in epilogue.operations] == ["Add"]:
-            epilogue = replace(epilogue, operations=())
-        changed = replace(conv, conv=replace(conv.conv, output=self.output.view, epilogue=epilogue))
-        return Normalise(measured(changed, each_image=True), self.epsilon, self.activation)
+def fuse_normalisation(module: tvm.IRModule, apart: Set[str] = frozenset()) -> tvm.IRModule:
+    """The layers named in `apart` stay as they are."""
+    model = read_model(module)
+    found = filter(None, (_match(model, layer) for layer in model.layers))
+    return make_composites(
+        module, [(workload, parts) for workload, parts in found if apart.isdisjoint(x.name for x in parts)]
+    )
 
 
-def find_normalisation(
-    graph: Graph, layers: Sequence[Layer], readers: Mapping[str, int], places: Mapping[str, Place]
-) -> FusedNormalisation | None:
-    """`layers` are the rest of a unit, from what may be a convolution on."""
-    chain = [layers[0]]
-    for layer in layers[1:3]:
-        made = chain[-1].outputs[0]
-        if layer.inputs[:1] != (made,) or readers[made] > 1 or not isinstance(layer.workload, Generic):
-            break
-        if places[layer.outputs[0]].view.strides[1:2] != (1,):
-            break
-        chain.append(layer)
-    conv, norm, after = (*(layer.workload for layer in chain), None, None)[:3]
-    if not isinstance(conv, Conv) or not isinstance(norm, Generic):
-        return None
-    if [operation.op for operation in norm.operations] != ["InstanceNormalization"]:
+def _match(model: ModelView, conv: Layer) -> tuple[NormalisedConv, list[Layer]] | None:
+    norm = model.only_reader(conv) if isinstance(conv.workload, Conv) else None
+    if norm is None or norm.ops != ["InstanceNormalization"]:
         return None
     (operation,) = norm.operations
-    parameters = tuple(chain[1].inputs[number] for number in operation.inputs[1:])
-    if not all(name in graph.constants for name in parameters):
+    _, scale, shift = operation.inputs
+    if norm.inputs[scale] not in model.constants or norm.inputs[shift] not in model.constants:
         return None
-    activation, alike = Epilogue(), (TensorType(conv.output),)
-    operations = after.operations if isinstance(after, Generic) and after.inputs == alike else ()
-    if all(one.op in ELEMENTWISE and one.outputs == alike for one in operations):
-        activation = Epilogue((), operations)
-    layers = chain[1 : 3 if activation.operations else 2]
-    output = places[layers[-1].outputs[0]]
-    return FusedNormalisation(tuple(layers), parameters, operation["epsilon"], activation, output)
+    after = model.only_reader(norm)
+    operations = after.operations if after and after.inputs == norm.outputs else ()
+    if not all(x.op in ELEMENTWISE and x.outputs == operation.outputs for x in operations):
+        operations = ()
+    parts = [conv, norm, after] if after and operations else [conv, norm]
+    return NormalisedConv(operation["epsilon"], (scale, shift), Epilogue((), operations)), parts

@@ -26,9 +26,9 @@ def local_route(variant: LoadedVariant) -> list[LocalSlice]:
     compiled = {processor.name: processor for processor in variant.processors}
     planned = {part.processor for part in variant.plan.slices}
     local = {name: started(variant, local_processor(compiled[name])) for name in planned}
-    slices = []
-    for part in variant.plan.slices:
-        part = LocalSlice(local[part.processor], part.start, part.end, part.mhz)
+    slices: list[LocalSlice] = []
+    for step in variant.plan.slices:
+        part = LocalSlice(local[step.processor], step.start, step.end, step.mhz)
         slices += [part] if part.processor.present else _stand_ins(variant, part)
     return slices
 

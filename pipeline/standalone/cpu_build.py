@@ -1,11 +1,13 @@
 """Builds a stand-alone CPU kernel: its calls, the places of their buffers, and the library around them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 
-from slicewright.pipeline.bundle.cpu_library import link_source
+from slicewright.pipeline.backends.cpu.arena import ALIGNMENT
+from slicewright.pipeline.backends.cpu.library import link_source
+from slicewright.pipeline.ir.memory import assign_in_order, lifetimes
+from slicewright.pipeline.ir.program import BufferView, LoweredUnit, Program, Step
 from slicewright.pipeline.standalone.description import describe, description_source
 from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import CompiledStage, compile_kernels
@@ -16,7 +18,7 @@ from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.cpu.winograd.moments import measured
 from slicewright.schedules.cpu.winograd.normalise import Normalise, RestoreMean
-from slicewright.schedules.winograd.layer import KernelLayer
+from slicewright.schedules.winograd.layer import Argument, KernelLayer
 from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.workloads import Epilogue
 from slicewright.targets.cpu import CpuSpec, InstructionSet
@@ -26,8 +28,6 @@ F_UNIT = "slots"
 _JOB_BYTES = 4096
 _SOURCES = [Path(__file__).with_name(name) for name in ("kernel.c", "kernel.h")]
 _ASKED = {"avx512f": "avx512f", "avx512vl": "avx512vl", "avx2": "avx2", "fma": "fma", "sse4_2": "sse4.2"}
-
-Call = tuple[Kernel, list[int]]  # operands by number, the temporary last
 
 
 def candidates(layer: KernelLayer, processor: Processor, registers: int | None) -> list[Option]:
@@ -40,43 +40,46 @@ def candidates(layer: KernelLayer, processor: Processor, registers: int | None) 
 
 def build(layer: KernelLayer, option: Option, processor: Processor) -> bytes:
     assert processor.cpu
-    program, isa = Program(layer, option, processor.cpu), processor.cpu.isa
-    compiled = compile_kernels((kernel for kernel, _ in program.preparing + program.calls), isa)
-    units = [
-        [(stage, operands) for kernel, operands in calls for stage in compiled[kernel]]
-        for calls in (program.preparing, program.calls)
-    ]
-    source = _tables(layer, units, program.buffers, isa)
-    source += description_source(describe(layer, option, "cpu", isa.name))
+    program, isa = lower_kernel(layer, option, processor.cpu), processor.cpu.isa
+    compiled = compile_kernels((step.kernel for step in program.steps()), isa)
+    source = _tables(layer, program, compiled, isa) + description_source(
+        describe(layer, option, "cpu", isa.name)
+    )
     objects = [stage.path for stages in compiled.values() for stage in stages]
     return link_source(source, [*_SOURCES, *objects], isa.machine)
 
 
-class Program:
-    """Operands are numbered: the arguments, then the private buffers."""
+def lower_kernel(layer: KernelLayer, option: Option, spec: CpuSpec) -> Program[Kernel]:
+    """The program's inputs are all of the arguments. Its first unit is what depends on the filters alone."""
+    return _Lowering(layer, option, spec).program
 
+
+class _Lowering:
     def __init__(self, layer: KernelLayer, option: Option, spec: CpuSpec) -> None:
-        self._arguments, self._lanes = layer.arguments, spec.isa.lanes
-        self.buffers: list[int] = []  # their bytes
-        self.preparing: list[Call] = []  # what depends on the filters alone
-        self.calls: list[Call] = []
-        self._copies_out: list[Call] = []
-        operands = [self._operand(number) for number in range(len(self._arguments))]
+        self._name, self._lanes = layer.direction, spec.isa.lanes
+        self._preparing: list[Step[Kernel]] = []
+        self._steps: list[Step[Kernel]] = []
+        self._copies_out: list[Step[Kernel]] = []
+        tensors = {argument.name: BufferView.new(argument.view) for argument in layer.arguments}
+        operands = [self._operand(argument, tensors[argument.name]) for argument in layer.arguments]
         if layer.direction == "backward-weights":
             self._call(weights_search.kernel(layer, self._lanes, option.config), *operands)
         else:
             self._convolve(layer, option.config, spec, operands)
-        self.calls += self._copies_out
+        units = [LoweredUnit((), (), steps) for steps in (self._preparing, self._steps + self._copies_out)]
+        self.program = Program(list(tensors), (), tensors, units)
 
     def _convolve(
-        self, layer: KernelLayer, config: WinogradConfig | LocalConfig, spec: CpuSpec, operands: Sequence[int]
+        self,
+        layer: KernelLayer,
+        config: WinogradConfig | LocalConfig,
+        spec: CpuSpec,
+        operands: Sequence[BufferView],
     ) -> None:
-        (image, filters, *rest), transform = (
-            operands,
-            passes_search.filter_transform(layer, self._lanes, config),
-        )
-        transformed = self._buffer(transform.nbytes)
-        self.preparing.append((transform, [filters, transformed, self._buffer(0)]))
+        image, filters, *rest = operands
+        transform = passes_search.filter_transform(layer, self._lanes, config)
+        transformed = BufferView.temporary(transform.nbytes)
+        self._preparing.append(Step(self._name, transform, (filters, transformed, BufferView.temporary(0))))
         problem = Problem(passes_search.convolution(layer, self._lanes), spec)
         kernel = (
             local_search.kernel(problem, config)
@@ -101,56 +104,63 @@ class Program:
         if bias or source.centred:
             self._call(RestoreMean(source, layer.bias), image, filters, *bias, mean)
 
-    def _buffer(self, nbytes: int) -> int:
-        self.buffers.append(nbytes)
-        return len(self._arguments) + len(self.buffers) - 1
-
-    def _call(self, kernel: Kernel, *operands: int) -> int:
+    def _call(self, kernel: Kernel, *operands: BufferView) -> BufferView:
         """Returns the kernel's temporary."""
-        self.calls.append((kernel, [*operands, temporary := self._buffer(kernel.temporary)]))
+        temporary = BufferView.temporary(kernel.temporary)
+        self._steps.append(Step(self._name, kernel, (*operands, temporary)))
         return temporary
 
-    def _operand(self, number: int) -> int:
+    def _operand(self, argument: Argument, given: BufferView) -> BufferView:
         """An argument as kernels need it: channels last, and safe to read in whole vectors."""
-        argument = self._arguments[number]
         view, reads = argument.view, argument.role == "input"
-        if not argument.name.startswith(
-            ("input", "output", "bias")
-        ):  # the others are read and written exactly
-            return number
+        if not argument.name.startswith(("input", "output", "bias")):
+            return given  # kernels read and write the others exactly
         images, channels = view.shape[:2] if len(view.shape) == 4 else (1, view.span)
         pixels = view.span // (images * channels)
         planar = min(channels, pixels) > 1 and view.strides[1] != 1
         if not planar and (channels % self._lanes == 0 or not reads):
-            return number
-        copy = self._buffer(4 * view.span)
+            return given
+        copy = BufferView.temporary(given.buffer.nbytes)
         if reads:
             shape = (images, channels, pixels) if planar else (1, 1, view.span)
-            self._call(Relayout(*shape, self._lanes), number, copy)
+            self._call(Relayout(*shape, self._lanes), given, copy)
         else:
             back = Relayout(images, pixels, channels, self._lanes)
-            self._copies_out.append((back, [copy, number, self._buffer(0)]))
+            self._copies_out.append(Step(self._name, back, (copy, given, BufferView.temporary(0))))
         return copy
 
 
 def _tables(
     layer: KernelLayer,
-    units: Sequence[Sequence[tuple[CompiledStage, list[int]]]],
-    buffers: Sequence[int],
+    program: Program[Kernel],
+    compiled: Mapping[Kernel, Sequence[CompiledStage]],
     isa: InstructionSet,
 ) -> str:
-    """What `kernel.c` asks for, and then that file."""
+    """What `kernel.c` asks for, and then that file. It numbers the arguments, and then our own buffers."""
+    blocks = lifetimes(program)
+    numbers = {buffer: number for number, buffer in enumerate(blocks)}
+    units = [
+        [
+            (stage, [numbers[operand.buffer] for operand in step.operands if isinstance(operand, BufferView)])
+            for step in unit.steps
+            for stage in compiled[step.kernel]
+        ]
+        for unit in program.units
+    ]
     steps = [step for unit in units for step in unit]
-    *offsets, end = accumulate(map(_rounded, buffers), initial=_JOB_BYTES)
+    own = list(blocks.items())[len(layer.arguments) :]
+    arena = assign_in_order({buffer: replace(x, size=x.size + OVERREAD) for buffer, x in own}, ALIGNMENT)
+    offsets, end = [_JOB_BYTES + offset for offset in arena.offsets.values()], _JOB_BYTES + arena.size
+    scratch = max(stage.scratch for stage, _ in steps) + OVERREAD
     checks = [f'__builtin_cpu_supports("{_ASKED[flag]}")' for flag in isa.features if flag in _ASKED]
     constants = {
         "_GNU_SOURCE": 1,
         "ARGUMENTS": len(layer.arguments),
-        "BUFFERS": len(buffers),
+        "BUFFERS": len(own),
         "STEPS": len(steps),
         "JOB_BYTES": _JOB_BYTES,
         "SCRATCH_START": f"{end}ll",
-        "SCRATCH_BYTES": f"{_rounded(max(stage.scratch for stage, _ in steps))}ll",
+        "SCRATCH_BYTES": f"{scratch + -scratch % ALIGNMENT}ll",
         "FIXED_FILTERS": int(layer.fixed_filters),
         "SUPPORTED": " && ".join(checks) or 1,
     }
@@ -172,7 +182,3 @@ def _tables(
         '#include "kernel.c"',
     ]
     return "\n".join(lines) + "\n"
-
-
-def _rounded(nbytes: int) -> int:
-    return -(-(nbytes + OVERREAD) // 64) * 64

@@ -2,11 +2,11 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
+from slicewright.pipeline.standalone import cpu_build, gpu_build
 from slicewright.pipeline.standalone.description import read_description
 from slicewright.pipeline.standalone.kernel import new_array, open_library
 from slicewright.schedules.winograd.layer import KernelLayer
@@ -22,7 +22,7 @@ _ROUNDS = 15
 class KernelSearch:
     def __init__(self, layer: KernelLayer, processor: Processor, registers: int | None = None) -> None:
         self.layer, self.processor = layer, processor
-        self._target = import_module(f"{__package__}.{'cpu' if processor.kind == 'cpu' else 'gpu'}_build")
+        self._target = cpu_build if processor.cpu else gpu_build
         self.unit: str = self._target.F_UNIT
         found = self._target.candidates(layer, processor, registers)
         self.candidates: list[Option] = sorted(found, key=lambda option: option.f)

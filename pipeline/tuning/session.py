@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from slicewright.pipeline.job import log
-from slicewright.pipeline.passes.layers import KernelChoice
 from slicewright.pipeline.tuning.finals import MOST_HEATS, Verdict, run_finals
 from slicewright.pipeline.tuning.outcome import LayerOutcome, Outcome
 from slicewright.pipeline.tuning.search import Search
@@ -77,14 +76,9 @@ def _layers(
                 won = not verdict.winners.keys().isdisjoint(problems)
                 yield LayerOutcome(
                     layer.name,
-                    _spell(subject.default.choices[layer.name]),
-                    _spell(tuned.choices[layer.name]) if won else None,
+                    str(subject.default.choices[layer.name]),
+                    str(tuned.choices[layer.name]) if won else None,
                     float(before[number]),
                     float(before[number]) * (verdict.race.ratio([number]) if verdict.race and won else 1.0),
                     sum(trials[problem] for problem in set(problems)),
                 )
-
-
-def _spell(choice: KernelChoice) -> str:
-    sizes = [f"{name}={value}" for name, value in (("t", choice.t), ("q", choice.q)) if value]
-    return " ".join([choice.algorithm, *sizes])

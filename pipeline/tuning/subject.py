@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from slicewright.pipeline.backends.cpu.lower import lower_cpu
+from slicewright.pipeline.backends.protocol import KernelOptions
+from slicewright.pipeline.compiler import model_passes, run_passes
 from slicewright.pipeline.frontend.graph import Graph
-from slicewright.pipeline.passes.layers import KernelOptions, Layer, Unit
-from slicewright.pipeline.passes.lower_cpu import lower_cpu
-from slicewright.pipeline.passes.lower_layer import LoweredCpu
+from slicewright.pipeline.frontend.import_graph import import_graph
+from slicewright.pipeline.ir.layers import Layer, Unit
+from slicewright.pipeline.ir.program import Program
+from slicewright.pipeline.ir.read import ModelView, read_model
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.problem_key import problem_key
@@ -20,9 +24,16 @@ Choices = Mapping[Problem, Config]  # a problem that is missing has its default
 @dataclass(frozen=True)
 class Subject:
     graph: Graph
-    units: Sequence[Unit]
     processors: Sequence[Processor]  # CPUs, which all run the same kernels
     winograd: bool
+
+    @cached_property
+    def model(self) -> ModelView:
+        return read_model(run_passes(import_graph(self.graph), model_passes()))
+
+    @property
+    def units(self) -> list[Unit]:
+        return self.model.units
 
     @property
     def spec(self) -> CpuSpec:
@@ -34,7 +45,7 @@ class Subject:
         return max((processor.cores for processor in self.processors), key=len)
 
     @cached_property
-    def default(self) -> LoweredCpu:
+    def default(self) -> Program:
         return self.lower({})
 
     @cached_property
@@ -53,9 +64,6 @@ class Subject:
         layers = self.units[self.posed_by[problem][0]].layers
         return next(layer for layer in layers if problem in self.default.problems.get(layer.name, ()))
 
-    def options(self, choices: Choices) -> KernelOptions:
+    def lower(self, choices: Choices, only: Unit | None = None) -> Program:
         by_key = {problem_key(problem): vars(config) for problem, config in choices.items()}
-        return KernelOptions(winograd=self.winograd, tuned=by_key.get)
-
-    def lower(self, choices: Choices, only: Unit | None = None) -> LoweredCpu:
-        return lower_cpu(self.graph, self.units, self.spec, self.options(choices), only)
+        return lower_cpu(self.model, self.spec, KernelOptions(self.winograd, tuned=by_key.get), only)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from slicewright.pipeline.bundle.export_cpu import CpuExport
+from slicewright.pipeline.backends.cpu.backend import CpuBackend, CpuCode
 from slicewright.pipeline.job import log
 from slicewright.pipeline.profiling.statistics import typical
 from slicewright.pipeline.tuning.subject import Choices, Subject
@@ -54,8 +54,7 @@ class Track:
     def __init__(self, subject: Subject, farm: Farm, folder: Path, race_seconds: float) -> None:
         self._subject, self._farm, self._folder, self._race_seconds = subject, farm, folder, race_seconds
         self._stretches, self._limit = _stretches(subject), _FIRST_LIMIT
-        kernels = (call.kernel for calls in subject.default.calls.values() for call in calls)
-        compile_kernels(kernels, subject.spec.isa, log.info)
+        compile_kernels((step.kernel for step in subject.default.steps()), subject.spec.isa, log.info)
         began = time.monotonic()
         self._default = self._export({}, folder)
         building = time.monotonic() - began
@@ -79,11 +78,13 @@ class Track:
         self.heat_seconds = time.monotonic() - began
         return Race(turns[:, 0], turns[:, 1])
 
-    def _export(self, choices: Choices, folder: Path) -> CpuExport:
-        subject, options = self._subject, self._subject.options(choices)
-        return CpuExport(subject.graph, subject.units, subject.processors, options, folder, lambda _: None)
+    def _export(self, choices: Choices, folder: Path) -> CpuCode:
+        subject = self._subject
+        return CpuBackend(subject.processors, log.debug).generate(
+            subject.model, subject.lower(choices), folder
+        )
 
-    def _time(self, exports: Sequence[CpuExport], seconds: float) -> np.ndarray:
+    def _time(self, exports: Sequence[CpuCode], seconds: float) -> np.ndarray:
         arguments: Mapping[str, object] = {
             "records": [export.record for export in exports],
             "stretches": self._stretches,
@@ -91,7 +92,7 @@ class Track:
             "seconds": seconds,
             "limit": self._limit,
         }
-        files = [path for export in exports for path in export.files()]
+        files = [export.folder / name for export in exports for name in export.files]
         patience = 30 + seconds + self._limit
         return np.array(self._farm.run(lambda link: link.call("time_models", **arguments), files, patience))
 

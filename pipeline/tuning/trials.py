@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from slicewright.pipeline.bundle.cpu_library import Step, link_library
-from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
+from slicewright.pipeline.backends.cpu.arena import ALIGNMENT
+from slicewright.pipeline.backends.cpu.backend import CpuBackend, CpuCode
+from slicewright.pipeline.backends.cpu.library import link_library
+from slicewright.pipeline.bundle.cpu_record import CpuRecord
 from slicewright.pipeline.bundle.files import write_hashed
-from slicewright.pipeline.passes.layers import Layer, Unit
-from slicewright.pipeline.passes.lower_layer import Call, Weight
-from slicewright.pipeline.passes.place_tensors import Buffer, Place
-from slicewright.pipeline.passes.plan_arena import ALIGNMENT
+from slicewright.pipeline.ir.layers import Layer, Unit, without_composites
+from slicewright.pipeline.ir.memory import assign_in_order, lifetimes
+from slicewright.pipeline.ir.program import Program
+from slicewright.pipeline.job import log
 from slicewright.pipeline.profiling.statistics import typical
 from slicewright.pipeline.runtime.cpu import CpuMemory
 from slicewright.pipeline.tuning.subject import Subject
@@ -24,7 +26,6 @@ from slicewright.pipeline.tuning.worker import HANG_SIGNALS, made_up
 from slicewright.pipeline.verification.reference import run_nodes
 from slicewright.pipeline.verification.sensitivity import is_random, jumps
 from slicewright.schedules.cpu.choose import Config
-from slicewright.schedules.cpu.kernel import OVERREAD
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.targets.errors import SlicewrightError
@@ -43,14 +44,6 @@ class Untunable(Exception):
 def hang_limit(seconds: float) -> float:
     """For one run of what should take `seconds`."""
     return 1.0 + 30 * seconds
-
-
-@dataclass(frozen=True)
-class _Built:
-    steps: list[Step]
-    weights: Path
-    tensors: dict[str, ArenaTensor]
-    memory_bytes: int
 
 
 class Bench:
@@ -79,8 +72,8 @@ class Bench:
         temporary = tempfile.TemporaryDirectory(dir=self._folder)
         folder, built, failed = Path(temporary.name), {}, dict[Config, Result]()
         with suppress(Exception):  # side by side into the cache; a fault is met again below, and has a name
-            calls = [call for config in configs for call in self._lower(config)[1]]
-            compile_kernels((call.kernel for call in calls), self.subject.spec.isa)
+            steps = [step for config in configs for step in self._lower(config).steps()]
+            compile_kernels((step.kernel for step in steps), self.subject.spec.isa)
         for config in configs:
             try:
                 built[config] = self._build(config, folder)
@@ -89,60 +82,31 @@ class Bench:
             except Exception as error:
                 failed[config] = f"did not compile ({type(error).__name__})"
         kernels = [self.default, *built.values()]
-        library = link_library([kernel.steps for kernel in kernels], [], self.subject.spec.isa.machine)
+        library = link_library([kernel.steps[0] for kernel in kernels], [], self.subject.spec.isa.machine)
         record = self._record(kernels, write_hashed(folder, "trial", ".so", [library]))
-        return Batch(self, record, list(built), [kernel.weights for kernel in kernels], temporary, failed)
+        weights = [kernel.folder / kernel.record.weights for kernel in kernels]
+        return Batch(self, record, list(built), weights, temporary, failed)
 
-    def _lower(self, config: Config | None) -> tuple[dict[str, Place], list[Call]]:
-        lowered = self.subject.lower({self.problem: config} if config else {}, self._unit)
-        return lowered.places, [call for layer in self._unit.layers for call in lowered.calls[layer]]
+    def _lower(self, config: Config | None) -> Program:
+        return self.subject.lower({self.problem: config} if config else {}, self._unit)
 
-    def _build(self, config: Config | None, folder: Path) -> _Built:
+    def _build(self, config: Config | None, folder: Path) -> CpuCode:
         """The unit's inputs and outputs come first in the arena, so they lie alike for every candidate."""
-        places, calls = self._lower(config)
-        compiled = compile_kernels((call.kernel for call in calls), self.subject.spec.isa)
-        named = {name: places[name] for name in (*self._unit.inputs, *self._unit.outputs)}
-        operands = [operand for call in calls for operand in (*call.operands, call.temporary)]
-        arena, memory_bytes = dict[Buffer, int](), 0
-        for place in (*named.values(), *operands):
-            if isinstance(place, Place) and place.buffer not in arena:
-                arena[place.buffer] = memory_bytes
-                memory_bytes += place.buffer.nbytes + -place.buffer.nbytes % ALIGNMENT
-        starts, chunks = dict[Hashable, int](), list[Any]()
-        for key, weight in {each.key: each for each in operands if isinstance(each, Weight)}.items():
-            starts[key] = sum(map(len, chunks))
-            array = np.ascontiguousarray(weight.make()).reshape(-1).view(np.uint8)
-            chunks += [array, bytes(-array.size % ALIGNMENT)]
+        program = self._lower(config)
+        blocks = lifetimes(replace(program, inputs=(*program.inputs, *program.outputs)))
+        backend = CpuBackend(self.subject.processors, log.debug)
+        return backend.compile(program, assign_in_order(blocks, ALIGNMENT), folder)
 
-        def address(operand: Place | Weight) -> tuple[bool, int]:
-            if isinstance(operand, Weight):
-                return True, starts[operand.key]
-            return False, arena[operand.buffer] + operand.offset
-
-        return _Built(
-            [
-                Step(stage, tuple(map(address, (*call.operands, call.temporary))))
-                for call in calls
-                for stage in compiled[call.kernel]
-            ],
-            folder / write_hashed(folder, "weights", ".bin", [*chunks, bytes(OVERREAD)]),
-            {name: ArenaTensor(offset=address(place)[1], view=place.view) for name, place in named.items()},
-            memory_bytes + OVERREAD,
-        )
-
-    def _record(self, kernels: Sequence[_Built], library: str) -> CpuRecord:
+    def _record(self, kernels: Sequence[CpuCode], library: str) -> CpuRecord:
         """A program with a unit for each of `kernels`."""
-        scratch = max(step.stage.scratch for kernel in kernels for step in kernel.steps) + OVERREAD
-        return CpuRecord(
-            instruction_set=self.subject.spec.isa.name,
-            libraries={"cpu": library},
-            weights=self.default.weights.name,
-            tensors=self.default.tensors,
-            unit_names=[self._unit.layers[0].name] * len(kernels),
-            scratch_bytes=-(-scratch // 4096) * 4096,
-            supported=[True] * len(kernels),
-            weight_bytes=[],
-            memory_bytes=max(kernel.memory_bytes for kernel in kernels),
+        return self.default.record.model_copy(
+            update={
+                "libraries": {"cpu": library},
+                "unit_names": [self._unit.layers[0].name] * len(kernels),
+                "supported": [True] * len(kernels),
+                "scratch_bytes": max(kernel.record.scratch_bytes for kernel in kernels),
+                "memory_bytes": max(kernel.record.memory_bytes for kernel in kernels),
+            }
         )
 
 
@@ -222,10 +186,18 @@ def _checkable(subject: Subject, unit: Unit, layer: Layer) -> Unit:
             needed = {*unit.outputs, *(name for later in cut for name in later.inputs)}
             outputs = tuple(name for early in kept for name in early.outputs if name in needed)
             read = {name for early in kept for name in early.inputs}
-            return replace(
-                unit, layers=kept, inputs=tuple(filter(read.__contains__, unit.inputs)), outputs=outputs
-            )
+            inputs = tuple(filter(read.__contains__, unit.inputs))
+            return replace(unit, outer_layers=_only(unit.outer_layers, kept), inputs=inputs, outputs=outputs)
     return unit
+
+
+def _only(layers: Sequence[Layer], kept: Sequence[Layer]) -> tuple[Layer, ...]:
+    """A composite stays one only if all of its parts are kept."""
+    return tuple(
+        one
+        for layer in layers
+        for one in ([layer] if set(without_composites([layer])) <= set(kept) else _only(layer.parts, kept))
+    )
 
 
 def _save(tensors: Mapping[str, np.ndarray], folder: Path) -> Path:

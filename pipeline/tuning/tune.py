@@ -14,7 +14,6 @@ from slicewright.pipeline.tuning import worker
 from slicewright.pipeline.tuning.outcome import Outcome
 from slicewright.pipeline.tuning.session import run_session
 from slicewright.pipeline.tuning.subject import Subject
-from slicewright.pipeline.verification.repair import Repairs
 from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import Rpc, read_platform
@@ -43,7 +42,7 @@ def tune(
         title = " ".join([name, *(f"{tensor}={shape}" for tensor, shape in case.shapes.items())])
         log.info("Reading %s", title)
         graph = load_graph(source, case.shapes)
-        subject = Subject(graph, Repairs().units(graph), processors, winograd)
+        subject = Subject(graph, processors, winograd)
         outcome = None
         if not subject.posed_by:
             log.warning("%s has no layer to tune: no convolution or dense layer in float32.", title)

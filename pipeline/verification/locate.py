@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from slicewright.pipeline.frontend.graph import Graph, Node
-from slicewright.pipeline.passes.layers import Unit
+from slicewright.pipeline.ir.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.verification.boundaries import Shadow, only_flips

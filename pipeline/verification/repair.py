@@ -1,12 +1,8 @@
 """What to compile differently after a failed comparison. Each repair picks slower code, so repairing ends."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from slicewright.pipeline.frontend.graph import Graph
-from slicewright.pipeline.passes.cut_units import cut_units
-from slicewright.pipeline.passes.fuse_layers import fuse_layers
-from slicewright.pipeline.passes.layers import Unit
 from slicewright.pipeline.verification.locate import Finding
 
 _SMALLEST_TILE = 4
@@ -19,19 +15,6 @@ class Repairs:
     on_ort: frozenset[str] = frozenset()  # node names
     apart: frozenset[str] = frozenset()  # layers that are units of their own, so that their results show
     notes: tuple[str, ...] = ()  # for the user: one for each change, oldest first
-
-    def units(self, graph: Graph) -> list[Unit]:
-        units = cut_units(graph, fuse_layers(graph, self.on_ort))
-        return [part for unit in units for part in self._parts(graph, unit)]
-
-    def _parts(self, graph: Graph, unit: Unit) -> Iterator[Unit]:
-        if self.apart.isdisjoint(layer.name for layer in unit.layers):
-            yield unit
-            return
-        needed = {*unit.outputs, *(name for layer in unit.layers for name in layer.inputs)}
-        for layer in unit.layers:
-            inputs = tuple(name for name in dict.fromkeys(layer.inputs) if name not in graph.constants)
-            yield Unit((layer,), inputs, tuple(name for name in layer.outputs if name in needed))
 
 
 def repair(repairs: Repairs, findings: Sequence[Finding]) -> Repairs | None:

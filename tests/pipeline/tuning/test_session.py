@@ -11,7 +11,6 @@ from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.tuning import finals, search, session
 from slicewright.pipeline.tuning.subject import Subject
 from slicewright.pipeline.tuning.track import Race
-from slicewright.pipeline.verification.repair import Repairs
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning.space import Space
@@ -75,7 +74,7 @@ def machine(tmp_path, monkeypatch):
     platform = tmp_path / "platform.toml"
     platform.write_text('[processors.cpu]\nisa = "neon"\ncores = "0-1"')
     graph = load_graph(small_model(tmp_path), {})
-    machine = Machine(Subject(graph, Repairs().units(graph), resolve_targets("cpu", platform), True))
+    machine = Machine(Subject(graph, resolve_targets("cpu", platform), True))
     for module in (finals, search, session):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: machine.now))
     monkeypatch.setattr(session, "Track", lambda *_: machine)

@@ -1,0 +1,170 @@
+"""The CPU's rules for convolutions, alone and with what follows them."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from slicewright.pipeline.backends.cpu.convolve import ConvCall
+from slicewright.pipeline.backends.cpu.layout import is_innermost
+from slicewright.pipeline.backends.cpu.lowering import CpuLowering
+from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, Weight
+from slicewright.schedules.composites import NormalisedConv, PooledConv
+from slicewright.schedules.cpu.choose import default_config
+from slicewright.schedules.cpu.direct import DirectConfig
+from slicewright.schedules.cpu.filters import groups_to_merge, merge_groups, phases
+from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.cpu.window import WindowKernel
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.cpu.winograd.moments import measured
+from slicewright.schedules.cpu.winograd.normalise import Normalise
+from slicewright.schedules.workloads import Conv, ConvTranspose, Epilogue
+
+_WORTH_A_CALL = 1 << 19  # multiplications for each thread
+
+
+def pooled(lowering: CpuLowering, layer: Layer, workload: PooledConv) -> KernelChoice | None:
+    conv, pool = layer.parts
+    call = _single_call(lowering, conv)
+    if call is None or call.convolution.residuals:
+        return None
+    halved = lowering.tensors[pool.outputs[0]]
+    kernel, choice = call.choose(halved)
+    if isinstance(kernel, WinogradConv) and kernel.pooled:
+        replace(call, output=halved).emit(kernel)
+    else:
+        call.emit(kernel)
+        lowering.lower_layer(pool)
+    return choice
+
+
+def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) -> KernelChoice | None:
+    """Winograd measures each channel while it writes it, and a second kernel normalises in place."""
+    conv, norm, *after = layer.parts
+    innermost = [lowering.tensors[part.outputs[0]].view.strides[1] == 1 for part in (norm, *after)]
+    call = _single_call(lowering, conv) if innermost[0] else None
+    if call is None:
+        return None
+    kernel, choice = call.choose()
+    if not isinstance(kernel, WinogradConv):
+        return None
+    last, activation = (layer, workload.activation) if all(innermost) else (norm, Epilogue())
+    output, epilogue = lowering.tensors[last.outputs[0]], call.epilogue
+    if epilogue.operands == ("channel",) and [one.op for one in epilogue.operations] == ["Add"]:
+        epilogue = replace(epilogue, operations=())  # subtracting the mean would remove the bias again
+    kernel = replace(kernel, conv=replace(kernel.conv, output=output.view, epilogue=epilogue))
+    normalise = Normalise(measured(kernel, each_image=True), workload.epsilon, activation)
+    moments = replace(call, output=output).emit(normalise.source)
+    parameters = (lowering.constant(norm.inputs[number]) for number in workload.parameters)
+    lowering.call(conv, normalise, moments, *parameters, output)
+    if not all(innermost):
+        lowering.lower_layer(*after)
+    return choice
+
+
+def depthwise(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
+    if not _is_depthwise(workload):
+        return None
+    call, spec = _call(lowering, layer, workload, lowering.image(layer, layer.inputs[0])), lowering.spec
+    call.emit(WindowKernel(call.convolution, "depthwise", spec.isa.registers, spec.threads))
+    return KernelChoice("depthwise")
+
+
+def group_by_group(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
+    call = _merged_call(lowering, layer, workload)
+    if not _suits_winograd_by_groups(call, workload):
+        return None
+    return [_group(call, group).lower() for group in range(call.groups)][-1]
+
+
+def convolution(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice:
+    return _merged_call(lowering, layer, workload).lower()
+
+
+def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> KernelChoice:
+    """One plain convolution for each phase of the stride."""
+    call = _call(lowering, layer, workload, lowering.image(layer, layer.inputs[0]))
+    for number, phase in enumerate(phases(workload)):
+        bounds = (0, 0, *phase.start), (*workload.output[:2], *phase.size), (1, 1, *workload.window.strides)
+        choice = replace(
+            call,
+            filters=call.filters.changed((workload.window, number), phase.filters),
+            extras=tuple(x.part(*bounds) if isinstance(x, BufferView) else x for x in call.extras),
+            output=call.output.part(*bounds),
+            window=phase.window,
+        ).lower()
+    return replace(choice, algorithm=f"transposed {choice.algorithm}")
+
+
+def _is_depthwise(workload: Conv) -> bool:
+    return 1 < workload.groups == workload.input[1] == workload.output[1]
+
+
+def _call(
+    lowering: CpuLowering, layer: Layer, workload: Conv | ConvTranspose, source: BufferView
+) -> ConvCall:
+    extras = lowering.epilogue_operands(layer, workload.epilogue, lowering.image)
+    filters, output = lowering.constant(layer.inputs[1]), lowering.tensors[layer.outputs[0]]
+    groups = workload.groups if isinstance(workload, Conv) else 1
+    return ConvCall(
+        lowering, layer, source, filters, extras, output, workload.epilogue, workload.window, groups
+    )
+
+
+def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:
+    """Small groups are merged, with zeros in their filters, until they fill a vector."""
+    few = workload.input[1] < 8  # too few channels to pay for transposing them
+    source = lowering.fitting(
+        layer,
+        layer.inputs[0],
+        lambda view: is_innermost(view, 1) or (few and view.strides[3] == 1),
+        CHANNELS_LAST,
+    )
+    call, groups = _call(lowering, layer, workload, source), workload.groups
+    # A NaN spreads over merged groups as it does over a Winograd tile, so one option turns off both.
+    count = groups_to_merge(workload.output[1], groups, lowering.spec.isa.lanes)
+    count = count if call.problem().largest_tile else 1
+    filters = call.filters.changed((groups, count), partial(merge_groups, groups=groups, count=count))
+    return replace(call, filters=filters, groups=groups // count)
+
+
+def _single_call(lowering: CpuLowering, layer: Layer) -> ConvCall | None:
+    """What the rule `convolution` would call, if no rule before it takes the layer."""
+    workload = layer.workload
+    if not isinstance(workload, Conv) or _is_depthwise(workload):
+        return None
+    call = _merged_call(lowering, layer, workload)
+    return None if _suits_winograd_by_groups(call, workload) else call
+
+
+def _suits_winograd_by_groups(call: ConvCall, workload: Conv) -> bool:
+    """Winograd's kernels take one group, so each group must be worth a call of its own."""
+    products = math.prod((*workload.output, workload.input[1], *workload.window.size)) / call.groups**2
+    if call.groups == 1 or products < _WORTH_A_CALL * call.lowering.spec.threads:
+        return False
+    problem = _group(call, 0).problem()
+    return problem.largest_tile > 0 and not isinstance(default_config(problem), DirectConfig)
+
+
+def _group(call: ConvCall, group: int) -> ConvCall:
+    groups = call.groups
+
+    def channels(image: BufferView) -> BufferView:
+        batch, count, *size = image.view.shape
+        return image.along(1, group * count // groups, (batch, count // groups, *size))
+
+    def extra(operand: Operand) -> Operand:
+        if isinstance(operand, Weight):
+            return operand.changed((group, groups), lambda values: values.reshape(groups, -1)[group])
+        return channels(operand)
+
+    return replace(
+        call,
+        source=channels(call.source),
+        filters=call.filters.changed((group, groups), lambda filters: np.split(filters, groups)[group]),
+        extras=tuple(map(extra, call.extras)),
+        output=channels(call.output),
+        groups=1,
+    )

@@ -1,0 +1,69 @@
+"""One call of a convolution kernel. Convolutions, their transposes and dense layers all end in it."""
+
+from dataclasses import dataclass, replace
+
+from slicewright.pipeline.backends.cpu.lowering import CpuLowering, packed
+from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, Weight
+from slicewright.schedules.cpu.choose import choose_convolution
+from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.direct import DirectConv
+from slicewright.schedules.cpu.kernel import Kernel
+from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.cpu.winograd.channel_local import LocalConv
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.winograd.transforms import LARGEST_TILE
+from slicewright.schedules.workloads import Epilogue, View, Window
+
+
+@dataclass(frozen=True)
+class ConvCall:
+    lowering: CpuLowering
+    layer: Layer
+    source: BufferView
+    filters: Weight  # not packed yet
+    extras: tuple[Operand, ...]  # the epilogue's operands
+    output: BufferView
+    epilogue: Epilogue
+    window: Window
+    groups: int
+
+    @property
+    def convolution(self) -> Convolution:
+        images = (x.view for x in (self.source, *self.extras, self.output) if isinstance(x, BufferView))
+        source, *residuals, output = map(_tidy, images)
+        lanes = self.lowering.spec.isa.lanes
+        return Convolution(source, output, lanes, self.window, self.groups, self.epilogue, tuple(residuals))
+
+    def problem(self, pooled: BufferView | None = None) -> Problem:
+        """`pooled` is where the output's 2x2 maximum goes, if only that is needed."""
+        lowering, strides = self.lowering, pooled.view.strides if pooled else None
+        largest = lowering.options.tile_limit(self.layer.name, LARGEST_TILE)
+        return Problem(self.convolution, lowering.spec, largest, strides, lowering.weights_cached)
+
+    def choose(self, pooled: BufferView | None = None) -> tuple[DirectConv | WinogradConv, KernelChoice]:
+        """The tuned kernel, or else the one of least f. Notes the problem, for tuning."""
+        problem, posed = self.problem(pooled), self.lowering.problems.setdefault(self.layer.name, [])
+        if problem not in posed:
+            posed.append(problem)
+        kernel, tuned = choose_convolution(problem, self.lowering.options.tuned)
+        if isinstance(kernel, WinogradConv):
+            q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q
+            return kernel, KernelChoice("winograd", kernel.config.t, q, tuned)
+        algorithm = "pointwise" if self.window.size == (1, 1) else "direct"
+        return kernel, KernelChoice(algorithm, None, kernel.config.q, tuned)
+
+    def emit(self, kernel: Kernel) -> BufferView:
+        """Returns the kernel's temporary."""
+        filters = packed(kernel, self.filters)
+        return self.lowering.call(self.layer, kernel, self.source, filters, *self.extras, self.output)
+
+    def lower(self) -> KernelChoice:
+        kernel, choice = self.choose()
+        self.emit(kernel)
+        return choice
+
+
+def _tidy(view: View) -> View:
+    """A single channel counts as innermost whatever its stride."""
+    return replace(view, strides=(view.strides[0], 1, *view.strides[2:])) if view.shape[1] == 1 else view

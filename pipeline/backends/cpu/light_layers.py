@@ -1,0 +1,65 @@
+"""The CPU's rules for the layers that mostly move data: pooling, and the generic ones."""
+
+from slicewright.pipeline.backends.cpu.layout import concat_axis, concat_parts, is_view, new_tensor
+from slicewright.pipeline.backends.cpu.lowering import CpuLowering
+from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.program import BufferView, KernelChoice
+from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.generic import generic_kernel
+from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.cpu.window import WindowKernel
+from slicewright.schedules.workloads import Generic, Pool, TensorType, Window
+
+
+def pool(lowering: CpuLowering, layer: Layer, workload: Pool) -> KernelChoice:
+    spec = lowering.spec
+
+    def slide(source: BufferView, window: Window, output: BufferView) -> None:
+        conv = Convolution(source.view, output.view, spec.isa.lanes, window)
+        lowering.call(
+            layer, WindowKernel(conv, workload.mode, spec.isa.registers, spec.threads), source, output
+        )
+
+    source, window = lowering.image(layer, layer.inputs[0]), workload.window
+    batch, channels, height, width = workload.input
+    if window == Window((height, width)) and min(height, width) > 1:
+        # Row by row first, so that each thread reads the band of the image that it wrote, and only once.
+        rows = new_tensor(TensorType((batch, channels, height, 1)), CHANNELS_LAST)
+        slide(source, Window((1, width)), rows)
+        source, window = rows, Window((height, 1))
+    slide(source, window, lowering.tensors[layer.outputs[0]])
+    return KernelChoice("pool")
+
+
+def concat(lowering: CpuLowering, layer: Layer, workload: Generic) -> KernelChoice | None:
+    """Copies only the parts that were not written in place."""
+    if (axis := concat_axis(layer)) is None:
+        return None
+    algorithm, whole = "view", lowering.tensors[layer.outputs[0]]
+    for name, start in concat_parts(lowering.model, layer, axis):
+        if (part := whole.along(axis, start, lowering.model.types[name].shape)) != lowering.tensors.get(name):
+            lowering.copy(layer, name, part)
+            algorithm = "copy"
+    return KernelChoice(algorithm)
+
+
+def view(lowering: CpuLowering, layer: Layer, workload: Generic) -> KernelChoice | None:
+    source = lowering.tensors.get(layer.inputs[0]) if is_view(layer) else None
+    return (
+        KernelChoice("view")
+        if source and source.buffer is lowering.tensors[layer.outputs[0]].buffer
+        else None
+    )
+
+
+def generic(lowering: CpuLowering, layer: Layer, workload: Generic) -> KernelChoice:
+    outputs, types = [lowering.tensors[name] for name in layer.outputs], lowering.model.types
+    image = len(outputs[0].view.shape) == 4 and outputs[0].view.strides[1] == 1
+    inputs = [
+        lowering.as_it_lies(name, CHANNELS_LAST if image and len(types[name].shape) == 4 else None)
+        for name in layer.inputs
+    ]
+    views = tuple(view for _, view in inputs), tuple(output.view for output in outputs)
+    kernel = generic_kernel(workload, *views, lowering.spec)
+    lowering.call(layer, kernel, *(operand for operand, _ in inputs), *outputs)
+    return KernelChoice("generic")

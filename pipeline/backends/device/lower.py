@@ -1,0 +1,71 @@
+"""Turns each unit into launches of GPU kernels."""
+
+from slicewright.pipeline.backends.device.layout import place_tensors
+from slicewright.pipeline.backends.device.lowering import DeviceLowering
+from slicewright.pipeline.backends.protocol import KernelOptions, Progress
+from slicewright.pipeline.backends.rules import NoRuleError, Rule
+from slicewright.pipeline.ir.layers import Layer, Unit
+from slicewright.pipeline.ir.program import KernelChoice, LoweredUnit, Program
+from slicewright.pipeline.ir.read import ModelView
+from slicewright.schedules.composites import NormalisedConv
+from slicewright.schedules.gpu.choose import choose_kernel, choose_normalised
+from slicewright.schedules.gpu.codegen import Source
+from slicewright.schedules.gpu.kernel import UnsupportedError
+from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec, Language
+from slicewright.schedules.workloads import Generic, Workload
+
+
+def _normalised(lowering: DeviceLowering, layer: Layer, workload: NormalisedConv) -> KernelChoice | None:
+    conv, norm, *after = layer.parts
+    if len(conv.nodes) > 1:  # more than a bias, which the normalisation cancels
+        return None
+    images = lowering.views([conv.inputs[0], *norm.outputs])
+    chosen = lowering.choose(conv, choose_normalised, conv.workload, workload.epsilon, *images)
+    if chosen is None:
+        return None
+    parameters = (norm.inputs[number] for number in workload.parameters)
+    choice = lowering.launch(conv, chosen, [*conv.inputs[:2], *parameters, *norm.outputs])
+    for activation in after:
+        lowering.lower_layer(activation)
+    return choice
+
+
+def _view(lowering: DeviceLowering, layer: Layer, workload: Generic) -> KernelChoice | None:
+    made = lowering.tensors[layer.outputs[0]].buffer
+    return KernelChoice("view") if any(lowering.tensors[x].buffer is made for x in layer.inputs) else None
+
+
+def _own_kernel(lowering: DeviceLowering, layer: Layer, workload: Workload) -> KernelChoice | None:
+    views = lowering.views(layer.inputs), lowering.views(layer.outputs)
+    chosen = lowering.choose(layer, choose_kernel, workload, *views)
+    return lowering.launch(layer, chosen, [*layer.inputs, *layer.outputs]) if chosen else None
+
+
+_RULES: list[Rule] = [(NormalisedConv, _normalised), (Generic, _view), (Workload, _own_kernel)]
+
+
+def lower_device(
+    model: ModelView, spec: GpuSpec, language: Language, options: KernelOptions, progress: Progress
+) -> Program[Source]:
+    lowering = DeviceLowering(
+        rules=_RULES, model=model, tensors=place_tensors(model), options=options, spec=spec, language=language
+    )
+    units = [_lower_unit(lowering, unit, progress) for unit in model.units]
+    used = (name for unit in units if unit.supported for name in (*unit.inputs, *unit.outputs))
+    tensors = {name: lowering.tensors[name] for name in used}
+    return Program(model.inputs, model.outputs, tensors, units, lowering.choices)
+
+
+def _lower_unit(lowering: DeviceLowering, unit: Unit, progress: Progress) -> LoweredUnit[Source]:
+    if not unit.native:
+        return lowering.abandon_unit(unit)
+    views = lowering.views([name for layer in unit.layers for name in (*layer.inputs, *layer.outputs)])
+    try:
+        if any(not 0 < view.span <= MOST_ELEMENTS for view in views):
+            raise UnsupportedError("a tensor is empty, or too large for 32-bit indices")
+        for layer in unit.outer_layers:
+            lowering.lower_layer(layer)
+    except (UnsupportedError, NoRuleError) as error:
+        progress(f"{unit.layers[0].name} cannot run with {lowering.language}: {error}")
+        return lowering.abandon_unit(unit)
+    return lowering.finish_unit(unit)
