@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m mypy -p slicewright
+	$(BIN)/lint-imports --no-cache --no-logo
 
 clean:
 	rm -rf build demo dist .mypy_cache .pytest_cache .ruff_cache

@@ -9,8 +9,8 @@ import numpy as np
 
 from slicewright.pipeline.planning.request import make_request
 from slicewright.pipeline.profiling.power import check_request
-from slicewright.targets.installation import naming_what_to_install
 from slicewright.targets.errors import SlicewrightError
+from slicewright.targets.installation import naming_what_to_install
 from slicewright.targets.resolve import resolve_targets
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ class NormalisedConv:
     """Parts: a convolution, its InstanceNormalization and, if it has any operations, the activation."""
 
     epsilon: float
-    parameters: tuple[int, int]  # where the constant scale and shift are among the normalisation's inputs
+    parameters: tuple[int, int]  # where the scale and shift are among the normalisation's inputs
     activation: Epilogue
 
 

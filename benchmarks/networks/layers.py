@@ -13,8 +13,8 @@ from networks.cases import Case
 from networks.processes import pinned
 from networks.results import LayerTime
 from slicewright.pipeline.bundle.manifest import ChoiceRecord
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.local import local_processor

@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from slicewright.pipeline.runtime.backend import Program
 from slicewright.targets.processor import Kind
 
 
@@ -16,5 +15,5 @@ def record_class(kind: Kind) -> Any:
     return getattr(import_module(f"slicewright.pipeline.bundle.{kind}_record"), f"{kind.title()}Record")
 
 
-def load_program(kind: Kind, folder: Path, record: Any) -> Program:
+def load_program(kind: Kind, folder: Path, record: Any) -> Any:
     return import_module(f"slicewright.pipeline.runtime.{kind}").load_program(folder, record)

@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 from slicewright.pipeline.frontend.errors import ModelError, brief
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.infer import describe, infer_types
 from slicewright.pipeline.frontend.protos import Names, copy_node, rename_reads
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.workloads import Shape, TensorType
 
 Rewrite = Callable[["Builder", Node], bool]

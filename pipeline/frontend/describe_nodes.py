@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.operators.match import match
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, MatMul, Operation, Pool, Window
 

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 
 
 def open_session(

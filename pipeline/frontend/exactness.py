@@ -7,7 +7,7 @@ weights, keeps neither. Samples seldom show that, as noise has no holes, so it i
 import numpy as np
 import onnx
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 
 _SUMS = frozenset(("Conv", "ConvTranspose", "MatMul"))
 # These pass a rounding error on without magnifying it, and turn zeros into zeros.

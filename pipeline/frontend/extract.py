@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 from onnx import helper, numpy_helper
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 
 
 def extract_model(

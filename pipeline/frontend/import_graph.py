@@ -6,8 +6,8 @@ from dataclasses import replace
 import tvm
 
 from slicewright.pipeline.frontend.describe_nodes import describe_node
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.ir.functions import layer_call, new_variable, variable_type, write_function
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.read import DECLARATIONS
 from slicewright.schedules.workloads import Epilogue, Generic, Operation, Pool

@@ -8,10 +8,10 @@ from onnx import helper, numpy_helper
 
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.evaluate import runtime_types
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.limits import check_tensor
 from slicewright.pipeline.frontend.protos import captured_names, subgraphs
 from slicewright.pipeline.frontend.upgrade import find_schema
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.workloads import TensorType
 
 _INFERENCE_ERRORS = (

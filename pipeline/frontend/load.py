@@ -8,7 +8,6 @@ import onnx
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.exactness import exact_sums
-from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.infer import record_type
 from slicewright.pipeline.frontend.inputs import fix_inputs, run_time_inputs
 from slicewright.pipeline.frontend.limits import check_structure
@@ -25,6 +24,7 @@ from slicewright.pipeline.frontend.protos import (
 from slicewright.pipeline.frontend.read import TensorReader, read_model
 from slicewright.pipeline.frontend.rewrites import FOLDING, NORMALISING
 from slicewright.pipeline.frontend.upgrade import WORKING_OPSET, supported_opset, upgrade
+from slicewright.pipeline.ir.graph import Graph
 from slicewright.schedules.workloads import Shape
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 
 # These only move their first operand's values, so an index stays an index through them.
 _MOVING = frozenset(

@@ -11,8 +11,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.ir.attributes import Attribute
+from slicewright.pipeline.ir.graph import Node
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.schedules.workloads import TensorType
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 from slicewright.schedules.composites import Composite
 from slicewright.schedules.workloads import Generic, Operation, Workload
 

@@ -10,9 +10,9 @@ import tvm
 from tvm import relax
 
 from slicewright.pipeline.bundle.manifest import SliceRecord
-from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.ir.attributes import Attribute
 from slicewright.pipeline.ir.functions import NODES, WORKLOAD, Call, read_calls, returned, variable_type
+from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.schedules.workloads import TensorType
 

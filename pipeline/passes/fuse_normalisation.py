@@ -29,8 +29,8 @@ def _match(model: ModelView, conv: Layer) -> tuple[NormalisedConv, list[Layer]] 
     if norm is None or norm.ops != ["InstanceNormalization"]:
         return None
     (operation,) = norm.operations
-    _, scale, shift = operation.inputs
-    if norm.inputs[scale] not in model.constants or norm.inputs[shift] not in model.constants:
+    source, scale, shift = operation.inputs
+    if norm.inputs[source] != conv.outputs[0]:
         return None
     after = model.only_reader(norm)
     operations = after.operations if after and after.inputs == norm.outputs else ()

@@ -7,8 +7,8 @@ from functools import cached_property
 from slicewright.pipeline.backends.cpu.lower import lower_cpu
 from slicewright.pipeline.backends.protocol import KernelOptions
 from slicewright.pipeline.compiler import model_passes, run_passes
-from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.import_graph import import_graph
+from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.ir.read import ModelView, read_model

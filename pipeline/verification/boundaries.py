@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.verification.compare import (
     MARGIN,
     TOLERANCE,

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 import onnx
 
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.protos import all_nodes
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.verification.compare import TOLERANCE, is_float, peak
 from slicewright.pipeline.verification.reference import Tensors, run_nodes
 

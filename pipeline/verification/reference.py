@@ -13,9 +13,9 @@ import onnxruntime
 
 from slicewright.pipeline.frontend.evaluate import is_plain, open_session
 from slicewright.pipeline.frontend.extract import extract_model
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.read import TensorReader, read_model
 from slicewright.pipeline.frontend.upgrade import NEWEST_OPSET, supported_opset
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.verification.nudge import Nudge, apply_nudge
 from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
 

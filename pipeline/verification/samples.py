@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slicewright.pipeline.frontend.errors import brief
-from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.samples import sample_inputs
+from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.verification.compare import is_float
 from slicewright.pipeline.verification.errors import VerificationError
 from slicewright.pipeline.verification.reference import Tensors

@@ -5,9 +5,9 @@ A jump is an operator whose result changes by a whole step when rounding moves i
 
 from collections.abc import Iterable
 
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.protos import all_nodes
 from slicewright.pipeline.frontend.rewrites.fold_constants import RANDOM
+from slicewright.pipeline.ir.graph import Graph, Node
 
 # Each value of their result is decided by itself, so the number that differ means something.
 DECISIONS = frozenset(

@@ -11,8 +11,8 @@ import onnx
 
 from slicewright.pipeline.frontend.errors import brief
 from slicewright.pipeline.frontend.exactness import exact_sums
-from slicewright.pipeline.frontend.graph import Graph
 from slicewright.pipeline.frontend.protos import all_nodes
+from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.layers import Unit
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice

@@ -69,7 +69,8 @@ def spoil_candidates(monkeypatch, folder, *faults):
             return built
         if (fault := left.pop(0)) not in FAULTS:
             raise ValueError(fault)
-        step = replace(built.steps[0], stage=CompiledStage(fault, folder / "faults.o", 1, 0))
-        return replace(built, steps=[*built.steps, step] if fault == "crashes_later" else [step])
+        (steps,) = built.steps
+        step = replace(steps[0], stage=CompiledStage(fault, folder / "faults.o", 1, 0))
+        return replace(built, steps=[[*steps, step] if fault == "crashes_later" else [step]])
 
     monkeypatch.setattr(Bench, "_build", spoiled)

@@ -44,7 +44,9 @@ def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) ->
     """Winograd measures each channel while it writes it, and a second kernel normalises in place."""
     conv, norm, *after = layer.parts
     innermost = [lowering.tensors[part.outputs[0]].view.strides[1] == 1 for part in (norm, *after)]
-    call = _single_call(lowering, conv) if innermost[0] else None
+    parameters = [norm.inputs[number] for number in workload.parameters]
+    constant = all(name in lowering.model.constants for name in parameters)
+    call = _single_call(lowering, conv) if constant and innermost[0] else None
     if call is None:
         return None
     kernel, choice = call.choose()
@@ -57,8 +59,7 @@ def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) ->
     kernel = replace(kernel, conv=replace(kernel.conv, output=output.view, epilogue=epilogue))
     normalise = Normalise(measured(kernel, each_image=True), workload.epsilon, activation)
     moments = replace(call, output=output).emit(normalise.source)
-    parameters = (lowering.constant(norm.inputs[number]) for number in workload.parameters)
-    lowering.call(conv, normalise, moments, *parameters, output)
+    lowering.call(conv, normalise, moments, *map(lowering.constant, parameters), output)
     if not all(innermost):
         lowering.lower_layer(*after)
     return choice

@@ -12,7 +12,7 @@ from slicewright.pipeline.backends.protocol import Code, KernelOptions, Progress
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.bundle.ort_record import OrtRecord, OrtUnit
 from slicewright.pipeline.frontend.extract import extract_model
-from slicewright.pipeline.frontend.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Unit
 from slicewright.pipeline.ir.program import KernelChoice, LoweredUnit, Program, Step, Weight
 from slicewright.pipeline.ir.read import ModelView

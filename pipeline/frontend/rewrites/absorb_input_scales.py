@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import along_axis, is_moderate_scale, is_moderate_shift
+from slicewright.pipeline.ir.graph import Node
 
 
 def absorb_input_scales(builder: Builder, node: Node) -> bool:

@@ -7,9 +7,9 @@ import onnx
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.functions import instantiate
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.protos import copy_node, opset_versions
 from slicewright.pipeline.frontend.upgrade import find_schema, upgrade
+from slicewright.pipeline.ir.graph import Node
 
 _EXPANDED = frozenset(
     ("AffineGrid", "Attention", "CenterCropPad", "MeanVarianceNormalization", "RotaryEmbedding", "SwiGLU")

@@ -6,9 +6,9 @@ import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.evaluate import evaluate, is_plain
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.protos import subgraphs
 from slicewright.pipeline.frontend.read import TensorReader
+from slicewright.pipeline.ir.graph import Node
 
 RANDOM = frozenset(
     (

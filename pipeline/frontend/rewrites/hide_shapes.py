@@ -11,9 +11,9 @@ from onnx import helper
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.evaluate import open_session
 from slicewright.pipeline.frontend.extract import extract_model
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.infer import describe
 from slicewright.pipeline.frontend.protos import captured_names, copy_node, rename_reads, subgraphs
+from slicewright.pipeline.ir.graph import Graph, Node
 
 
 def hide_shapes(builder: Builder, node: Node) -> bool:

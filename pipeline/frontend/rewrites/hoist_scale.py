@@ -1,8 +1,8 @@
 """Moves attention's scaling of queries and keys before the split into heads, where it folds into weights."""
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import scalar
+from slicewright.pipeline.ir.graph import Node
 
 _LONGEST_CHAIN = 6
 

@@ -4,7 +4,7 @@ from onnx import helper
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.functions import splice
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 
 def inline_if(builder: Builder, node: Node) -> bool:

@@ -7,8 +7,8 @@ one rounding is a large part of the result.
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import along_axis, is_moderate_shift
+from slicewright.pipeline.ir.graph import Node
 
 
 def keep_rounding(builder: Builder, node: Node) -> bool:

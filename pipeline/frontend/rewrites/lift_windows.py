@@ -1,8 +1,8 @@
 """1-D convolutions and pools become 2-D ones over an image of one row."""
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.spell_out_windows import WINDOWED
+from slicewright.pipeline.ir.graph import Node
 
 _GLOBAL = ("GlobalAveragePool", "GlobalMaxPool")
 _ELEMENTWISE = frozenset(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 
 def lower_gemm(builder: Builder, node: Node) -> bool:

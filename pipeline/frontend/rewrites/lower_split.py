@@ -3,7 +3,7 @@
 import itertools
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 
 def lower_split(builder: Builder, node: Node) -> bool:

@@ -1,7 +1,7 @@
 """Runs of reshapes or transposes become one, and reshapes around a softmax over the last axis go."""
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 

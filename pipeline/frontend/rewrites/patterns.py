@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 # Normalised values are near 1. Their difference from a shift of this size still has all but 5 of its 24 bits.
 _LARGEST_SHIFT = 32

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import both_orders, scalar
+from slicewright.pipeline.ir.graph import Node
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 

@@ -1,8 +1,8 @@
 """A mean over the height and width of an image is a global average pool."""
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import reduced_axes
+from slicewright.pipeline.ir.graph import Node
 
 
 def recognise_global_pool(builder: Builder, node: Node) -> bool:

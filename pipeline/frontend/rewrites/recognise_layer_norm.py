@@ -3,8 +3,8 @@
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.rewrites.patterns import both_orders, reduced_axes, scalar
+from slicewright.pipeline.ir.graph import Node
 
 
 def recognise_layer_norm(builder: Builder, node: Node) -> bool:

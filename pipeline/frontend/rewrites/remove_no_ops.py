@@ -3,7 +3,7 @@
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
+from slicewright.pipeline.ir.graph import Node
 
 _ONLY_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}

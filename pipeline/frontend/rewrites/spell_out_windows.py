@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.infer import record_type
+from slicewright.pipeline.ir.graph import Node
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 

@@ -7,9 +7,9 @@ the model's edges survive.
 import onnx
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.graph import Node
 from slicewright.pipeline.frontend.protos import subgraphs
 from slicewright.pipeline.frontend.rewrites.fold_constants import RANDOM
+from slicewright.pipeline.ir.graph import Node
 
 # These stay in float16: their attributes name a type, or their results depend on the exact bits.
 _KEPT = RANDOM | {"Cast", "CastLike", "BitCast", "ConstantOfShape", "EyeLike"}

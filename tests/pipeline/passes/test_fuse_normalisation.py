@@ -48,7 +48,8 @@ def test_a_norm_fuses_only_where_nothing_else_reads_the_convolution(tmp_path):
 
 def test_a_mean_of_a_thousand_spreads(tmp_path):
     x = normal(2, 32, 30, 30) + np.float32([100, -150])[:, None, None, None]
-    weights = {"w": np.abs(normal(32, 32, 3, 3)), "b": normal(32), "scale": normal(32), "shift": normal(32)}
+    filters = np.abs(normal(32, 32, 3, 3)) - np.float32(0.01)  # of one sign, they would be kept off Winograd
+    weights = {"w": filters, "b": normal(32), "scale": normal(32), "shift": normal(32)}
     nodes = [node("Conv", "x w b", "c"), node("InstanceNormalization", "c scale shift", name="norm")]
     loaded, fused = compiled(make_model(nodes, {"x": x}, weights), tmp_path)
     exact = forward(x, weights["w"], (0, 0))

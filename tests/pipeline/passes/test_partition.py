@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tvm import relax
 
-from slicewright.pipeline.frontend.graph import Graph, Node
 from slicewright.pipeline.frontend.import_graph import import_graph
 from slicewright.pipeline.ir.functions import read_calls
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.read import read_model
 from slicewright.pipeline.passes.cut_units import cut_units
 from slicewright.pipeline.passes.partition import outline_slices

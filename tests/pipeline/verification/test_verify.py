@@ -12,21 +12,25 @@ import slicewright
 from slicewright.pipeline import compiler
 from slicewright.pipeline.cli.summary import print_summary
 from slicewright.pipeline.frontend.load import load_graph
-from slicewright.pipeline.verification import repair, verify
+from slicewright.pipeline.ir.read import read_model
+from slicewright.pipeline.ir.rewrite import merge_layers
+from slicewright.pipeline.verification import verify
 
 
 @pytest.fixture
 def wrong_abs(monkeypatch):
     """Our kernel for Abs negates instead."""
-    fuse_layers = repair.fuse_layers
+    fuse_chains = compiler.fuse_chains
 
     def spoiled(layer):
-        if layer.workload is None or [item.op for item in layer.nodes] != ["Abs"]:
-            return layer
-        operations = (replace(layer.workload.operations[0], op="Neg"),)
+        operations = (replace(layer.operations[0], op="Neg"),)
         return replace(layer, workload=replace(layer.workload, operations=operations))
 
-    monkeypatch.setattr(repair, "fuse_layers", lambda *arguments: list(map(spoiled, fuse_layers(*arguments))))
+    def fuse_and_spoil(module):
+        module = fuse_chains(module)
+        return merge_layers(module, {spoiled(x): [x] for x in read_model(module).layers if x.ops == ["Abs"]})
+
+    monkeypatch.setattr(compiler, "fuse_chains", fuse_and_spoil)
 
 
 def around_abs(last="Softmax"):

@@ -1,4 +1,4 @@
-"""A normalised ONNX model: what the frontend returns and every later stage reads."""
+"""A normalised ONNX model: what the frontend makes, and what verification compares with."""
 
 from dataclasses import dataclass, field
 from typing import Any
