@@ -5,11 +5,25 @@ Shapes are logical, in ONNX's axis order. How a tensor lies in memory is a `View
 
 import math
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from slicewright.schedules.sizes import exact_quotient
+
+Shape = tuple[int, ...]  # an extent may be open: see `schedules.sizes`
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """As NumPy's. Raises `ValueError` unless the extents of an axis that are not 1 are the same size."""
+    result = []
+    for extents in zip_longest(*map(reversed, shapes), fillvalue=1):
+        extent, *others = set(extents) - {1} or {1}
+        if others:
+            raise ValueError(f"the shapes {shapes} do not broadcast")
+        result.append(extent)
+    return tuple(reversed(result))
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,22 @@ class View:
         for axis in reversed(order or range(len(tensor.shape))):
             strides[axis], step = step, step * tensor.shape[axis]
         return View(tensor.shape, tuple(strides), tensor.dtype)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same memory seen with another shape, if strides can describe that."""
+        runs = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
+        strides, left, step = [], 1, 1
+        for extent in reversed(shape):
+            while (rest := exact_quotient(left, extent)) is None:
+                outer, stride = runs.pop()
+                if left == 1:
+                    step = stride
+                elif stride != step * left:
+                    return None
+                left *= outer
+            strides.append(step)
+            left, step = rest, step * extent
+        return View(shape, tuple(reversed(strides)), self.dtype)
 
     @property
     def span(self) -> int:

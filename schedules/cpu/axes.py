@@ -20,7 +20,7 @@ class Axes:
         for extent, strides in zip(extents, zip(*tensors, strict=True), strict=True):
             if axes and axes[-1][1] == tuple(extent * stride for stride in strides):
                 axes[-1] = axes[-1][0] * extent, strides
-            elif extent > 1:
+            elif extent != 1:
                 axes.append((extent, strides))
         axes = axes or [(1, (0,) * len(tensors))]
         return Axes(tuple(extent for extent, _ in axes), tuple(strides for _, strides in axes))
@@ -45,11 +45,11 @@ class Axes:
             for strides in zip(*self.strides, strict=True)
         ]
 
-    def block_offsets(self, nest: Nest, block: Index, rows: int, count: int) -> list[list[Index]]:
-        """`offsets` for the first `count` positions of a block of `rows`."""
+    def block_offsets(self, nest: Nest, start: Index, rows: int, count: int) -> list[list[Index]]:
+        """`offsets` for `count` positions from `start` on, which lie in one block of `rows`."""
         if not self.evenly_spaced(rows):
-            return [self.offsets(nest, block * rows + row) for row in range(count)]
-        first = self.offsets(nest, block * rows)
+            return [self.offsets(nest, start + row) for row in range(count)]
+        first = self.offsets(nest, start)
         return [
             [at + row * stride for at, stride in zip(first, self.strides[-1], strict=True)]
             for row in range(count)

@@ -13,6 +13,7 @@ from slicewright.schedules.cpu.winograd import local_search, search
 from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
+from slicewright.schedules.sizes import is_open
 
 Config = DirectConfig | WinogradConfig | LocalConfig
 
@@ -25,6 +26,8 @@ class Rule:
     candidates: Callable[[Problem], Iterable[Candidate]]  # none where it does not apply
     kernel: Callable[[Problem, Any], DirectConv | WinogradConv]
     weight: float = 1.0  # its f is multiplied by this before it is compared with the others'
+    # Given a problem with open sizes, its fixed model, and the config for that. None: it takes no open sizes.
+    open_kernel: Callable[[Problem, Problem, Any], DirectConv | WinogradConv] | None = None
 
 
 def _broadcast_candidates(problem: Problem) -> Iterable[Candidate]:
@@ -38,8 +41,8 @@ def _local_candidates(problem: Problem) -> Iterable[Candidate]:
 # Of equal candidates the first wins. So does the direct kernel in a near tie, as it is more exact and its
 # filters are smaller.
 RULES = (
-    Rule(DirectConfig, direct_search.candidates, direct_search.kernel, weight=0.92),
-    Rule(WinogradConfig, _broadcast_candidates, search.kernel),
+    Rule(DirectConfig, direct_search.candidates, direct_search.kernel, 0.92, direct_search.open_kernel),
+    Rule(WinogradConfig, _broadcast_candidates, search.kernel, open_kernel=search.open_kernel),
     Rule(LocalConfig, _local_candidates, local_search.kernel),
 )
 
@@ -48,19 +51,24 @@ def choose_convolution(
     problem: Problem, tuned: Callable[[str], Mapping[str, Any] | None]
 ) -> tuple[DirectConv | WinogradConv, bool]:
     """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key."""
-    values = tuned(problem_key(problem))
+    values = tuned(problem_key(problem.model))
     if values and max(values.get("t", 0), values.get("height", 0)) <= problem.largest_tile:
         rule = next(rule for rule in RULES if values.keys() <= {field.name for field in fields(rule.config)})
-        return rule.kernel(problem, rule.config(**values)), True
+        if rule.open_kernel or not problem.model.open:
+            return make_kernel(problem, rule.config(**values)), True
     return make_kernel(problem, default_config(problem)), False
 
 
 def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
-    return next(rule for rule in RULES if rule.config is type(config)).kernel(problem, config)
+    rule = next(rule for rule in RULES if rule.config is type(config))
+    if rule.open_kernel and is_open(problem.conv):
+        return rule.open_kernel(problem, problem.model, config)
+    return rule.kernel(problem, config)
 
 
 @lru_cache(maxsize=1024)
 def default_config(problem: Problem) -> Config:
     """Of all that the rules offer, the least f whose g fits."""
-    offers = ((rule, found) for rule in RULES for found in rule.candidates(problem) if found.usable)
+    rules = [rule for rule in RULES if rule.open_kernel or not problem.model.open]
+    offers = ((rule, found) for rule in rules for found in rule.candidates(problem.model) if found.usable)
     return min(offers, key=lambda offer: offer[0].weight * offer[1].f)[1].config

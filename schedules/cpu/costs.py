@@ -6,6 +6,7 @@ docs/winograd.md derives the formulas.
 import math
 from collections.abc import Iterator
 
+from slicewright.schedules.sizes import greatest, least
 from slicewright.schedules.workloads import Epilogue
 from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import LANE_BYTES, MicroKernel, element_bytes
@@ -81,6 +82,12 @@ def part_counts(items: int, threads: int) -> list[int]:
     counts = {-(-items // size) for size in _steps(items)} | {count * threads for count in (1, 2, 3, 4, 6, 8)}
     counts |= {-(-count // threads) * threads for count in counts}
     return sorted(count for count in counts if count <= items)
+
+
+def parts_for_requests(items: int, most: int, threads: int) -> int:
+    """Parts of `most` of an open number of items, or of fewer if each thread then gets equally many parts."""
+    parts = -(-items // most)
+    return least(least(-(-parts // threads) * threads, greatest(parts - 1, 0) * threads + 1), items)
 
 
 def row_counts(tiles: int, most: int) -> list[int]:

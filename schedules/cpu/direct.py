@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from tvm import tirx
@@ -15,7 +15,10 @@ from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, 
 from slicewright.schedules.cpu.output import Output
 from slicewright.schedules.cpu.padding import Padding
 from slicewright.schedules.cpu.product import Accumulators, Stream, pack_panels
+from slicewright.schedules.sizes import is_open, magnitude, surely, typical
 from slicewright.targets.micro_kernels import FMA, MicroKernel
+
+_MANY_FILTERS = 512  # values for each pixel
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class DirectConv:
     def padding(self) -> Padding | None:
         conv, (top, left, _, _) = self.conv, self.conv.window.pads
         inside = top == left == 0 and all(
-            a <= b for a, b in zip(conv.reach, conv.source.shape[2:], strict=True)
+            surely(a <= b) for a, b in zip(conv.reach, conv.source.shape[2:], strict=True)
         )
         return None if inside else Padding(conv.source, conv.reach, top, left, conv.lanes)
 
@@ -74,7 +77,7 @@ class DirectConv:
 
     @property
     def _tap_order(self) -> list[int]:
-        return sorted(range(3), key=lambda axis: -self._tap_strides[axis])
+        return sorted(range(3), key=lambda axis: magnitude(self._tap_strides[axis]), reverse=True)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand != 1:
@@ -94,6 +97,12 @@ class DirectConv:
         product = Stage(lambda: define(operands, self._task, self.conv.source.dtype), tasks)
         return [self.padding.stage(operands), product] if self.padding else [product]
 
+    @property
+    def _tails(self) -> Sequence[int]:
+        """Where few pixels meet many filters, each short last tile reads them only once."""
+        heavy = self.taps.size * self.conv.group_filters >= _MANY_FILTERS * max(typical(self.pixels.size), 64)
+        return range(1, min(self.config.rows, 9)) if heavy and len(self.pixels.extents) == 1 else ()
+
     def _task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
     ) -> None:
@@ -112,23 +121,20 @@ class DirectConv:
             panels[0],
         )
 
-        def sweep_pixels(panel: Index, width: int) -> None:
-            nest.blocks(
-                self.pixels.size,
-                config.rows,
-                *blocks,
-                lambda block, rows: writer.tile(block, rows, panel, width),
-            )
+        sweep = partial(nest.runs, self.pixels.size, config.rows, *blocks, tails=self._tails)
 
-        def sweep_panels(block: Index, rows: int) -> None:
+        def sweep_pixels(panel: Index, width: int) -> None:
+            sweep(lambda first, rows: writer.tile(first, rows, panel, width))
+
+        def sweep_panels(first: Index, rows: int) -> None:
             nest.blocks(
-                conv.group_filters, config.q, *panels, lambda *panel: writer.tile(block, rows, *panel)
+                conv.group_filters, config.q, *panels, lambda *panel: writer.tile(first, rows, *panel)
             )
 
         if config.panels_outer:
             nest.blocks(conv.group_filters, config.q, *panels, sweep_pixels)
         else:
-            nest.blocks(self.pixels.size, config.rows, *blocks, sweep_panels)
+            sweep(sweep_panels)
 
 
 @dataclass
@@ -141,18 +147,18 @@ class _TileWriter:
     first_block: Index
     first_panel: Index
 
-    def tile(self, block: Index, rows: int, panel: Index, width: int) -> None:
+    def tile(self, first: Index, rows: int, panel: Index, width: int) -> None:
         kernel, nest, conv, config = self.kernel, self.nest, self.kernel.conv, self.kernel.config
         lanes, taps = conv.lanes, kernel.taps
         vectors = -(-width // lanes)
-        offsets = kernel.pixels.block_offsets(nest, block, config.rows, rows)
+        offsets = kernel.pixels.block_offsets(nest, first, config.rows, rows)
         channel = nest.let(self.group * conv.group_filters + panel * config.q)
         filters = nest.let((self.group * conv.padded_filters + panel * config.q) * taps.size)
         output = Output(nest, conv.epilogue, self.operands[2:], lanes)
         if config.prefetch & 2:
             for _, *positions in offsets:
                 output.prefetch(positions, channel, width)
-        streams = self._next_filters(block, filters) if config.prefetch & 1 else []
+        streams = self._next_filters(divide(first, config.rows)[0], filters) if config.prefetch & 1 else []
         streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
         tile = Accumulators(nest, kernel.micro_kernel, rows, vectors, lanes)
         with ExitStack() as loops:
@@ -181,7 +187,7 @@ class _TileWriter:
     def _next_filters(self, block: Index, filters: Index) -> list[Stream]:
         """A panel's blocks of pixels share out the fetching of the next panel."""
         kernel, config = self.kernel, self.kernel.config
-        blocks = -(-kernel.pixels.size // config.rows) // config.pixel_parts
+        blocks = max(typical(-(-kernel.pixels.size // config.rows) // config.pixel_parts), 1)
         if not config.panels_outer or blocks == 1 or kernel.conv.padded_filters <= config.q:
             return []  # one plain sequential read, which the hardware prefetches best
         rate = -(-config.q // blocks)
@@ -194,11 +200,12 @@ class _TileWriter:
         if (
             len(kernel.pixels.extents) > 1
             or len(kernel.taps.extents) > 1
-            or kernel.pixels.size <= config.rows
+            or surely(kernel.pixels.size <= config.rows)
+            or is_open(kernel.pixels.strides)
         ):
             return []
         span = config.rows * kernel.pixels.strides[0][0]
         panels = 1 if config.panels_outer else -(-kernel.conv.group_filters // config.q) // config.panel_parts
-        rate = -(-span // (depth * panels))
+        rate = -(-span // (depth * typical(panels)))
         start = pixel + span + (0 if config.panels_outer else (panel - self.first_panel) * (rate * depth))
         return [Stream(self.image, self.nest.let(start), rate)] if rate <= 2 * config.rows else []

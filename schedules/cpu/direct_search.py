@@ -1,17 +1,29 @@
 """f and g of the direct kernel, and its candidates."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.sizes import greatest, indicator
 
 _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
 
 
 def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
     return DirectConv(problem.conv, config, problem.micro_kernel)
+
+
+def open_kernel(problem: Problem, model: Problem, config: DirectConfig) -> DirectConv:
+    """Tasks of the size that `config` gives them in `model`. Too few pixels to share go panel by panel."""
+    blocks, usual = (-(-kernel(each, config).pixels.size // config.rows) for each in (problem, model))
+    threads, panels = problem.spec.threads, -(-problem.conv.group_filters // config.q)
+    pixel_parts = costs.parts_for_requests(blocks, -(-usual // config.pixel_parts), threads)
+    shared = min(panels, threads, config.pixel_parts * config.panel_parts)
+    panel_parts = greatest(config.panel_parts, shared * indicator(pixel_parts < threads))
+    return kernel(problem, replace(config, pixel_parts=pixel_parts, panel_parts=panel_parts))
 
 
 class DirectModel:
@@ -55,7 +67,7 @@ class DirectModel:
         most = min(costs.most_rows(self.micro, vectors, self.spec), 14, self.pixels.size)
         even = [rows for rows in range(most // 2 + 1, most + 1) if self.pixels.evenly_spaced(rows)]
         limit = most if len(self.pixels.extents) == 1 else min(most, _MOST_POINTERS)
-        return {*costs.row_counts(self.pixels.size, limit), *even[-2:]}
+        return {*costs.row_counts(self.pixels.size, limit), *(() if self.problem.open else even[-2:])}
 
     def g(self, config: DirectConfig) -> int:
         return costs.product_registers(self.micro, config.rows, config.q // self.conv.lanes)

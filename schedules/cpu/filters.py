@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slicewright.schedules.sizes import possibly
 from slicewright.schedules.workloads import ConvTranspose, Window
 
 
@@ -65,11 +66,9 @@ def phases(workload: ConvTranspose) -> list[Phase]:
 def _runs(workload: ConvTranspose, axis: int) -> Iterator[_Run]:
     window, extent = workload.window, workload.output[2 + axis]
     stride, dilation, pad = window.strides[axis], window.dilations[axis], window.pads[axis]
-    for start in range(min(stride, extent)):
+    for start in (start for start in range(stride) if possibly(start < extent)):
         taps = [
             tap for tap in reversed(range(window.size[axis])) if (start + pad - tap * dilation) % stride == 0
         ]
         before = (taps[0] * dilation - start - pad) // stride if taps else 0
-        yield _Run(
-            start, len(range(start, extent, stride)), taps, dilation // math.gcd(stride, dilation), before
-        )
+        yield _Run(start, -((start - extent) // stride), taps, dilation // math.gcd(stride, dilation), before)

@@ -10,14 +10,16 @@ from tvm import tirx
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.axes import Axes
 from slicewright.schedules.cpu.kernel import Stage
-from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share, splat
+from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, index, minimum, share, splat
 from slicewright.schedules.cpu.output import Output, result_types
 from slicewright.schedules.cpu.product import Accumulators
+from slicewright.schedules.sizes import Size, greatest, least, possibly
 from slicewright.schedules.workloads import Epilogue, Shape, TensorType, View
 from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import MicroKernel
 
 _PRODUCTS_A_TASK = 1 << 22
+_OPEN_VECTORS = 2  # in a panel of an open number of columns, whose last one is multiplied whole
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class BatchedMatMul:
 
     @property
     def q(self) -> int:
+        if isinstance(self.right.shape[-1], Size):
+            return _OPEN_VECTORS * self.spec.isa.lanes
         return min(self.spec.isa.registers // 8 * self.spec.isa.lanes, self._columns)
 
     @property
@@ -45,7 +49,12 @@ class BatchedMatMul:
 
     @property
     def _columns(self) -> int:
-        return -(-self.right.shape[-1] // self.spec.isa.lanes) * self.spec.isa.lanes
+        return self._padded(self.right.shape[-1])
+
+    def _padded(self, columns: int) -> int:
+        """Rounded up to whole vectors or, if their number is open, to whole panels."""
+        unit = self.spec.isa.lanes * (_OPEN_VECTORS if isinstance(self.right.shape[-1], Size) else 1)
+        return -(-columns // unit) * unit
 
     @cached_property
     def _packed(self) -> View:
@@ -60,7 +69,9 @@ class BatchedMatMul:
 
     def _batches(self, shape: Shape, views: Sequence[View]) -> Axes:
         def broadcast(view: View) -> Shape:
-            strides = [stride * (extent > 1) for extent, stride in zip(view.shape, view.strides, strict=True)]
+            strides = [
+                stride * (extent != 1) for extent, stride in zip(view.shape, view.strides, strict=True)
+            ]
             return (0,) * (len(shape) - len(strides)) + tuple(strides[:-2])
 
         return Axes.merged(shape[:-2], [broadcast(view) for view in views])
@@ -68,11 +79,11 @@ class BatchedMatMul:
     @property
     def _row_parts(self) -> int:
         height, batches = self.left.shape[-2], self._batches(self.results[-1].shape, self.results).size
-        parts = max(
+        parts = greatest(
             height * self._columns * self.left.shape[-1] // _PRODUCTS_A_TASK,
             -(-2 * self.spec.threads // batches),
         )
-        return min(parts, -(-height // self._rows))
+        return least(parts, -(-height // self._rows))
 
     def stages(self) -> list[Stage]:
         operands = [self.left.dtype, self.right.dtype, *result_types(self.epilogue, self.results)]
@@ -92,17 +103,19 @@ class BatchedMatMul:
         source, target = self._batches(self.right.shape, [self.right, self._packed]).offsets(nest, batch)
 
         def pack_panel(panel: Index, width: int) -> None:
-            pitch = -(-width // lanes) * lanes
+            pitch = self.q if isinstance(width, Size) else self._padded(width)
+            last = index(width - 1) if isinstance(width, Size) else width - 1
             with nest.loop(depth) as k:
                 row = nest.let(source + k * row_stride + panel * (self.q * column_stride))
                 at = nest.let(target + panel * (self.q * depth) + k * pitch)
-                for start in range(0, width, lanes):
+                for start in range(0, pitch, lanes):
                     if column_stride == 1:
                         value = nest.load(operands[1], row + start, lanes)
                     else:
                         cells = [
-                            nest.load(operands[1], row + j * column_stride)
-                            for j in range(start, min(start + lanes, width))
+                            nest.load(operands[1], row + minimum(j, last) * column_stride)
+                            for j in range(start, start + lanes)
+                            if possibly(j < width)
                         ]
                         value = tirx.Shuffle(
                             cells + [splat(0, 1, self.right.dtype)] * (lanes - len(cells)), list(range(lanes))
@@ -120,8 +133,8 @@ class BatchedMatMul:
         batches = self._batches(self.results[-1].shape, [self.left, self._packed, *self.results])
         left, right, *results = batches.offsets(nest, batch)
 
-        def multiply(block: Index, rows: int, panel: Index, width: int) -> None:
-            vectors, first = -(-width // lanes), nest.let(block * self._rows)
+        def multiply(first: Index, rows: int, panel: Index, width: int) -> None:
+            vectors, first = _OPEN_VECTORS if isinstance(width, Size) else -(-width // lanes), nest.let(first)
             scalars, columns = nest.let(left + first * row_stride), nest.let(right + panel * (self.q * depth))
             tile = Accumulators(nest, self._micro_kernel, rows, vectors, lanes)
             tile.add_products(
@@ -142,6 +155,6 @@ class BatchedMatMul:
         blocks = share(-(-height // self._rows), self._row_parts, part)
 
         def sweep(panel: Index, width: int) -> None:
-            nest.blocks(height, self._rows, *blocks, lambda block, rows: multiply(block, rows, panel, width))
+            nest.runs(height, self._rows, *blocks, lambda first, rows: multiply(first, rows, panel, width))
 
         nest.blocks(self.right.shape[-1], self.q, 0, -(-self._columns // self.q), sweep)

@@ -7,6 +7,7 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, share, splat
+from slicewright.schedules.sizes import Size, greatest, least
 from slicewright.schedules.workloads import Shape, TensorType, View
 
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -41,22 +42,22 @@ class Padding:
 
     @property
     def _tasks(self) -> int:
-        return min(self._rows, -(-self.view.span // _VALUES_A_TASK))
+        return least(self._rows, -(-self.view.span // _VALUES_A_TASK))
 
     def _copy(
         self, nest: Nest, operands: Sequence[tirx.Buffer], copy: tirx.Buffer, _: tirx.Buffer, task: Value
     ) -> None:
         (_, channels, height, width), strides = self.source.shape, self.source.strides
         pixel = 1 if self.planar else channels
-        begin = min(max(self.left, 0), self.size[1])
-        end = max(min(self.left + width, self.size[1]), begin)
+        begin = least(max(self.left, 0), self.size[1])
+        end = greatest(least(self.left + width, self.size[1]), begin)
 
         def fill(target: Index, count: int, origin: Index | None = None) -> None:
             def move(block: Index, lanes: int) -> None:
-                at = block * self.lanes
-                zero = splat(0, lanes, self.source.dtype)
-                value = zero if origin is None else nest.load(operands[0], origin + at, lanes)
-                nest.store(copy, target + at, value)
+                at, width = block * self.lanes, self.lanes if isinstance(lanes, Size) else lanes
+                zero = splat(0, width, self.source.dtype)
+                value = zero if origin is None else nest.load(operands[0], origin + at, width)
+                nest.store(copy, target + at, value, lanes)
 
             nest.blocks(count, self.lanes, 0, -(-count // self.lanes), move)
 

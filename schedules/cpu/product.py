@@ -7,6 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, line_elements, splat
+from slicewright.schedules.sizes import Size
 from slicewright.targets.micro_kernels import MicroKernel
 
 # By a micro-kernel's name: the new sums, given a vector each of its left and right operands and the sums.
@@ -47,10 +48,14 @@ class Accumulators:
     ) -> None:
         """Add `scalar(row, k) * vector(k, column)` for each of `depth` steps k of the micro-kernel."""
         rounds, rest = divmod(depth, unroll)
-        if rounds:
-            with self._nest.loop(rounds + self._nest.zero if rounds > 1 else 1) as i:
+        if rounds != 0:
+            with self._nest.loop(rounds + self._nest.zero if rounds != 1 else 1) as i:
                 self._steps(self._nest.let(i * unroll), unroll, scalar, vector, streams)
-        self._steps(rounds * unroll, rest, scalar, vector, streams)
+        if isinstance(rest, Size):
+            with self._nest.loop(rest) as i:
+                self._steps(self._nest.let(rounds * unroll + i), 1, scalar, vector, streams)
+        else:
+            self._steps(rounds * unroll, rest, scalar, vector, streams)
 
     def _steps(
         self,

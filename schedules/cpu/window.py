@@ -23,10 +23,12 @@ from slicewright.schedules.cpu.loops import (
     splat,
 )
 from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.sizes import Size, is_open, least
 from slicewright.schedules.statements import Register
 
 _WIDEST_UNROLLED = 15  # a wider window is swept by a loop
 _VECTORS_A_TASK = 1 << 15
+_INSIDE = object()
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,11 @@ class WindowKernel:
 
     @property
     def _row_parts(self) -> int:
-        return min(self._rows, self._parts)
+        return least(self._rows, self._parts)
 
     @property
     def _vector_parts(self) -> int:
-        return min(self._vectors, self._parts // self._row_parts)
+        return least(self._vectors, self._parts // self._row_parts)
 
     def _task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], _: tirx.Buffer, __: tirx.Buffer, task: Value
@@ -91,11 +93,14 @@ class WindowKernel:
         """One row of outputs, in runs of pixels. Runs that touch the padding get their own code."""
         conv, window = self.conv, self.conv.window
         width, size = conv.output.shape[3], window.size[1]
-        if size > _WIDEST_UNROLLED or window.pads[1] > 4 * _WIDEST_UNROLLED:
+        if isinstance(size, Size) or size > _WIDEST_UNROLLED or window.pads[1] > 4 * _WIDEST_UNROLLED:
             with nest.loop(width) as x:
                 self._write_run(nest, operands, image, y, vectors, x, 1, None)
             return
         most = max(1, min(8, self.registers - size - 3))
+        if is_open((width, conv.source.shape[3])):
+            self._write_open_row(nest, operands, image, y, vectors, most)
+            return
         run = -(-width // -(-width // most))
         span = (run - 1) * window.strides[1] + (size - 1) * window.dilations[1] + 1
         starts = range(0, width, run)
@@ -111,6 +116,26 @@ class WindowKernel:
                 with nest.loop(len(inner)) as i:
                     self._write_run(nest, operands, image, y, vectors, nest.let(x + i * run), run, x)
 
+    def _write_open_row(
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        image: Index,
+        y: Index,
+        vectors: Sequence[Index],
+        run: int,
+    ) -> None:
+        """The runs that touch the padding or the row's end share code that tests each column."""
+        conv, window, width = self.conv, self.conv.window, self.conv.output.shape[3]
+        span = (run - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+        with nest.loop(-(-width // run)) as i:
+            x = nest.let(index(i * run))
+            left = x * window.strides[1] - window.pads[1]
+            with nest.when(tirx.all(x + run <= width, left >= 0, left + span <= conv.source.shape[3])):
+                self._write_run(nest, operands, image, y, vectors, x, run, _INSIDE)
+            with nest.otherwise():
+                self._write_run(nest, operands, image, y, vectors, x, run, x)
+
     def _write_run(
         self,
         nest: Nest,
@@ -120,9 +145,12 @@ class WindowKernel:
         vectors: Sequence[Index],
         x: Index,
         count: int,
-        like: int | None,
+        like: Index,
     ) -> None:
-        """`count` outputs from column `x` on, which meet the padding as those from column `like` do."""
+        """`count` outputs from column `x` on, which meet the padding as those from column `like` do.
+
+        That is `_INSIDE` for a run that does not meet it, and None for one window, which a loop sweeps.
+        """
         conv, lanes, strides = self.conv, self.conv.lanes, self.conv.source.strides
         output = Output(nest, conv.epilogue, operands[2 if self.mode == "depthwise" else 1 :], lanes)
         top, first, last = map(nest.let, self._taps(0, y))
@@ -145,20 +173,20 @@ class WindowKernel:
             for j, total in enumerate(totals):
                 value = total.get()
                 if self.mode.endswith("mean"):
-                    cells = self._cells(0, y) * self._cells(1, x + j if like is None else like + j)
+                    cells = self._cells(0, y) * self._cells(1, (like if isinstance(like, int) else x) + j)
                     value = value * splat(1.0 / index(cells).astype("float32"), lanes)
                 offsets = [
                     image * s[0] + y * s[2] + (x + j) * s[3] for s in (view.strides for view in conv.results)
                 ]
-                output.store_within(
-                    output.finish(value, offsets, channel), offsets[-1], channel, conv.output.shape[1]
-                )
+                with nest.when(x + j < conv.output.shape[3] if j and like is x else True):
+                    value = output.finish(value, offsets, channel)
+                    output.store_within(value, offsets[-1], channel, conv.output.shape[1])
 
     def _unroll_row(
         self,
         nest: Nest,
         operands: Sequence[tirx.Buffer],
-        x: int,
+        x: Index,
         pixels: Index,
         filters: Index,
         totals: Sequence[Register],
@@ -168,13 +196,21 @@ class WindowKernel:
         uses: dict[int, list[tuple[int, int]]] = {}
         for j, tap in np.ndindex(len(totals), window.size[1]):
             column = j * window.strides[1] + tap * window.dilations[1]
-            if 0 <= x * window.strides[1] - window.pads[1] + column < conv.source.shape[3]:
-                uses.setdefault(column, []).append((j, tap))
+            uses.setdefault(column, []).append((j, tap))
         weights = [self._weight(nest, operands, filters + tap * lanes) for tap in range(window.size[1])]
         for column in sorted(uses):
-            pixel = nest.let(nest.load(operands[0], pixels + column * conv.source.strides[3], lanes))
-            for j, tap in uses[column]:
-                totals[j].set(self._combine(totals[j].get(), pixel, weights[tap]))
+            with nest.when(x is _INSIDE or self._has_column(x * window.strides[1] - window.pads[1] + column)):
+                pixel = nest.let(nest.load(operands[0], pixels + column * conv.source.strides[3], lanes))
+                for j, tap in uses[column]:
+                    totals[j].set(self._combine(totals[j].get(), pixel, weights[tap]))
+
+    def _has_column(self, column: Index) -> Value:
+        width = self.conv.source.shape[3]
+        return (
+            0 <= column < width
+            if isinstance(column, int)
+            else column.astype("uint64") < index(width).astype("uint64")
+        )
 
     def _sweep_row(
         self,

@@ -1,6 +1,7 @@
 """Rewrites a `Generic` as lazy tensors."""
 
 from slicewright.schedules.operators import (
+    counting,
     indexing,
     movement,
     normalisation,
@@ -14,7 +15,7 @@ from slicewright.schedules.workloads import Generic
 
 DEFINITIONS = {
     op: definition
-    for family in (pointwise, movement, indexing, resize, reductions, normalisation, windows)
+    for family in (pointwise, counting, movement, indexing, resize, reductions, normalisation, windows)
     for op, definition in family.DEFINITIONS.items()
 }
 

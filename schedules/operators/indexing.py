@@ -3,7 +3,7 @@
 from tvm import tirx
 
 from slicewright.schedules.operators.functions import LibraryFunctions, Value, like
-from slicewright.schedules.operators.rule import STORABLE, Call, Definition, Matcher, require
+from slicewright.schedules.operators.rule import STORABLE, Call, Definition, Matcher, fits_int32, require
 from slicewright.schedules.operators.tensors import Checked, Position, Taken, Tensor, mapped, part, reshape
 from slicewright.schedules.workloads import Operation
 
@@ -15,7 +15,7 @@ def _checked(indices: Tensor, extent: int) -> Tensor:
 def _match_gather(call: Call) -> Operation:
     call.accept(("int32", "int64"), 1)
     axis = call.axis(call.get("axis", 0))
-    require(call.type().shape[axis] < 2**31)
+    require(fits_int32(call.type().shape[axis]))
     if call.op == "GatherElements":
         data, indices = call.type(0).shape, call.type(1).shape
         require(
@@ -58,7 +58,7 @@ def _define_gather_nd(operation: Operation, data: Tensor, indices: Tensor) -> Te
 def _match_triangle(call: Call) -> Operation:
     call.accept(STORABLE - {"float16"})
     (diagonal,) = call.setting("k", 1, [0])
-    require(call.rank > 1 and abs(diagonal) < 2**31)
+    require(call.rank > 1 and fits_int32(abs(diagonal)))
     return call.operation(k=diagonal, upper=bool(call.get("upper", 1)))
 
 

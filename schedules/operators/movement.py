@@ -14,6 +14,8 @@ from slicewright.schedules.operators.tensors import (
     reshape,
     transpose,
 )
+from slicewright.schedules.sizes import greatest, is_open, least, possibly
+from slicewright.schedules.sizes.ranges import slice_range
 from slicewright.schedules.workloads import Operation, Shape
 
 
@@ -39,9 +41,10 @@ def _match_slice(call: Call) -> Operation:
     require(len(firsts) == len(ends) == len(axes) == len(strides) and 0 not in strides)
     starts, steps = [0] * call.rank, [1] * call.rank
     for axis, first, end, step in zip(map(call.axis, axes), firsts, ends, strides, strict=True):
-        extent = call.type().shape[axis]
-        kept = range(extent)[max(first, -extent) : end : step]  # unlike Python, ONNX never starts before 0
-        shape[axis], starts[axis], steps[axis] = len(kept), kept.start, step if len(kept) > 1 else 1
+        starts[axis], count = slice_range(call.type().shape[axis], first, end, step)
+        # The frontend may know an open count in a simpler form, which a later node requires it to equal.
+        shape[axis] = call.outputs[0].shape[axis] if is_open(count) else count
+        steps[axis] = step if possibly(count > 1) else 1
     require(tuple(shape) == call.outputs[0].shape)
     return call.operation(starts=tuple(starts), steps=tuple(steps))
 
@@ -52,7 +55,7 @@ def _define_slice(operation: Operation, x: Tensor) -> Tensor:
 
 
 def _match_concat(call: Call) -> Operation:
-    positions = [position for position in range(len(call.inputs)) if call.type(position).size]
+    positions = [position for position in range(len(call.inputs)) if call.type(position).size != 0]
     return call.operation(positions, axis=call.axis(call.get("axis"), len(call.outputs[0].shape)))
 
 
@@ -107,17 +110,18 @@ def _match_pad(call: Call) -> Operation:
     margins = [(0, 0)] * call.rank
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         margins[axis] = (before, after)
-        kept = call.type().shape[axis] + min(before, 0) + min(after, 0)
-        require(kept > 0 and max(before, after) <= {"reflect": kept - 1, "wrap": kept}.get(mode, 1 << 62))
+        kept = call.type().shape[axis] + least(before, 0) + least(after, 0)
+        require(possibly(kept > 0) if mode == "constant" else kept > 0)
+        require(greatest(before, after) <= {"reflect": kept - 1, "wrap": kept}.get(mode, 1 << 62))
     (value,) = call.setting("value", 2, [0]) if mode == "constant" else (0,)
     return call.operation(margins=tuple(margins), mode=mode, value=value)
 
 
 def pad(x: Tensor, axis: int, before: int, after: int, mode: str = "constant", value: float = 0) -> Tensor:
     """A negative margin crops."""
-    extent = x.shape[axis] + min(before, 0) + min(after, 0)
-    x = part(x, axis, max(-before, 0), extent)
-    before, after = max(before, 0), max(after, 0)
+    extent = x.shape[axis] + least(before, 0) + least(after, 0)
+    x = part(x, axis, greatest(-before, 0), extent)
+    before, after = greatest(before, 0), greatest(after, 0)
     if mode == "constant":
         head, tail = (Fill(replaced(x.shape, axis, count), x.dtype, value) for count in (before, after))
         return join([head, x, tail], axis)
@@ -131,7 +135,7 @@ def pad(x: Tensor, axis: int, before: int, after: int, mode: str = "constant", v
 
 def _define_pad(operation: Operation, x: Tensor) -> Tensor:
     for axis, (before, after) in reversed(list(enumerate(operation["margins"]))):
-        if before or after:
+        if (before, after) != (0, 0):
             x = pad(x, axis, before, after, operation["mode"], operation["value"])
     return x
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.elementwise import constant_power
@@ -12,7 +11,7 @@ from slicewright.schedules.operators.movement import pad
 from slicewright.schedules.operators.reductions import square
 from slicewright.schedules.operators.rule import FLOAT32, Call, Definition, Matcher, require
 from slicewright.schedules.operators.tensors import Tensor, mapped, part, reduced, reshape, stored
-from slicewright.schedules.workloads import Operation
+from slicewright.schedules.workloads import Operation, broadcast
 
 
 def _match_softmax(call: Call) -> Operation:
@@ -33,7 +32,7 @@ def _define_softmax(operation: Operation, x: Tensor) -> Tensor:
 
 def _average(x: Tensor, axes: Sequence[int]) -> Tensor:
     total = reduced(x, axes, "sum")
-    return mapped(lambda _, t: t / float(x.size // total.size), total)
+    return mapped(lambda _, t: t / like(t, x.size // total.size), total)
 
 
 def _normalise(
@@ -54,7 +53,7 @@ def _match_layer(call: Call) -> Operation:
     positions = [position for position in range(3) if call.has(position)]
     call.accept(FLOAT32, *positions)
     require(len(call.outputs) in (1, 3) and all(output.dtype == "float32" for output in call.outputs))
-    require(np.broadcast_shapes(*(call.type(p).shape for p in positions)) == call.type().shape)
+    require(broadcast(*(call.type(p).shape for p in positions)) == call.type().shape)
     axes = tuple(range(call.axis(call.get("axis", -1)), call.rank))
     return call.operation(positions, axes=axes, epsilon=call.get("epsilon", 1e-5))
 

@@ -20,7 +20,7 @@ from slicewright.schedules.operators.rule import (
     require,
 )
 from slicewright.schedules.operators.tensors import Tensor, along, mapped
-from slicewright.schedules.workloads import Operation
+from slicewright.schedules.workloads import Operation, broadcast
 
 _COSTLY = "Exp Log Erf Sin Cos Tanh Elu Celu Selu Sigmoid Swish Gelu Mish Softplus"
 _TYPES: dict[str, Collection[str]] = {
@@ -51,7 +51,7 @@ def _match_plain(call: Call) -> Operation:
     positions = range(len(call.inputs))
     call.accept(_TYPES[call.op], *positions)
     require(len({call.type(position).dtype for position in positions}) == 1)
-    require(np.broadcast_shapes(*(call.type(p).shape for p in positions)) == call.outputs[0].shape)
+    require(broadcast(*(call.type(p).shape for p in positions)) == call.outputs[0].shape)
     attributes = {name: call.get(name, default) for name, default in _DEFAULTS.get(call.op, {}).items()}
     require(call.op != "Celu" or attributes["alpha"] > 0)
     return call.operation(positions, **attributes)

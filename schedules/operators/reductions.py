@@ -7,7 +7,16 @@ from tvm import tirx
 
 from slicewright.schedules.elementwise import absolute
 from slicewright.schedules.operators.functions import LibraryFunctions, Value, convert, is_nan, like
-from slicewright.schedules.operators.rule import FLOAT32, FLOATS, NUMBERS, Call, Definition, Matcher, require
+from slicewright.schedules.operators.rule import (
+    FLOAT32,
+    FLOATS,
+    NUMBERS,
+    Call,
+    Definition,
+    Matcher,
+    fits_int32,
+    require,
+)
 from slicewright.schedules.operators.tensors import (
     Combiner,
     Position,
@@ -18,6 +27,7 @@ from slicewright.schedules.operators.tensors import (
     replaced,
     reshape,
 )
+from slicewright.schedules.sizes import is_open, typical
 from slicewright.schedules.workloads import Operation
 
 _WIDE = FLOATS | {"int32", "int64"}
@@ -39,6 +49,8 @@ _RUNNING_SUM_WORK = 1 << 20  # additions; beyond this, ONNX Runtime's serial sca
 
 def _in_parts(x: Tensor, axes: Sequence[int], combiner: Combiner) -> Tensor:
     whole = reduced(x, axes, combiner)
+    if is_open(x.shape):
+        return whole
     axis = next((axis for axis in sorted(axes) if x.shape[axis] >= 16), None)
     if x.size < _LONG or whole.size >= 32 or axis is None:
         return whole
@@ -97,7 +109,7 @@ def _define_reduce(operation: Operation, x: Tensor) -> Tensor:
 def _match_arg(call: Call) -> Operation:
     call.accept(NUMBERS)
     axis = call.axis(call.get("axis", 0))
-    require(call.type().shape[axis] < 2**31 - 1)
+    require(fits_int32(call.type().shape[axis]))
     return call.operation(axis=axis, last=bool(call.get("select_last_index")))
 
 
@@ -114,7 +126,9 @@ def _position_of_extreme(x: Tensor, axis: int, combiner: Combiner, last: bool) -
 
     best = reduced(mapped(comparable, x, position) if x.dtype in FLOATS else x, [axis], combiner)
     found = reduced(mapped(candidate, x, best, position, dtype="int32"), [axis], "max" if last else "min")
-    return mapped(lambda _, at: tirx.Select(tirx.And(at > 0, at < x.shape[axis]), at, like(at, 0)), found)
+    return mapped(
+        lambda _, at: tirx.Select(tirx.And(at > 0, at < like(at, x.shape[axis])), at, like(at, 0)), found
+    )
 
 
 def _define_arg(operation: Operation, x: Tensor) -> Tensor:
@@ -155,7 +169,8 @@ def _define_vector_product(operation: Operation, left: Tensor, right: Tensor) ->
 def _match_running_sum(call: Call) -> Operation:
     call.accept(_WIDE)
     (axis,) = map(call.axis, call.setting("axis", 1))
-    require(call.type().shape[axis] * call.type().size <= _RUNNING_SUM_WORK)
+    require(typical(call.type().shape[axis] * call.type().size) <= _RUNNING_SUM_WORK)
+    require(not is_open(call.type()) or call.type().dtype not in FLOATS)  # a signal may grow very long
     return call.operation(axis=axis, exclusive=bool(call.get("exclusive")), reverse=bool(call.get("reverse")))
 
 

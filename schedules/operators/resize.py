@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -13,6 +13,7 @@ from slicewright.schedules.operators.functions import Value, at_least, at_most, 
 from slicewright.schedules.operators.movement import repeat
 from slicewright.schedules.operators.rule import FLOAT32, STORABLE, Call, Definition, Matcher, require
 from slicewright.schedules.operators.tensors import Position, Taken, Tensor, mapped, replaced, weighted_sum
+from slicewright.schedules.sizes import exact_quotient, greatest, indicator, is_open, possibly, typical
 from slicewright.schedules.workloads import Operation
 
 _MOST_TAPS = 40  # along one axis
@@ -23,6 +24,8 @@ _TIE = 1e-6  # ONNX Runtime takes a fraction this close to one half as exactly t
 _CROP = "tf_crop_and_resize"
 _HALF_PIXEL_RULES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 _RULES = (*_HALF_PIXEL_RULES, "align_corners", "asymmetric", _CROP)
+_OPEN_RULES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")  # these take open sizes
+LARGEST_EXTENT = 2**22  # below this, float32 coordinates are exact enough
 # Whether a coordinate moves up to the next pixel, given its fraction.
 _ROUNDS_UP: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda fraction: fraction > 0.5 + _TIE,
@@ -45,7 +48,7 @@ class Stretch:
     axis: int
     before: int
     after: int
-    scale: float
+    scale: float  # 0 for `after / before`, if that differs from request to request
     rule: str
     rounding: str
     start: float = 0.0
@@ -53,6 +56,8 @@ class Stretch:
 
     def source(self, x: Value) -> Value:
         """The input coordinate of the output coordinate `x`, a float32 array or expression."""
+        if is_open(self):
+            return self._open_source(x)
         last, f32 = float(self.before - 1), np.float32
         if self.rule == "asymmetric":
             return x / self.scale
@@ -70,9 +75,21 @@ class Stretch:
             return x * span * last / float(self.after - 1) + float(f32(self.start) * last)
         return (x + 0.5) / self.scale - 0.5
 
+    def _open_source(self, x: Value) -> Value:
+        if self.rule == "align_corners":
+            return x * like(x, self.before - 1) / like(x, greatest(self.after - 1, 1))
+        scale = self.scale or like(x, self.after) / like(x, self.before)
+        if self.rule == "asymmetric":
+            return x / scale
+        source = (x + 0.5) / scale - 0.5
+        return source if self.rule == "half_pixel" else source * like(x, indicator(self.after > 1))
+
     @property
     def repeats(self) -> bool:
         """Whether the nearest pixels are each input pixel a whole number of times."""
+        if is_open(self):
+            whole = self.after == int(self.scale) * self.before and self.rule != "align_corners"
+            return whole and replace(self, before=8, after=8 * int(self.scale)).repeats
         source = self.source(np.arange(self.after, dtype=np.float32))
         nearest = np.floor(source) + _ROUNDS_UP[self.rounding](source - np.floor(source))
         repeated = np.repeat(np.arange(self.before), self.after // self.before)
@@ -91,6 +108,8 @@ class Stretch:
 
 def _scales(call: Call, axes: Sequence[int]) -> list[float]:
     """For each of `axes`. Also checks the output's shape, which inference may round another way."""
+    if is_open((call.type(), *call.outputs)):
+        return _open_scales(call, axes)
     before, after = (
         np.array([t.shape[axis] for axis in axes], np.float32) for t in (call.type(), *call.outputs)
     )
@@ -104,6 +123,21 @@ def _scales(call: Call, axes: Sequence[int]) -> list[float]:
         scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
     require(np.array_equal(np.floor(scales * before + 0.5), after))
     return scales.tolist()
+
+
+def _open_scales(call: Call, axes: Sequence[int]) -> list[float]:
+    """The frontend has found the output's shape, and refuses sizes that float32 cannot count."""
+    if given := call.setting("scales", 1 if call.opset < 11 else 2):
+        return given
+    require(call.get("keep_aspect_ratio_policy", "stretch") == "stretch")
+    scales = []
+    for before, after in ((call.type().shape[axis], call.outputs[0].shape[axis]) for axis in axes):
+        times, part = exact_quotient(after, before), exact_quotient(before, after)
+        if not is_open((before, after)):
+            times, part = after, before
+        known = not is_open((times, part)) and (times or part)
+        scales.append(float(np.float32(times or 1) / np.float32(part or 1)) if known else 0.0)
+    return scales
 
 
 def _match(call: Call) -> Operation:
@@ -121,7 +155,8 @@ def _match(call: Call) -> Operation:
         if before == after:
             require((scale, start, end) == (1, 0, 1))  # runtimes disagree on whether the axis is resampled
             continue
-        require(max(before, after) < 2**22)
+        require(possibly(greatest(before, after) < LARGEST_EXTENT))
+        require(not is_open((before, after)) or (rule in _OPEN_RULES and not call.get("antialias")))
         own = ("floor" if scale >= 1 else "ceil") if old else rounding
         stretches.append(Stretch(axis, before, after, scale, rule, own, start, end))
     operation = call.operation(
@@ -154,7 +189,7 @@ def _weight(operation: Operation, stretch: Stretch, _: object, source: Value, pi
         far = tirx.Select(d < 2.0, (d - 1.0) * (d - 2.0) * (d - 2.0) * a, like(d, 0))
         weight = tirx.Select(d < 1.0, (d * (a + 2) - (a + 3)) * d * d + 1.0, far)
     if operation["exclude_outside"]:
-        return tirx.Select(tirx.And(pixel >= 0.0, pixel < float(stretch.before)), weight, like(d, 0))
+        return tirx.Select(tirx.And(pixel >= 0.0, pixel < like(pixel, stretch.before)), weight, like(d, 0))
     return weight
 
 
@@ -204,7 +239,10 @@ def _define(operation: Operation, x: Tensor) -> Tensor:
         deep = x.rank > 2 and x.shape[1] >= _FUSED_CHANNELS
         fused = deep and math.prod(map(len, taps.values())) <= _FUSED_TAPS
         # Whole rows mix fast, so the axis that is resized pixel by pixel goes while there are fewer rows.
-        order = sorted(taps, reverse=stretches[0].scale > 1)
+        order = sorted(
+            taps,
+            reverse=(stretches[0].scale or typical(stretches[0].after) / typical(stretches[0].before)) > 1,
+        )
         for group in [taps] if fused else [{axis: taps[axis]} for axis in order]:
             x = _interpolate(x, group)
     elif all(stretch.repeats for stretch in stretches):

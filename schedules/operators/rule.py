@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from slicewright.schedules.operators.tensors import Tensor
+from slicewright.schedules.sizes import LARGEST, Size
 from slicewright.schedules.workloads import Operation, TensorType
 
 FLOAT32 = frozenset({"float32"})
@@ -23,6 +24,11 @@ class NotNative(Exception):
 def require(condition: object) -> None:
     if not condition:
         raise NotNative
+
+
+def fits_int32(extent: int) -> bool:
+    """A request in which an open extent does not is refused."""
+    return isinstance(extent, Size) or extent <= LARGEST
 
 
 @dataclass(frozen=True)

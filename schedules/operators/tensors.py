@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from slicewright.schedules.operators.functions import Value
-from slicewright.schedules.workloads import Shape
+from slicewright.schedules.sizes import indicator
+from slicewright.schedules.workloads import Shape, broadcast
 
 Combiner = Literal["sum", "product", "max", "min", "peak"]  # a peak is a maximum that may miss a NaN
 
@@ -127,6 +128,8 @@ def replaced(shape: Shape, axis: int, extent: int) -> Shape:
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if math.prod(shape) != x.size:
+        raise ValueError(f"{x.shape} cannot be reshaped to {tuple(shape)}")
     source = x.source if isinstance(x, Reshaped) else x
     return source if source.shape == tuple(shape) else Reshaped(tuple(shape), x.dtype, source)
 
@@ -141,7 +144,7 @@ def along(x: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def mapped(function: Callable[..., Value], *sources: Tensor, dtype: str = "", cost: int = 1) -> Tensor:
-    shape = np.broadcast_shapes(*(source.shape for source in sources))
+    shape = broadcast(*(source.shape for source in sources))
     aligned = tuple(with_rank(source, len(shape)) for source in sources)
     return Map(shape, dtype or sources[0].dtype, function, aligned, cost)
 
@@ -159,10 +162,12 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def expand(x: Tensor, shape: Shape) -> Tensor:
+    """An open extent that differs from the wanted one is repeated for the requests in which it is 1."""
     x = with_rank(x, len(shape))
-    return Strided(
-        shape, x.dtype, x, tuple((axis, 0, int(extent > 1)) for axis, extent in enumerate(x.shape))
+    steps = (
+        int(n != 1) if n == wanted else indicator(n > 1) for n, wanted in zip(x.shape, shape, strict=True)
     )
+    return Strided(shape, x.dtype, x, tuple((axis, 0, step) for axis, step in enumerate(steps)))
 
 
 def part(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
@@ -171,7 +176,7 @@ def part(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
 
 
 def join(sources: Sequence[Tensor], axis: int) -> Tensor:
-    first, *others = (source for source in sources if source.shape[axis])
+    first, *others = (source for source in sources if source.shape[axis] != 0)
     extent = sum(source.shape[axis] for source in sources)
     return (
         Joined(replaced(first.shape, axis, extent), first.dtype, (first, *others), axis) if others else first
@@ -179,7 +184,7 @@ def join(sources: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def reduced(x: Tensor, axes: Sequence[int], combiner: Combiner) -> Tensor:
-    axes = tuple(axis for axis in sorted(axes) if x.shape[axis] > 1)
+    axes = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     return Reduced(shape, x.dtype, x, axes, combiner) if axes else x
 

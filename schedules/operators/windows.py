@@ -25,6 +25,7 @@ from slicewright.schedules.operators.tensors import (
     transpose,
     weighted_sum,
 )
+from slicewright.schedules.sizes import greatest
 from slicewright.schedules.workloads import Operation
 
 _MOST_TAPS = 32  # of a pool along one axis
@@ -112,10 +113,10 @@ def _phases(side: Side) -> list[list[tuple[int, int]]]:
 def _define_depthwise_transpose(operation: Operation, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     """The outputs of one phase are a small convolution of the input; the phases are then woven together."""
     (n, c, *extents), sides = operation.outputs[0].shape, operation["sides"]
-    counts = [math.ceil(extent / side.stride) for extent, side in zip(extents, sides, strict=True)]
+    counts = [-(-extent // side.stride) for extent, side in zip(extents, sides, strict=True)]
     margins = [side.size * side.dilation // side.stride for side in sides]
     for axis, side, count, margin in zip((2, 3), sides, counts, margins, strict=True):
-        x = pad(x, axis, margin, max(count + side.before // side.stride + 1 - x.shape[axis], 0))
+        x = pad(x, axis, margin, greatest(count + side.before // side.stride + 1 - x.shape[axis], 0))
     x, weights = stored(x), stored(transpose(weights, (2, 3, 1, 0)))
 
     def phase(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Tensor:

@@ -14,7 +14,7 @@ from slicewright.schedules.sizes.algebra import (
     possibly,
     surely,
 )
-from slicewright.schedules.sizes.values import at_sizes, is_open, map_sizes, symbols_in, typical
+from slicewright.schedules.sizes.values import at_sizes, is_open, magnitude, map_sizes, symbols_in, typical
 
 __all__ = [
     "LARGEST",
@@ -28,6 +28,7 @@ __all__ = [
     "indicator",
     "is_open",
     "least",
+    "magnitude",
     "map_sizes",
     "new_symbol",
     "possibly",

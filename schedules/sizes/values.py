@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from slicewright.schedules.sizes.algebra import Size, Symbol
+from slicewright.schedules.sizes.algebra import Size, Symbol, bounds
 
 T = TypeVar("T")
 
@@ -28,6 +28,11 @@ def map_sizes(value: T, function: Callable[[Size], int]) -> T:
 def typical(value: T) -> T:
     """The fixed value that searches, cost models and heuristics work on. Never base correctness on it."""
     return map_sizes(value, lambda size: size.typical)
+
+
+def magnitude(size: int) -> tuple[int, int]:
+    """A key that sorts strides. Of two that are typically equal, the one that can grow comes last."""
+    return abs(typical(size)), max(map(abs, bounds(size)))
 
 
 def at_sizes(value: T, sizes: Sequence[int] | Mapping[int, int]) -> T:

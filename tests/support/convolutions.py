@@ -4,6 +4,7 @@ import numpy as np
 from support.kernels import channels_last, run_kernel
 
 from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.sizes import at_sizes
 from slicewright.schedules.workloads import Epilogue, Operation, TensorType, View, Window
 from slicewright.targets.cpu import INSTRUCTION_SETS, runs_here
 
@@ -53,20 +54,20 @@ def windows(conv, image, fill=0.0):
     return padded[:, :, rows[:, None, :, None], columns[None, :, None, :]].astype(np.float64)
 
 
-def run_and_expect(kernel, conv, isa, output=None):
+def run_and_expect(kernel, conv, isa, output=None, sizes=()):
     """What the kernel gives on seeded operands, and what `conv` gives in float64."""
-    rng = np.random.default_rng(0)
+    conv, rng = at_sizes(conv, sizes), np.random.default_rng(0)
     shapes = conv.source.shape, (conv.output.shape[1], conv.group_channels, *conv.window.size)
     image, filters, bias, residual = (
         rng.standard_normal(shape, np.float32)
         for shape in (*shapes, conv.output.shape[1:2], conv.output.shape)
     )
     operands = [(image, conv.source), filters, bias, *((residual, view) for view in conv.residuals)]
-    (found,) = run_kernel(kernel, isa, operands, [output or conv.output])
+    (found,) = run_kernel(kernel, isa, operands, [output or conv.output], sizes)
     parts = zip(np.split(windows(conv, image), conv.groups, 1), np.split(filters, conv.groups), strict=True)
     sums = np.concatenate([np.einsum("nchwrs,kcrs->nkhw", *pair, optimize=True) for pair in parts], 1)
     return found, np.maximum(sums + bias[:, None, None] + residual * len(conv.residuals), 0)
 
 
 def error(found, expected):
-    return np.abs(found - expected).max() / np.abs(expected).max()
+    return np.abs(found - expected).max() / np.abs(expected).max() if expected.size else 0.0

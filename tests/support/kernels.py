@@ -3,12 +3,14 @@
 import ctypes
 import subprocess
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from slicewright.schedules.cpu.codegen import generate
 from slicewright.schedules.cpu.kernel import OVERREAD
+from slicewright.schedules.sizes import at_sizes
 from slicewright.schedules.workloads import TensorType, View
 
 _FILLER = 0xFF  # as a float32, a NaN
@@ -41,6 +43,7 @@ class Block:
         assert (self.bytes == _FILLER).all(), "the kernel wrote outside its memory"
 
 
+@lru_cache(maxsize=2)
 def compile_kernel(kernel, isa):
     """Each stage with its C function."""
     stages = list(kernel.stages())
@@ -54,27 +57,32 @@ def compile_kernel(kernel, isa):
     return [(stage, loaded[f"stage{number}"]) for number, stage in enumerate(stages)]
 
 
-def run_kernel(kernel, isa, inputs, outputs):
+def run_kernel(kernel, isa, inputs, outputs, sizes=()):
     """Run on `inputs`, each an (array, view) pair or a constant array; return an array for each output view.
 
-    Tasks run last first. A stage that reports a bad index raises IndexError.
+    Tasks run last first. A stage that reports a bad index raises IndexError. `sizes` are the values of the
+    symbols, for a kernel with open sizes, which is compiled once for successive runs.
     """
+    outputs = at_sizes(tuple(outputs), sizes)
     blocks = []
     for number, given in enumerate(inputs):
         array = given[0] if isinstance(given, tuple) else kernel.pack(number, given)
-        view = given[1] if isinstance(given, tuple) else View.dense(TensorType(array.shape, array.dtype.name))
+        view = (
+            at_sizes(given[1], sizes)
+            if isinstance(given, tuple)
+            else View.dense(TensorType(array.shape, array.dtype.name))
+        )
         blocks.append(
             Block(view.span * array.itemsize, skew=array.itemsize if isinstance(given, tuple) else 0)
         )
         blocks[-1].array(view)[...] = array
-    sizes = [np.dtype(view.dtype).itemsize for view in outputs]
-    results = [Block(view.span * size, skew=size) for view, size in zip(outputs, sizes, strict=True)]
-    private = [Block(kernel.temporary)]
+    results = [Block(view.nbytes, skew=np.dtype(view.dtype).itemsize) for view in outputs]
+    private = [Block(max(at_sizes(kernel.temporary, sizes), 0))]
     for stage, function in compile_kernel(kernel, isa):
-        private.append(Block(stage.scratch))
+        private.append(Block(at_sizes(stage.scratch, sizes)))
         pointers = [ctypes.c_void_p(block.address) for block in (*blocks, *results, private[0], private[-1])]
-        for task in reversed(range(stage.tasks)):
-            if function(*pointers, ctypes.c_int64(task)):
+        for task in reversed(range(at_sizes(stage.tasks, sizes))):
+            if function(*pointers, ctypes.c_int64(task), (ctypes.c_int64 * len(sizes))(*sizes)):
                 raise IndexError("the kernel reported an index out of range")
     arrays = [block.array(view).copy() for block, view in zip(results, outputs, strict=True)]
     for block, view in zip(results, outputs, strict=True):

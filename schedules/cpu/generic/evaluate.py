@@ -12,11 +12,12 @@ from slicewright.schedules.cpu.generic.order import Axis, Position
 from slicewright.schedules.cpu.generic.trace import Term
 from slicewright.schedules.cpu.loops import Index, Nest, index
 from slicewright.schedules.operators.functions import InlineFunctions, Value, convert, lanes_of, like, spread
+from slicewright.schedules.sizes import Size
 
 
 def locate(address: Affine, position: Position) -> Index:
     return sum(
-        (at * axis.step(address) for axis, at in position.items() if axis.step(address)), address.offset
+        (at * axis.step(address) for axis, at in position.items() if axis.step(address) != 0), address.offset
     )
 
 
@@ -60,6 +61,8 @@ class Evaluator:
 
     def _compute(self, term: Term, arguments: list[Value]) -> Value:
         match term:
+            case trace.Constant(value=Size() as size):
+                return convert(index(size), term.dtype)
             case trace.Constant():
                 return tirx.const(term.value, term.dtype)
             case trace.Counter():
@@ -74,11 +77,12 @@ class Evaluator:
 
     def _count(self, address: Affine, dtype: str) -> Value:
         first, step = convert(index(locate(address, self._position)), dtype), self._vector.step(address)
-        return tirx.Ramp(first, like(first, step), self._lanes) if step and self._lanes > 1 else first
+        return tirx.Ramp(first, like(first, step), self._lanes) if step != 0 and self._lanes > 1 else first
 
     def _check(self, given: Value, extent: int, dtype: str) -> Value:
-        counted = self.functions.let(tirx.Select(given < 0, given + extent, given))
-        outside = convert(tirx.Or(counted < 0, counted >= extent), "uint8")
+        end = like(given, extent)
+        counted = self.functions.let(tirx.Select(given < 0, given + end, given))
+        outside = convert(tirx.Or(counted < 0, counted >= end), "uint8")
         with self._nest.when(across_lanes(self._nest, outside, tirx.bitwise_or) > 0):
             # Returns -1, and calls nothing. TVM allows a plain return only of 0.
             self._nest.emit(tirx.Evaluate(tirx.tvm_throw_last_error()))

@@ -17,6 +17,7 @@ from slicewright.schedules.cpu.loops import Index, Nest, minimum
 from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.operators.functions import Value, like, spread
 from slicewright.schedules.operators.tensors import neutral
+from slicewright.schedules.sizes import magnitude, typical
 from slicewright.targets.micro_kernels import element_bytes
 
 _CHAINS = 4  # of accumulators, to hide the latency of an addition
@@ -32,18 +33,27 @@ class FoldNest:
         self.work = element_cost([box]) * math.prod(loop.extent for loop in box.loops)
         self._terms = terms_of([box.value])
         addresses = [term.address for term in self._terms if isinstance(term, Load)] or [box.address]
-        guide = max(addresses, key=lambda address: math.prod(loop.extent for loop in address.steps))
+        guide = max(
+            addresses, key=lambda address: magnitude(math.prod(loop.extent for loop in address.steps))
+        )
         self.axes = merge_loops(box, [loop for loop in box.loops if loop not in box.folded], guide)
         self.row = merge_loops(box, [loop for loop in box.loops if loop in box.folded], guide)
         self.along = not self.axes or _speed(self.row[-1], guide, lanes) >= _speed(
             self.axes[-1], guide, lanes
         )
         side = self.row if self.along else self.axes
-        self.vector = side[-1] = replace(side[-1], block=power_of_two(min(lanes, side[-1].extent)))
+        self.vector = side[-1] = replace(side[-1], block=power_of_two(min(lanes, side[-1].usual)))
         self._varying = self._varying_terms()
         self.slot = math.prod(axis.extent for axis in self.row) * (1 if self.along else self.vector.block)
-        self.kept = self._worth_keeping() if self.slot <= _KEPT_ELEMENTS else []
+        self.kept = self._worth_keeping() if typical(self.slot) <= _KEPT_ELEMENTS else []
         self.scratch = element_bytes("float32") * self.slot * len(self.kept)
+
+    @property
+    def fits(self) -> int:
+        return self.vector.fits
+
+    def without_vectors(self) -> "FoldNest":
+        return FoldNest(self.box, 1)
 
     def _varying_terms(self) -> set[Term]:
         """Those that change along the row."""
@@ -81,8 +91,8 @@ class FoldNest:
 
 def _speed(axis: Axis, guide: Affine, lanes: int) -> float:
     """Roughly the elements that one load brings, with vectors along `axis`."""
-    width = power_of_two(min(lanes, axis.extent))
-    return max(width / max(abs(axis.step(guide)), 1), 1 + width / 64)
+    width = power_of_two(min(lanes, axis.usual))
+    return max(width / max(abs(typical(axis.step(guide))), 1), 1 + width / 64)
 
 
 @dataclass
@@ -121,10 +131,10 @@ class _Row:
             return self.fold(term, inner, moved) if inner else self._evaluate(term.arguments[0], moved)
 
         whole, rest = divmod(axis.extent, axis.block)
-        chains = 1 if inner else min(_CHAINS, whole)
+        chains = 1 if inner else min(_CHAINS, axis.usual // axis.block)
         rounds, left = divmod(whole, chains)
         total = nest.register(empty)
-        with nest.loop(math.ceil(rounds / _RUN)) as run:
+        with nest.loop(-(-rounds // _RUN)) as run:
             partials = [nest.register(empty) for _ in range(chains)]
             with nest.loop(minimum(_RUN, rounds - run * _RUN)) as step:
                 for chain, partial in enumerate(partials):
@@ -132,16 +142,16 @@ class _Row:
                     partial.set(combine(partial.get(), value))
             both = reduce(lambda a, b: bind(nest, combine(a, b)), [partial.get() for partial in partials])
             total.set(combine(total.get(), both))
-        if left:
+        if left != 0:
             with nest.loop(left) as step:
                 value = element((whole - left + step) * axis.block)
                 total.set(combine(total.get(), value))
-        if rest:
-            lane = tirx.Ramp(tirx.const(0, "int32"), tirx.const(1, "int32"), axis.block)
-            value = tirx.Select(
-                lane < like(lane, axis.block - rest), empty, element(axis.extent - axis.block)
-            )
-            total.set(combine(total.get(), bind(nest, value)))
+        if rest != 0:
+            with nest.when(rest > 0):
+                lane = tirx.Ramp(tirx.const(0, "int32"), tirx.const(1, "int32"), axis.block)
+                done = lane < like(lane, axis.block - rest)
+                value = tirx.Select(done, empty, element(axis.extent - axis.block))
+                total.set(combine(total.get(), bind(nest, value)))
         return total.get()
 
     def store(self, position: Position) -> None:

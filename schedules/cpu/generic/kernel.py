@@ -1,8 +1,8 @@
 """The kernel for a `Generic`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 from tvm import tirx
@@ -15,8 +15,11 @@ from slicewright.schedules.cpu.generic.order import Sharing, task_work
 from slicewright.schedules.cpu.generic.plan import Plan
 from slicewright.schedules.cpu.generic.trace import Box
 from slicewright.schedules.cpu.kernel import Kernel, Stage
+from slicewright.schedules.sizes import greatest, is_open
 from slicewright.schedules.workloads import Generic, View
 from slicewright.targets.cpu import CpuSpec
+
+_Share = tuple[MapNest | FoldNest, Sharing, int]  # and its number of tasks
 
 # Kept outside the kernel, which must stay picklable.
 _cached_plan = lru_cache(maxsize=64)(Plan)
@@ -47,16 +50,28 @@ class GenericKernel:
     def _stage(self, boxes: list[Box]) -> Stage:
         nests: list[MapNest | FoldNest] = [FoldNest(box, self.lanes) for box in boxes if box.folded]
         nests += map_nests([box for box in boxes if not box.folded], self.lanes)
-        work = task_work(sum(nest.work for nest in nests), self.threads)
-        shared = [(nest, Sharing.among(nest.axes, max(round(nest.work / work), 1))) for nest in nests]
+        shares = list(self._shares(nests))
         dtypes = [storage_type(view.dtype) for view in (*self.inputs, *self.outputs)]
-        tasks = sum(sharing.tasks for _, sharing in shared)
-        define = partial(loops.define, dtypes, partial(_write_stage, shared))
-        return Stage(define, tasks, max(nest.scratch for nest in nests))
+        define = partial(loops.define, dtypes, partial(_write_stage, shares))
+        scratch = reduce(greatest, (nest.scratch for nest, _, _ in shares))
+        return Stage(define, sum(tasks for _, _, tasks in shares), scratch)
+
+    def _shares(self, nests: Sequence[MapNest | FoldNest]) -> Iterator[_Share]:
+        total = sum(nest.work for nest in nests)
+        for nest in nests:
+            if not is_open(total):
+                sharing = Sharing.among(nest.axes, max(round(nest.work / task_work(total, self.threads)), 1))
+                yield nest, sharing, sharing.tasks
+                continue
+            # A request whose open axis is shorter than a vector takes scalar code.
+            others = [] if nest.fits == 1 else [(nest.without_vectors(), 1 - nest.fits)]
+            for each, applies in [(nest, nest.fits), *others]:
+                sharing = Sharing.for_requests(each.axes, each.work, self.threads)
+                yield each, sharing, sharing.tasks * applies
 
 
 def _write_stage(
-    shared: Sequence[tuple[MapNest | FoldNest, Sharing]],
+    shares: Sequence[_Share],
     nest: loops.Nest,
     operands: Sequence[tirx.Buffer],
     temporary: tirx.Buffer,
@@ -65,13 +80,13 @@ def _write_stage(
 ) -> None:
     memory = Memory(nest, operands, temporary, scratch)
     first = 0
-    for schedule, sharing in shared:
+    for schedule, sharing, tasks in shares:
         with (
-            nest.when(tirx.And(task >= first, task < first + sharing.tasks)),
+            nest.when(tirx.And(task >= first, task < first + tasks)),
             sharing.loops(nest, task - first) as position,
         ):
             schedule.emit(nest, memory, position)
-        first += sharing.tasks
+        first += tasks
 
 
 def generic_kernel(

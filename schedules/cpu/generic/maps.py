@@ -26,6 +26,7 @@ from slicewright.schedules.cpu.generic.order import (
 from slicewright.schedules.cpu.generic.trace import Box, Load, Term, terms_of
 from slicewright.schedules.cpu.loops import Nest
 from slicewright.schedules.operators.functions import Value, spread
+from slicewright.schedules.sizes import Size, typical
 
 _INTERLEAVED = 8  # the most vectors that are woven into one run of stores
 _TILE_COST = 128  # bounds a tile's code
@@ -37,7 +38,7 @@ def map_nests(boxes: Sequence[Box], lanes: int) -> list["MapNest"]:
     for number, box in enumerate(boxes):
         loops = innermost_first(box.loops, box.address)
         pattern = tuple((loop.extent, box.address.step(loop)) for loop in loops)
-        has_gaps = pattern and 1 < pattern[0][1] <= _INTERLEAVED
+        has_gaps = pattern and pattern[0][1] in tuple(range(2, _INTERLEAVED + 1))
         alike[(box.place, pattern) if has_gaps else number].append((box, loops))
     nests = []
     for group in alike.values():
@@ -54,31 +55,38 @@ class MapNest:
     scratch = 0
 
     def __init__(self, boxes: list[Box], axes: list[Axis], lanes: int) -> None:
-        self._boxes = boxes
+        self._boxes, self._given_axes = boxes, axes
         self._loads = [term for term in terms_of(box.value for box in boxes) if isinstance(term, Load)]
         self.work = element_cost(boxes) * math.prod(axis.extent for axis in axes)
         *outer, vector = axes
         unrolled = Axis((), 1)
         if outer and self._is_too_short(vector, outer[-1], lanes):
             unrolled, vector = replace(vector, block=vector.extent), outer.pop()
-        self._vector = replace(vector, block=power_of_two(min(lanes, vector.extent)))
+        self._vector = replace(vector, block=power_of_two(min(lanes, vector.usual)))
         self._tiled: list[Load] = []
         if unrolled.extent == 1 and (across := self._crossing_axis(outer)):
             outer.remove(across)
-            most = min(lanes, across.extent, max(_TILE_COST // element_cost(boxes), 2))
+            most = min(lanes, across.usual, max(_TILE_COST // element_cost(boxes), 2))
             unrolled = replace(across, block=power_of_two(most))
             self._tiled = [load for load in self._far_loads() if across.step(load.address) == 1]
         self._unrolled = unrolled
         # With the shorter side of the tiles innermost, both operands are swept once.
-        self.axes = [*outer, *sorted([unrolled, self._vector], key=lambda axis: -axis.extent)]
+        self.axes = [*outer, *sorted([unrolled, self._vector], key=lambda axis: -axis.usual)]
         if not self._tiled:
             self.axes = [*outer, unrolled, self._vector]
+
+    @property
+    def fits(self) -> int:
+        return self._vector.fits * self._unrolled.fits
+
+    def without_vectors(self) -> "MapNest":
+        return MapNest(self._boxes, self._given_axes, 1)
 
     def _is_too_short(self, inner: Axis, outer: Axis, lanes: int) -> bool:
         """Whether to take vectors along `outer` and weave them together."""
         address = self._boxes[0].address
         dense = inner.step(address) == 1 and outer.step(address) == inner.extent
-        if not dense or inner.extent > _INTERLEAVED or inner.extent >= min(lanes + 1, outer.extent):
+        if not dense or inner.usual > _INTERLEAVED or inner.extent >= min(lanes + 1, outer.usual):
             return False
         inner_suits = all(inner.step(load.address) in (0, 1) for load in self._loads)
         outer_suits = all(is_near(outer.step(load.address), lanes) for load in self._loads)
@@ -111,9 +119,9 @@ class MapNest:
         base = nest.let(locate(Affine(0, first.address.steps), position))
         gap = vector.step(first.address)
         while results:
-            offset = min(results)
-            run = range(offset, offset + gap)
-            if gap > 1 and vector.block > 1 and all(neighbour in results for neighbour in run):
+            offset = min(results, key=typical)
+            run = [] if isinstance(gap, Size) or gap > len(results) else [offset + i for i in range(gap)]
+            if len(run) > 1 and vector.block > 1 and all(neighbour in results for neighbour in run):
                 store_interleaved(nest, buffer, base + offset, [results.pop(neighbour) for neighbour in run])
             else:
                 store_stepping(nest, buffer, base + offset, gap, results.pop(offset))

@@ -7,6 +7,7 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.loops import Index, Nest, index
 from slicewright.schedules.operators.functions import Value, lanes_of
+from slicewright.schedules.sizes import Size
 
 _SHUFFLED_STEP = 4  # up to here, whole vectors are loaded and the wanted lanes picked out
 
@@ -47,13 +48,13 @@ def pick(vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
 
 def is_near(step: int, lanes: int) -> bool:
     """Whether `load_stepping` reads such a vector in a few instructions."""
-    return abs(step) <= min(_SHUFFLED_STEP, max(lanes // 2, 1))
+    return not isinstance(step, Size) and abs(step) <= min(_SHUFFLED_STEP, max(lanes // 2, 1))
 
 
 def load_stepping(nest: Nest, buffer: tirx.Buffer, offset: Index, step: int, lanes: int) -> Value:
     """A scalar if `step` is 0. Reads at most three elements past the last one wanted."""
     if step in (0, 1) or lanes == 1:
-        return nest.load(buffer, offset, lanes if step else 1)
+        return nest.load(buffer, offset, lanes if step != 0 else 1)
     if not is_near(step, lanes):
         return tirx.BufferLoad(buffer, [tirx.Ramp(index(offset), index(step), lanes)])
     lowest = min(step * (lanes - 1), 0)

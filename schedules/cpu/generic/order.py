@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from slicewright.schedules.cpu.generic.affine import Affine, Loop
 from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, terms_of
 from slicewright.schedules.cpu.loops import Index, Nest, divide, minimum
+from slicewright.schedules.sizes import Size, greatest, indicator, least, magnitude, typical
 
 # A task's work, in elements loaded or stored. The least is worth waking a thread for; the most takes 0.1 ms.
 _LEAST_WORK = 24 << 10
 _MOST_WORK = 384 << 10
+_WIDEST_VECTOR = 16
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,24 @@ class Axis:
 
     @property
     def count(self) -> int:
-        return math.ceil(self.extent / self.block)
+        return -(-self.extent // self.block)
+
+    @property
+    def usual(self) -> int:
+        """The extent to schedule for. An open one may always fill a vector."""
+        return max(typical(self.extent), _WIDEST_VECTOR) if isinstance(self.extent, Size) else self.extent
+
+    @property
+    def fits(self) -> int:
+        """1 for the requests for which there is room to move the last block back, and otherwise 0."""
+        return 1 if self.extent % self.block == 0 else indicator(self.extent >= self.block)
 
     def step(self, address: Affine) -> int:
         return sum(address.step(loop) for loop in self.loops)
 
     def start(self, iteration: Index) -> Index:
         first = iteration * self.block
-        return minimum(first, self.extent - self.block) if self.extent % self.block else first
+        return minimum(first, self.extent - self.block) if self.extent % self.block != 0 else first
 
 
 Position = Mapping[Axis, Index]
@@ -51,7 +63,7 @@ def merge_loops(box: Box, loops: Iterable[Loop], guide: Affine) -> list[Axis]:
 
 
 def innermost_first(loops: Iterable[Loop], guide: Affine) -> list[Loop]:
-    return sorted(loops, key=lambda loop: abs(guide.step(loop)))
+    return sorted(loops, key=lambda loop: magnitude(guide.step(loop)))
 
 
 def merge_axes(boxes: Sequence[Box], outwards: Iterable[Axis]) -> list[Axis]:
@@ -75,8 +87,12 @@ def element_cost(boxes: Sequence[Box]) -> int:
 
 def task_work(total: int, threads: int) -> float:
     """The work for one task of a stage, such that the threads get equally many."""
-    rounds = math.ceil(total / (_MOST_WORK * threads))
-    return total / min(rounds * threads, max(total // _LEAST_WORK, 1))
+    return total / _task_count(total, threads)
+
+
+def _task_count(work: int, threads: int) -> int:
+    rounds = -(-work // (_MOST_WORK * threads))
+    return greatest(least(rounds * threads, work // _LEAST_WORK), 1)
 
 
 @dataclass(frozen=True)
@@ -99,9 +115,20 @@ class Sharing:
             outer *= axis.count
         return Sharing((), 0, 1)
 
+    @staticmethod
+    def for_requests(axes: Sequence[Axis], work: int, threads: int) -> "Sharing":
+        """The level is the one that suits a typical request, and the chunk follows each request."""
+        wanted, outer = _task_count(work, threads), 1
+        for level, axis in enumerate(axes):
+            pieces = -(-max(typical(wanted), threads) // max(typical(outer), 1))
+            if axis.count % pieces == 0 or typical(axis.count) >= 4 * pieces or level == len(axes) - 1:
+                return Sharing(tuple(axes), level, -(-axis.count // -(-wanted // outer)))
+            outer *= axis.count
+        return Sharing((), 0, 1)
+
     @property
     def _pieces(self) -> int:
-        return math.ceil(self.axes[self.level].count / self.chunk) if self.axes else 1
+        return -(-self.axes[self.level].count // self.chunk) if self.axes else 1
 
     @property
     def tasks(self) -> int:
@@ -115,7 +142,7 @@ class Sharing:
             task, iteration = divide(task, axis.count)
             position[axis] = nest.let(axis.start(iteration))
         first, count = piece * self.chunk, self.chunk
-        if self.axes and self.axes[self.level].count % self.chunk:
+        if self.axes and self.axes[self.level].count % self.chunk != 0:
             count = minimum(count, self.axes[self.level].count - first)
         with ExitStack() as stack:
             for number, axis in enumerate(self.axes[self.level :]):

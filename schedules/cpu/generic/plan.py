@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.generic.trace import TRANSPARENT, Box, Location, 
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.expand import expand_generic
 from slicewright.schedules.operators.tensors import Tensor, sources_of
+from slicewright.schedules.sizes import magnitude, typical
 from slicewright.schedules.workloads import Generic, Shape, TensorType, View
 
 _BOXES = 48  # for one tensor, besides those that its concatenations need anyway
@@ -36,7 +37,9 @@ class Plan:
         """Allocate what must be in memory, and what would be computed too often if it were not."""
         gathered = {tensor.source for tensor in graph if isinstance(tensor, tensors.Taken)}
         rereads = Counter(
-            t.source for t in graph if isinstance(t, tensors.Strided) and 2 * t.size > t.source.size
+            t.source
+            for t in graph
+            if isinstance(t, tensors.Strided) and typical(2 * t.size - t.source.size) > 0
         )
         depths: dict[Tensor, int] = {}
         for tensor in graph:
@@ -61,7 +64,7 @@ class Plan:
     def _allocate(self, tensor: Tensor, order: Shape) -> Location:
         kind = TensorType(tensor.shape, tensor.dtype)
         place = Location(None, View.dense(kind, order), self.temporary // np.dtype(tensor.dtype).itemsize)
-        self.temporary += math.ceil(kind.nbytes / _ALIGNMENT) * _ALIGNMENT
+        self.temporary += -(-kind.nbytes // _ALIGNMENT) * _ALIGNMENT
         return place
 
     def _order(self, tensor: Tensor) -> Shape:
@@ -71,8 +74,8 @@ class Plan:
         ]
         if not views:
             return tuple(range(tensor.rank))
-        strides = max(views, key=lambda view: math.prod(view.shape)).strides
-        return tuple(sorted(range(tensor.rank), key=lambda axis: -strides[axis]))
+        strides = max(views, key=lambda view: typical(math.prod(view.shape))).strides
+        return tuple(sorted(range(tensor.rank), key=lambda axis: magnitude(strides[axis]), reverse=True))
 
     def _reach(self, tensor: Tensor) -> list[Tensor]:
         return _ordered([tensor], frozenset(self._places))
@@ -146,21 +149,9 @@ def _ordered(roots: Sequence[Tensor], leaves: frozenset[Tensor] = frozenset()) -
 
 
 def _regroups(tensor: tensors.Reshaped) -> bool:
-    return [n for n in tensor.shape if n > 1] != [n for n in tensor.source.shape if n > 1]
+    return [n for n in tensor.shape if n != 1] != [n for n in tensor.source.shape if n != 1]
 
 
 def _reshape(place: Location, shape: Shape) -> Location | None:
-    """The same memory seen with another shape, if strides can describe that."""
-    runs = [(n, stride) for n, stride in zip(place.view.shape, place.view.strides, strict=True) if n > 1]
-    strides, left, step = [], 1, 1
-    for extent in reversed(shape):
-        while left % extent:
-            outer, stride = runs.pop()
-            if left == 1:
-                step = stride
-            elif stride != step * left:
-                return None
-            left *= outer
-        strides.append(step)
-        left, step = left // extent, step * extent
-    return replace(place, view=View(shape, tuple(reversed(strides)), place.view.dtype))
+    view = place.view.reshaped(shape)
+    return view and replace(place, view=view)

@@ -10,6 +10,7 @@ from slicewright.schedules.cpu.generic.affine import Affine, Loop, Refine
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.functions import Value
 from slicewright.schedules.operators.tensors import Combiner, Tensor
+from slicewright.schedules.sizes import Size, Undecided, surely
 from slicewright.schedules.workloads import Shape, View
 
 Index = tuple[Affine, ...]
@@ -27,7 +28,7 @@ class Location:
 
     def address(self, index: Sequence[Affine]) -> Affine:
         axes = zip(index, self.view.shape, self.view.strides, strict=True)
-        return sum((i * stride for i, extent, stride in axes if extent > 1), Affine(self.offset))
+        return sum((i * stride for i, extent, stride in axes if extent != 1), Affine(self.offset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,8 @@ def trace(
             address = place.address(_reshaped(index, tensor.shape, place.view.shape))
         except Refine as finer:
             pending += [tuple(i.substitute(finer.loop, v) for i in index) for v in reversed(finer.values)]
+        except Undecided:
+            raise TooManyBoxes from None
         else:
             loops = tuple(loop for i in index for loop in i.steps)
             folded = frozenset(loop for axis in axes for loop in index[axis].steps)
@@ -133,7 +136,7 @@ def _renew(index: Index) -> Index:
 
 
 def _broadcast(index: Index, shape: Shape) -> Index:
-    return tuple(i if extent > 1 else Affine() for i, extent in zip(index, shape, strict=True))
+    return tuple(i if extent != 1 else Affine() for i, extent in zip(index, shape, strict=True))
 
 
 def _reshaped(index: Index, shape: Shape, wanted: Shape) -> Index:
@@ -189,12 +192,18 @@ class _Tracer:
 
     def _joined(self, tensor: tensors.Joined, index: Index) -> Term:
         axis, at = tensor.axis, index[tensor.axis]
+        left = tensor.shape[axis]
         for source in tensor.sources:
-            if at.high < source.shape[axis]:
+            extent = source.shape[axis]
+            if extent == left or surely(at.high < extent):
                 return self.element(source, (*index[:axis], at, *index[axis + 1 :]))
-            if at.low < source.shape[axis]:
-                raise at.crossing(source.shape[axis])
-            at += -source.shape[axis]
+            if not surely(at.low >= extent):
+                if not at.is_open and not isinstance(extent, Size):
+                    raise at.crossing(extent)
+                if (at.offset, [(loop.extent, step) for loop, step in at.steps.items()]) != (0, [(left, 1)]):
+                    raise Undecided("an index runs over a part of an open concatenation")
+                raise Refine.cut(at.coarsest(), extent)
+            at, left = at + -extent, left - extent
         raise IndexError("an index lies past the end of a concatenation")
 
     def _taken(self, tensor: tensors.Taken, index: Index) -> Term:

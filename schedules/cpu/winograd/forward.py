@@ -25,6 +25,7 @@ from slicewright.schedules.cpu.winograd.forward_input import transform_input
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.cpu.winograd.forward_output import transform_output
 from slicewright.schedules.cpu.winograd.forward_product import multiply_panel
+from slicewright.schedules.sizes import greatest, least
 from slicewright.targets.micro_kernels import element_bytes
 
 
@@ -53,7 +54,7 @@ class WinogradConv(ForwardLayout):
 
     @property
     def _input_tasks(self) -> int:
-        return min(self.tiles, max(8, self.staged_floats >> 16))
+        return least(self.tiles, greatest(8, self.staged_floats // 2**16))
 
     def _input_task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value

@@ -1,6 +1,6 @@
 """How the forward pass is cut into tiles and tasks, and where its values lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from slicewright.schedules.cpu.convolution import Convolution
@@ -41,6 +41,7 @@ class ForwardLayout:
     pooled: bool = False
     phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
     micro_kernel: MicroKernel = FMA  # multiplies the transformed tiles and filters
+    most_blocks: int = field(default=0, kw_only=True)  # in a part, if the number of parts is open
 
     @cached_property
     def definition(self) -> Winograd:
@@ -75,7 +76,7 @@ class ForwardLayout:
 
     @property
     def part_blocks(self) -> int:
-        return -(-self.blocks // self.config.tile_parts)
+        return self.most_blocks or -(-self.blocks // self.config.tile_parts)
 
     @property
     def tile_pitch(self) -> int:
@@ -112,4 +113,4 @@ class ForwardLayout:
 
 def _odd_lines(floats: int) -> int:
     """Round up to an odd number of cache lines, so that a tile's points fall in different cache sets."""
-    return (-(-floats // LINE) | 1) * LINE
+    return (-(-floats // LINE) // 2 * 2 + 1) * LINE

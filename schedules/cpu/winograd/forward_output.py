@@ -13,6 +13,7 @@ from slicewright.schedules.cpu.loops import (
 from slicewright.schedules.cpu.output import Output
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_columns
+from slicewright.schedules.sizes import surely
 
 
 def transform_output(
@@ -50,7 +51,7 @@ def transform_output(
         ]
         for j in range(across // shrink):
             offsets = [start + j * view.strides[3] for start, view in zip(starts, conv.results, strict=True)]
-            always = j * shrink < width - (layout.definition.grid[2] - 1) * across
+            always = surely(j * shrink < width - (layout.definition.grid[2] - 1) * across)
             with nest.when(always or x + j * shrink < width):
                 window = [value for values in rows for value in values[j * shrink : (j + 1) * shrink]]
                 value, *others = (output.finish(value, offsets, channel) for value in window)

@@ -8,9 +8,11 @@ from tvm import tirx
 from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
+    divide,
 )
 from slicewright.schedules.cpu.product import Accumulators, Stream
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
+from slicewright.schedules.sizes import typical
 
 
 def multiply_panel(
@@ -27,15 +29,21 @@ def multiply_panel(
     with nest.loop(layout.points) as point:
         weights = nest.let((panel * (config.q * layout.points) + point * width) * layout.conv.group_channels)
 
-        def multiply_block(block: Index, rows: int) -> None:
+        def multiply_block(first: Index, rows: int) -> None:
+            block, skipped = divide(first, config.rows)  # an open number of tiles may end in several runs
             local = nest.let(block - blocks[0])
-            tiles_at = nest.let(start + point * layout.tile_pitch + local * layout.block_floats)
+            tiles_at = nest.let(
+                start + point * layout.tile_pitch + local * layout.block_floats + skipped * lanes
+            )
             product = _product(layout, nest, tiles, tiles_at, filters, weights, local, rows, width)
-            at = nest.let(point * layout.product_pitch + local * (config.rows * config.q))
+            at = nest.let(
+                point * layout.product_pitch + local * (config.rows * config.q) + skipped * config.q
+            )
             for row, column in np.ndindex(rows, width // lanes):
                 nest.store(products, at + (row * config.q + column * lanes), product[row, column])
 
-        nest.blocks(layout.tiles, config.rows, *blocks, multiply_block)
+        tails = [rows for rows in (2, 4, 8) if rows < config.rows]
+        nest.runs(layout.tiles, config.rows, *blocks, multiply_block, tails)
 
 
 def _product(
@@ -53,7 +61,7 @@ def _product(
     config, lanes, channels = layout.config, layout.conv.lanes, layout.conv.group_channels
     product = Accumulators(nest, layout.micro_kernel, rows, width // lanes, lanes)
     # The task's blocks share out the fetching of the next point's filters.
-    rate = -(-width // (layout.blocks // config.tile_parts))
+    rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))
     ahead = Stream(filters, nest.let(filters_at + (width + block * rate) * channels), rate)
 
     def add_vector(vector: Index, depth: int) -> None:

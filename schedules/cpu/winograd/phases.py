@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Index, Nest, Value, define, divide, index, share, splat
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.sizes import greatest, least
 from slicewright.schedules.workloads import TensorType, View, Window
 
 _VALUES_A_TASK = 1 << 14
@@ -44,7 +45,7 @@ class Phases:
     def stage(self, origin: int) -> Stage:
         """Writes the copy at `origin` in the temporary."""
         batch, _, rows, _ = self.conv.source.shape
-        tasks = min(batch * rows, -(-self.conv.source.span // _VALUES_A_TASK))
+        tasks = least(batch * rows, -(-self.conv.source.span // _VALUES_A_TASK))
 
         def copy(
             nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -81,8 +82,8 @@ class Phases:
             nest.blocks(channels, step, 0, -(-channels // step), move_block)
 
         # Columns `begin` to `end - 1` of the copy hold no padding.
-        begin = min(max(-(-left // across), 0), view.shape[3])
-        end = max(min((width + left) // across, view.shape[3]), begin)
+        begin = least(max(-(-left // across), 0), view.shape[3])
+        end = greatest(least((width + left) // across, view.shape[3]), begin)
         with nest.when(tirx.all(y >= 0, y < height)):
             with nest.loop(end - begin) as i, nest.loop(across) as shift:
                 move(begin + i, shift, inside=True)

@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.cpu.winograd.phases import Phases
+from slicewright.schedules.sizes import greatest, least
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, Transform, estimated_error
 
@@ -37,6 +38,15 @@ def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
     return replace(
         plain, conv=replace(conv, output=replace(conv.output, strides=problem.pooled)), pooled=True
     )
+
+
+def open_kernel(problem: Problem, model: Problem, config: WinogradConfig) -> WinogradConv:
+    """A task holds as many tiles as `config` gives it in `model`, which is what suits the cache."""
+    plain, most = kernel(problem, config), kernel(model, config).part_blocks
+    parts = costs.parts_for_requests(plain.blocks, most, problem.spec.threads)
+    if not plain.staged:  # only tiles can be shared out
+        parts = greatest(parts, least(plain.blocks, min(config.tile_parts, problem.spec.threads)))
+    return replace(plain, config=replace(config, tile_parts=parts), most_blocks=most)
 
 
 @cache
