@@ -19,8 +19,8 @@ import typer
 from slicewright.pipeline.cli.console import progress
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.tuning.search import BATCH
-from slicewright.pipeline.tuning.subject import Subject
-from slicewright.pipeline.tuning.trials import Bench
+from slicewright.pipeline.tuning.trials import UnitTrials
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.pipeline.tuning.worker import MODULE
 from slicewright.schedules.cpu.choose import Config, make_kernel
 from slicewright.schedules.cpu.objects import compile_kernels
@@ -47,14 +47,14 @@ def layer(size: int, channels: int, filters: int, extent: int) -> onnx.ModelProt
     return model
 
 
-def measure(subject: Subject, configs: Sequence[Config]) -> dict[Config, float]:
-    (problem,), ratios, random = subject.posed_by, dict[Config, list[float]](), np.random.default_rng(0)
+def measure(tunable: TunableModel, configs: Sequence[Config]) -> dict[Config, float]:
+    (problem,), ratios, random = tunable.units_of, dict[Config, list[float]](), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder, closing(LocalLink(MODULE)) as link:
-        bench = Bench(subject, problem, 1e-3, Path(folder))
+        trials = UnitTrials(tunable, problem, 1e-3, Path(folder))
         for _ in range(5):
             shuffled = [configs[number] for number in random.permutation(len(configs))]
             for start in range(0, len(configs), _BATCH):
-                batch = bench.prepare(shuffled[start : start + _BATCH])
+                batch = trials.prepare(shuffled[start : start + _BATCH])
                 link.share(batch.files)
                 for config, result in batch.measure(link).items():
                     assert not isinstance(result, str), f"{config} {result}"
@@ -96,16 +96,16 @@ def main(
     compile_only: Annotated[bool, typer.Option(help="Fill the cache, and time nothing.")] = False,
 ) -> None:
     graph = load_graph(layer(*map(int, shape.split(","))), {})
-    subject = Subject(graph, resolve_targets(targets), winograd=True)
-    (problem,) = subject.posed_by
+    tunable = TunableModel(graph, resolve_targets(targets), winograd=True)
+    (problem,) = tunable.units_of
     space = Space(problem, SETTINGS if knobs else {kind: [{}] for kind in SETTINGS})
     configs = list(space)
     if compile_only:
-        compile_kernels((make_kernel(problem, config) for config in configs), subject.spec.isa)
+        compile_kernels((make_kernel(problem, config) for config in configs), tunable.spec.isa)
         return
     if not table.exists():
         table.write_text(
-            json.dumps({repr(c): ratio for c, ratio in measure(subject, configs).items()}, indent=0)
+            json.dumps({repr(c): ratio for c, ratio in measure(tunable, configs).items()}, indent=0)
         )
     by_name = json.loads(table.read_text())
     ratios = {config: by_name[repr(config)] for config in configs}

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from slicewright.pipeline.job import log
-from slicewright.pipeline.tuning.subject import Subject
-from slicewright.pipeline.tuning.trials import Batch, Bench, Untunable
+from slicewright.pipeline.tuning.trials import Batch, UnitTrials, Untunable
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.schedules.tuning.ranker import Ranker
 from slicewright.schedules.tuning.store import Store
 from slicewright.schedules.tuning.study import Study, next_study
@@ -24,11 +24,11 @@ class Search:
     """It goes on from the store's trials. `unit_seconds` are the default's, in the whole model."""
 
     def __init__(
-        self, subject: Subject, unit_seconds: np.ndarray, store: Store, farm: Farm, folder: Path
+        self, tunable: TunableModel, unit_seconds: np.ndarray, store: Store, farm: Farm, folder: Path
     ) -> None:
-        self._subject, self._unit_seconds = subject, unit_seconds
+        self._tunable, self._unit_seconds = tunable, unit_seconds
         self._store, self._farm, self._folder = store, farm, folder
-        self.studies = [Study(p, float(unit_seconds[units].sum())) for p, units in subject.posed_by.items()]
+        self.studies = [Study(p, float(unit_seconds[units].sum())) for p, units in tunable.units_of.items()]
         for study in self.studies:
             for record in store.trials(study.problem):
                 if config := record.kernel_config():
@@ -36,21 +36,21 @@ class Search:
         if earlier := sum(study.trials for study in self.studies):
             log.info("Resuming from %d recorded trials", earlier)
         self.trials = self.failures = 0  # new ones
-        self._ranker, self._benches = Ranker(self.studies, earlier), dict[Study, Bench]()
+        self._ranker, self._unit_trials = Ranker(self.studies, earlier), dict[Study, UnitTrials]()
 
     def run(self, deadline: Callable[[], float], most_trials: float) -> None:
         """On this machine, compiling and measuring take turns. Boards measure while more is compiled."""
-        flying, asked, reported = dict[Future, tuple[Study, Batch]](), 0, -math.inf
+        pending, asked, reported = dict[Future, tuple[Study, Batch]](), 0, -math.inf
         while True:
             room = 1 if self._farm.devices.local else self._farm.size + 1
-            wanted = time.monotonic() < deadline() and asked < most_trials and len(flying) < room
+            wanted = time.monotonic() < deadline() and asked < most_trials and len(pending) < room
             if wanted and (study := next_study(self.studies)):
                 if batch := self._prepare(study, int(min(BATCH, most_trials - asked))):
                     asked += len(batch.configs) + len(batch.failed)
-                    flying[self._farm.submit(batch.measure, batch.files, batch.patience)] = study, batch
-            elif flying:
-                future = self._farm.first(flying)
-                self._collect(future, *flying.pop(future))
+                    pending[self._farm.submit(batch.measure, batch.files, batch.timeout)] = study, batch
+            elif pending:
+                future = self._farm.first(pending)
+                self._collect(future, *pending.pop(future))
                 if time.monotonic() > reported + REPORT_SECONDS:
                     reported = time.monotonic()
                     self._report(deadline() - reported)
@@ -61,14 +61,14 @@ class Search:
         if not (configs := self._ranker.propose(study, count)):
             study.finished = True
             return None
-        if study not in self._benches:
-            seconds = float(self._unit_seconds[self._subject.posed_by[study.problem][0]])
+        if study not in self._unit_trials:
+            seconds = float(self._unit_seconds[self._tunable.units_of[study.problem][0]])
             try:
-                self._benches[study] = Bench(self._subject, study.problem, seconds, self._folder)
+                self._unit_trials[study] = UnitTrials(self._tunable, study.problem, seconds, self._folder)
             except Untunable as reason:
                 self._give_up(study, reason)
                 return None
-        return self._benches[study].prepare(configs)
+        return self._unit_trials[study].prepare(configs)
 
     def _collect(self, future: Future, study: Study, batch: Batch) -> None:
         batch.folder.cleanup()
@@ -76,7 +76,7 @@ class Search:
             results = future.result()
         except Untunable as reason:
             return self._give_up(study, reason)
-        records, layer = [], self._subject.layer_of(study.problem).name
+        records, layer = [], self._tunable.layer_of(study.problem).name
         for config, result in results.items():
             ratio, failure = (None, result) if isinstance(result, str) else (result, "")
             study.tell(config, ratio, failure)
@@ -90,13 +90,13 @@ class Search:
 
     def _give_up(self, study: Study, reason: Untunable) -> None:
         if not study.finished:
-            log.warning("Layer %r is not tuned: %s.", self._subject.layer_of(study.problem).name, reason)
+            log.warning("Layer %r is not tuned: %s.", self._tunable.layer_of(study.problem).name, reason)
         study.finished = True
 
     def _report(self, left: float) -> None:
         ratios = np.ones(len(self._unit_seconds))
         for study in self.studies:
-            ratios[self._subject.posed_by[study.problem]] *= study.best
+            ratios[self._tunable.units_of[study.problem]] *= study.best
         log.info(
             "%d trials, %d:%02d of search left: best so far %.3f ms (estimated), from %.3f ms",
             self.trials,

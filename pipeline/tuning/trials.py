@@ -21,7 +21,7 @@ from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.job import log
 from slicewright.pipeline.profiling.statistics import typical
 from slicewright.pipeline.runtime.cpu import CpuMemory
-from slicewright.pipeline.tuning.subject import Subject
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.pipeline.tuning.worker import HANG_SIGNALS, made_up
 from slicewright.pipeline.verification.reference import run_nodes
 from slicewright.pipeline.verification.sensitivity import is_random, jumps
@@ -46,17 +46,17 @@ def hang_limit(seconds: float) -> float:
     return 1.0 + 30 * seconds
 
 
-class Bench:
+class UnitTrials:
     """`seconds` is about what the unit takes with the default kernel."""
 
-    def __init__(self, subject: Subject, problem: Problem, seconds: float, folder: Path) -> None:
-        self.subject, self.problem, self.seconds, self._folder = subject, problem, seconds, folder
+    def __init__(self, tunable: TunableModel, problem: Problem, seconds: float, folder: Path) -> None:
+        self.tunable, self.problem, self.seconds, self._folder = tunable, problem, seconds, folder
         self._unit = _checkable(
-            subject, subject.units[subject.posed_by[problem][0]], subject.layer_of(problem)
+            tunable, tunable.units[tunable.units_of[problem][0]], tunable.layer_of(problem)
         )
         self.default = self._build(None, folder)
         self.default_checked = False
-        random, graph = np.random.default_rng(0), subject.graph
+        random, graph = np.random.default_rng(0), tunable.graph
         memory = CpuMemory(self._record([self.default], ""), np.zeros(1))
         for name in self._unit.inputs:
             memory.write(name, made_up(graph.types[name].shape, graph.types[name].dtype, random))
@@ -73,7 +73,7 @@ class Bench:
         folder, built, failed = Path(temporary.name), {}, dict[Config, Result]()
         with suppress(Exception):  # side by side into the cache; a fault is met again below, and has a name
             steps = [step for config in configs for step in self._lower(config).steps()]
-            compile_kernels((step.kernel for step in steps), self.subject.spec.isa)
+            compile_kernels((step.kernel for step in steps), self.tunable.spec.isa)
         for config in configs:
             try:
                 built[config] = self._build(config, folder)
@@ -82,19 +82,19 @@ class Bench:
             except Exception as error:
                 failed[config] = f"did not compile ({type(error).__name__})"
         kernels = [self.default, *built.values()]
-        library = link_library([kernel.steps[0] for kernel in kernels], [], self.subject.spec.isa.machine)
+        library = link_library([kernel.steps[0] for kernel in kernels], [], self.tunable.spec.isa.machine)
         record = self._record(kernels, write_hashed(folder, "trial", ".so", [library]))
         weights = [kernel.folder / kernel.record.weights for kernel in kernels]
         return Batch(self, record, list(built), weights, temporary, failed)
 
     def _lower(self, config: Config | None) -> Program:
-        return self.subject.lower({self.problem: config} if config else {}, self._unit)
+        return self.tunable.lower({self.problem: config} if config else {}, self._unit)
 
     def _build(self, config: Config | None, folder: Path) -> CpuCode:
         """The unit's inputs and outputs come first in the arena, so they lie alike for every candidate."""
         program = self._lower(config)
         blocks = lifetimes(replace(program, inputs=(*program.inputs, *program.outputs)))
-        backend = CpuBackend(self.subject.processors, log.debug)
+        backend = CpuBackend(self.tunable.processors, log.debug)
         return backend.compile(program, assign_in_order(blocks, ALIGNMENT), folder)
 
     def _record(self, kernels: Sequence[CpuCode], library: str) -> CpuRecord:
@@ -114,7 +114,7 @@ class Bench:
 class Batch:
     """One library. Unit 0 is the default, and unit `i + 1` is `configs[i]`."""
 
-    bench: Bench
+    trials: UnitTrials
     record: CpuRecord
     configs: list[Config]
     weights: list[Path]
@@ -124,16 +124,16 @@ class Batch:
     @property
     def files(self) -> list[Path]:
         library = Path(self.folder.name, self.record.libraries["cpu"])
-        return [library, *self.weights, self.bench.inputs, self.bench.expected]
+        return [library, *self.weights, self.trials.inputs, self.trials.expected]
 
     @property
-    def patience(self) -> float:
-        return 30 + 5 * len(self.weights) * hang_limit(self.bench.seconds)
+    def timeout(self) -> float:
+        return 30 + 5 * len(self.weights) * hang_limit(self.trials.seconds)
 
     def measure(self, link: Link) -> dict[Config, Result]:
-        if not self.bench.default_checked and (fault := self._check(link, 0)):
+        if not self.trials.default_checked and (fault := self._check(link, 0)):
             raise Untunable(f"on made-up inputs its default kernel {fault}")
-        self.bench.default_checked = True
+        self.trials.default_checked = True
         faults = {unit: self._check(link, unit) for unit in range(1, len(self.weights))}
         results = faults | self._time(link, [unit for unit, fault in faults.items() if not fault])
         return self.failed | {self.configs[unit - 1]: result for unit, result in results.items()}
@@ -142,7 +142,7 @@ class Batch:
         record = self.record.model_copy(update={"weights": self.weights[unit].name})
         try:
             wrong = link.call(
-                "check", record=record, unit=unit, expected=self.bench.expected.name, **self._common
+                "check", record=record, unit=unit, expected=self.trials.expected.name, **self._common
             )
         except WorkerDied as death:
             return spell_death(death)
@@ -151,13 +151,13 @@ class Batch:
     def _time(self, link: Link, units: Sequence[int]) -> dict[int, Result]:
         if not units:
             return {}
-        problem = self.bench.problem
+        problem = self.trials.problem
         try:
             seconds = link.call(
                 "time_units",
                 record=self.record,
                 weights={unit: self.weights[unit].name for unit in (0, *units)},
-                laps=int(np.clip(_TIMED_SECONDS / self.bench.seconds, *_LAPS)),
+                laps=int(np.clip(_TIMED_SECONDS / self.trials.seconds, *_LAPS)),
                 cache_bytes=problem.spec.l2 if problem.cached else problem.spec.l3,
                 **self._common,
             )
@@ -170,18 +170,22 @@ class Batch:
 
     @property
     def _common(self) -> dict[str, Any]:
-        bench = self.bench
-        return {"inputs": bench.inputs.name, "cores": bench.subject.cores, "limit": hang_limit(bench.seconds)}
+        trials = self.trials
+        return {
+            "inputs": trials.inputs.name,
+            "cores": trials.tunable.cores,
+            "limit": hang_limit(trials.seconds),
+        }
 
 
 def spell_death(death: WorkerDied) -> str:
     return "hung" if death.args[0] in HANG_SIGNALS else f"crashed ({death.args[0].name})"
 
 
-def _checkable(subject: Subject, unit: Unit, layer: Layer) -> Unit:
+def _checkable(tunable: TunableModel, unit: Unit, layer: Layer) -> Unit:
     """Up to the first layer after `layer` at which two right results may part: a rounding, say."""
     for end in range(unit.layers.index(layer) + 1, len(unit.layers)):
-        if any(is_random(node) or jumps(subject.graph, node) for node in unit.layers[end].nodes):
+        if any(is_random(node) or jumps(tunable.graph, node) for node in unit.layers[end].nodes):
             kept, cut = unit.layers[:end], unit.layers[end:]
             needed = {*unit.outputs, *(name for later in cut for name in later.inputs)}
             outputs = tuple(name for early in kept for name in early.outputs if name in needed)

@@ -13,7 +13,7 @@ from slicewright.pipeline.job import log, make_cases
 from slicewright.pipeline.tuning import worker
 from slicewright.pipeline.tuning.outcome import Outcome
 from slicewright.pipeline.tuning.session import run_session
-from slicewright.pipeline.tuning.subject import Subject
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import Rpc, read_platform
@@ -42,19 +42,19 @@ def tune(
         title = " ".join([name, *(f"{tensor}={shape}" for tensor, shape in case.shapes.items())])
         log.info("Reading %s", title)
         graph = load_graph(source, case.shapes)
-        subject = Subject(graph, processors, winograd)
+        tunable = TunableModel(graph, processors, winograd)
         outcome = None
-        if not subject.posed_by:
+        if not tunable.units_of:
             log.warning("%s has no layer to tune: no convolution or dense layer in float32.", title)
         elif deadline is not None:
             ends = time.monotonic() + (deadline - time.monotonic()) / (len(cases) - number)
             with (
                 tempfile.TemporaryDirectory(prefix="slicewright-") as folder,
-                closing(_farm(subject, rpc)) as farm,
+                closing(_farm(tunable, rpc)) as farm,
             ):
-                outcome = run_session(subject, store, farm, Path(folder), ends, most_trials)
+                outcome = run_session(tunable, store, farm, Path(folder), ends, most_trials)
         if records:
-            log.info("Exported the winners of %d workloads to %s", store.export(subject.posed_by), records)
+            log.info("Exported the winners of %d workloads to %s", store.export(tunable.units_of), records)
         store.warn()
         if outcome:
             yield title, outcome
@@ -80,8 +80,8 @@ def _cpus(processors: Sequence[Processor], measured_here: bool) -> list[Processo
     return cpus
 
 
-def _farm(subject: Subject, rpc: Rpc | None) -> Farm:
-    isa, cores = subject.spec.isa, subject.cores
+def _farm(tunable: TunableModel, rpc: Rpc | None) -> Farm:
+    isa, cores = tunable.spec.isa, tunable.cores
     c_compiler(isa.machine)  # fail before the long part
     devices = find_devices(rpc, isa.machine, worker.MODULE)
     return Farm(devices, lambda link: link.call("greet", instruction_set=isa.name, cores=cores))

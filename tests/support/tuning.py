@@ -10,7 +10,7 @@ import onnx
 from support.convolutions import convolution
 from support.models import make_model, node, normal
 
-from slicewright.pipeline.tuning.trials import Bench
+from slicewright.pipeline.tuning.trials import UnitTrials
 from slicewright.schedules.cpu.objects import CompiledStage
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.tuning.records import Record
@@ -61,10 +61,10 @@ def spoil_candidates(monkeypatch, folder, *faults):
     """The first candidates get the code of these `FAULTS`. Any other name fails to compile."""
     (folder / "faults.c").write_text("".join(f"int {name}() {{ {body} }}" for name, body in FAULTS.items()))
     subprocess.run(["cc", "-fPIC", "-c", "faults.c"], cwd=folder, check=True)
-    left, build = list(faults), Bench._build
+    left, build = list(faults), UnitTrials._build
 
-    def spoiled(bench, config, into):
-        built = build(bench, config, into)
+    def spoiled(trials, config, into):
+        built = build(trials, config, into)
         if not config or not left:
             return built
         if (fault := left.pop(0)) not in FAULTS:
@@ -73,4 +73,4 @@ def spoil_candidates(monkeypatch, folder, *faults):
         step = replace(steps[0], stage=CompiledStage(fault, folder / "faults.o", 1, 0))
         return replace(built, steps=[[*steps, step] if fault == "crashes_later" else [step]])
 
-    monkeypatch.setattr(Bench, "_build", spoiled)
+    monkeypatch.setattr(UnitTrials, "_build", spoiled)

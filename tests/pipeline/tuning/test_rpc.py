@@ -83,11 +83,11 @@ def platform(folder, address, key="board", cores=CORE):
 def test_tuning_uses_both_servers_and_outlives_one(boards, tmp_path, monkeypatch):
     """One is killed while both hold a batch, and a candidate crashes on the other."""
     monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path))
-    monkeypatch.setattr(finals, "MOST_HEATS", 0)
+    monkeypatch.setattr(finals, "MOST_ROUNDS", 0)
     monkeypatch.setattr(finals, "_LONGEST_FINAL", 0)
     monkeypatch.setattr("slicewright.pipeline.tuning.search.BATCH", 2)
     monkeypatch.setattr("slicewright.pipeline.tuning.session._RACE_SECONDS", (0.01, 0.01))
-    monkeypatch.setattr(trials.Batch, "patience", 600)
+    monkeypatch.setattr(trials.Batch, "timeout", 600)
     spoil_candidates(monkeypatch, tmp_path, "crashes")
     both, links = threading.Barrier(2, lambda: kill(boards.servers[0]), 600), []
     measure = trials.Batch.measure

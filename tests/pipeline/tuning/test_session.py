@@ -9,8 +9,8 @@ from support.tuning import made_up_time, small_model, stored
 
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.tuning import finals, search, session
-from slicewright.pipeline.tuning.subject import Subject
-from slicewright.pipeline.tuning.track import Race
+from slicewright.pipeline.tuning.racer import Race
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning.space import Space
@@ -19,16 +19,16 @@ from slicewright.targets.resolve import resolve_targets
 
 
 class Machine:
-    """Stands in for the farm, the track and the benches. `in_model` turns trials' ratios into a race's."""
+    """Stands in for the farm, the racer and the trials. `in_model` turns trials' ratios into a race's."""
 
     devices = SimpleNamespace(local=True)
     unit_seconds = np.array([9e-3, 1e-3])
-    heat_seconds = 3.0
+    round_seconds = 3.0
     batch_seconds = 5.0
 
-    def __init__(self, subject):
-        self.subject, self.now, self.interrupt_at = subject, 0.0, np.inf
-        self.spaces = {problem: Space(problem) for problem in subject.posed_by}
+    def __init__(self, tunable):
+        self.tunable, self.now, self.interrupt_at = tunable, 0.0, np.inf
+        self.spaces = {problem: Space(problem) for problem in tunable.units_of}
         self.in_model = lambda ratios: ratios
         self.random = np.random.default_rng(0)
 
@@ -37,7 +37,7 @@ class Machine:
             self.spaces[problem], default_config(problem)
         )
 
-    def bench(self, subject, problem, *_):
+    def trials(self, tunable, problem, *_):
         def prepare(configs):
             self.now += self.batch_seconds
             if self.now > self.interrupt_at:
@@ -45,7 +45,7 @@ class Machine:
             results = {config: self.ratio(problem, config) for config in configs}
             folder = SimpleNamespace(cleanup=lambda: None)
             return SimpleNamespace(
-                configs=configs, failed={}, measure=results, files=[], patience=0, folder=folder
+                configs=configs, failed={}, measure=results, files=[], timeout=0, folder=folder
             )
 
         return SimpleNamespace(prepare=prepare)
@@ -59,13 +59,13 @@ class Machine:
         return next(iter(futures))
 
     def race(self, choices, until):
-        self.now = max(self.now + self.heat_seconds, until or 0)
-        ratios = np.array([self.ratio(p, choices[p]) if p in choices else 1.0 for p in self.subject.posed_by])
+        self.now = max(self.now + self.round_seconds, until or 0)
+        ratios = np.array([self.ratio(p, choices[p]) if p in choices else 1.0 for p in self.tunable.units_of])
         default, tuned = self.unit_seconds * self.random.uniform(1, 1.01, (2, 9, 2))
         return Race(default, tuned * self.in_model(ratios))
 
     def tune(self, seconds):
-        return session.run_session(self.subject, Store(), self, None, self.now + seconds, np.inf)
+        return session.run_session(self.tunable, Store(), self, None, self.now + seconds, np.inf)
 
 
 @pytest.fixture
@@ -74,11 +74,11 @@ def machine(tmp_path, monkeypatch):
     platform = tmp_path / "platform.toml"
     platform.write_text('[processors.cpu]\nisa = "neon"\ncores = "0-1"')
     graph = load_graph(small_model(tmp_path), {})
-    machine = Machine(Subject(graph, resolve_targets("cpu", platform), True))
+    machine = Machine(TunableModel(graph, resolve_targets("cpu", platform), True))
     for module in (finals, search, session):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: machine.now))
-    monkeypatch.setattr(session, "Track", lambda *_: machine)
-    monkeypatch.setattr(search, "Bench", machine.bench)
+    monkeypatch.setattr(session, "ModelRacer", lambda *_: machine)
+    monkeypatch.setattr(search, "UnitTrials", machine.trials)
     return machine
 
 
@@ -96,7 +96,7 @@ def test_a_kernel_that_is_slower_in_the_model_is_not_kept(machine):
     machine.unit_seconds = np.array([1e-3, 1e-3])
     machine.in_model = lambda ratios: np.where([False, True] & (ratios != 1), 1.05, ratios)
     outcome = machine.tune(60)
-    assert [Store().tuned(problem_key(problem)) is not None for problem in machine.subject.posed_by] == [
+    assert [Store().tuned(problem_key(problem)) is not None for problem in machine.tunable.units_of] == [
         True,
         False,
     ]
@@ -111,7 +111,7 @@ def test_nothing_is_kept_if_the_model_as_a_whole_is_slower(machine):
     outcome = machine.tune(30)
     assert outcome.trials
     assert outcome.seconds_after == outcome.seconds_before
-    assert not any(Store().tuned(problem_key(problem)) for problem in machine.subject.posed_by)
+    assert not any(Store().tuned(problem_key(problem)) for problem in machine.tunable.units_of)
 
 
 def test_an_interrupt_ends_the_search_but_keeps_its_gains(machine, tmp_path):

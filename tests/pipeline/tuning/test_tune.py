@@ -9,7 +9,7 @@ from support.tuning import CORE, INPUTS, small_model, spoil_candidates, stored
 
 import slicewright
 from slicewright.pipeline.tuning import finals
-from slicewright.pipeline.tuning.track import Race, Track
+from slicewright.pipeline.tuning.racer import ModelRacer, Race
 from slicewright.schedules.tuning.study import Study
 
 TARGET = ("--targets", f"cpu@{CORE}")
@@ -21,21 +21,21 @@ def cache(cache, tmp_path, monkeypatch):
     (cache / "kernels").mkdir(exist_ok=True)
     (tmp_path / "kernels").symlink_to(cache / "kernels")
     monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path))
-    monkeypatch.setattr(finals, "MOST_HEATS", 0)
+    monkeypatch.setattr(finals, "MOST_ROUNDS", 0)
     monkeypatch.setattr(finals, "_LONGEST_FINAL", 0)
     monkeypatch.setattr("slicewright.pipeline.tuning.session._RACE_SECONDS", (0.01, 0.01))
     return tmp_path
 
 
 def test_tuned_kernels_are_recorded_exported_and_compiled(cache, tmp_path, monkeypatch):
-    real = Track.race
+    real = ModelRacer.race
 
     def won(self, choices, until):
         race = real(self, choices, until)
         assert race.tuned.shape == race.default.shape and (race.tuned > 0).all()
         return Race(race.default, race.default / 2)
 
-    monkeypatch.setattr(Track, "race", won)
+    monkeypatch.setattr(ModelRacer, "race", won)
     monkeypatch.setattr(Study, "finalists", lambda self: list(self.ratios))
     monkeypatch.setattr(Study, "promise", property(lambda self: -len(self.asked)))
     model, file = small_model(tmp_path), tmp_path / "tuning.jsonl"

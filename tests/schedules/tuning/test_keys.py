@@ -11,7 +11,7 @@ from support.tunable_layers import tunable_layers
 from support.tuning import problem
 
 from slicewright.pipeline.frontend.load import load_graph
-from slicewright.pipeline.tuning.subject import Subject
+from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.schedules.cpu.problem_key import problem_key
 from slicewright.schedules.tuning.keys_v1 import version_1_key
 from slicewright.schedules.tuning.records import VERSION, Record
@@ -31,7 +31,7 @@ def problems(isa):
     """The records for NEON were made with --no-winograd."""
     graph = load_graph(tunable_layers(), {})
     spec = CpuSpec(INSTRUCTION_SETS[isa], threads=2, l1=32 << 10, l2=512 << 10, l3=MACHINES[isa])
-    return list(Subject(graph, [SimpleNamespace(cpu=spec)], isa != "neon").posed_by)
+    return list(TunableModel(graph, [SimpleNamespace(cpu=spec)], isa != "neon").units_of)
 
 
 @pytest.mark.parametrize(("version", "isa"), [*((1, isa) for isa in MACHINES), (2, "avx512")])

@@ -22,7 +22,7 @@ Choices = Mapping[Problem, Config]  # a problem that is missing has its default
 
 
 @dataclass(frozen=True)
-class Subject:
+class TunableModel:
     graph: Graph
     processors: Sequence[Processor]  # CPUs, which all run the same kernels
     winograd: bool
@@ -49,19 +49,19 @@ class Subject:
         return self.lower({})
 
     @cached_property
-    def posed_by(self) -> dict[Problem, list[int]]:
-        """Each distinct problem, with the numbers of the units that pose it."""
-        posers: dict[Problem, list[int]] = {}
+    def units_of(self) -> dict[Problem, list[int]]:
+        """Each distinct problem, with the numbers of the units that it occurs in."""
+        numbers: dict[Problem, list[int]] = {}
         for number, unit in enumerate(self.units):
             for problem in dict.fromkeys(
                 p for x in unit.layers for p in self.default.problems.get(x.name, ())
             ):
-                posers.setdefault(problem, []).append(number)
-        return posers
+                numbers.setdefault(problem, []).append(number)
+        return numbers
 
     def layer_of(self, problem: Problem) -> Layer:
-        """The first that poses it."""
-        layers = self.units[self.posed_by[problem][0]].layers
+        """The first that it occurs in."""
+        layers = self.units[self.units_of[problem][0]].layers
         return next(layer for layer in layers if problem in self.default.problems.get(layer.name, ()))
 
     def lower(self, choices: Choices, only: Unit | None = None) -> Program:

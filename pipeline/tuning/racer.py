@@ -12,8 +12,8 @@ import numpy as np
 from slicewright.pipeline.backends.cpu.backend import CpuBackend, CpuCode
 from slicewright.pipeline.job import log
 from slicewright.pipeline.profiling.statistics import typical
-from slicewright.pipeline.tuning.subject import Choices, Subject
 from slicewright.pipeline.tuning.trials import hang_limit, spell_death
+from slicewright.pipeline.tuning.tunable import Choices, TunableModel
 from slicewright.pipeline.tuning.worker import LEAST_TURNS, Stretch
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.targets.errors import SlicewrightError
@@ -48,13 +48,13 @@ class Race:
         return self.tuned[:, units].sum(axis=1) / np.maximum(self.default[:, units].sum(axis=1), 1e-9)
 
 
-class Track:
+class ModelRacer:
     """It compiles and times the default model at once. A race takes at least `race_seconds`."""
 
-    def __init__(self, subject: Subject, farm: Farm, folder: Path, race_seconds: float) -> None:
-        self._subject, self._farm, self._folder, self._race_seconds = subject, farm, folder, race_seconds
-        self._stretches, self._limit = _stretches(subject), _FIRST_LIMIT
-        compile_kernels((step.kernel for step in subject.default.steps()), subject.spec.isa, log.info)
+    def __init__(self, tunable: TunableModel, farm: Farm, folder: Path, race_seconds: float) -> None:
+        self._tunable, self._farm, self._folder, self._race_seconds = tunable, farm, folder, race_seconds
+        self._stretches, self._limit = _stretches(tunable), _FIRST_LIMIT
+        compile_kernels((step.kernel for step in tunable.default.steps()), tunable.spec.isa, log.info)
         began = time.monotonic()
         self._default = self._export({}, folder)
         building = time.monotonic() - began
@@ -64,7 +64,7 @@ class Track:
             raise SlicewrightError(f"The model {spell_death(death)} with its default kernels.") from None
         run = float(self.unit_seconds.sum())
         self._limit = hang_limit(run)
-        self.heat_seconds = 1.5 * building + max(
+        self.round_seconds = 1.5 * building + max(
             race_seconds, 4 * LEAST_TURNS * run
         )  # a guess until one has run
 
@@ -75,31 +75,31 @@ class Track:
             turns = self._time(
                 [self._default, tuned], max((until or 0) - time.monotonic(), self._race_seconds)
             )
-        self.heat_seconds = time.monotonic() - began
+        self.round_seconds = time.monotonic() - began
         return Race(turns[:, 0], turns[:, 1])
 
     def _export(self, choices: Choices, folder: Path) -> CpuCode:
-        subject = self._subject
-        return CpuBackend(subject.processors, log.debug).generate(
-            subject.model, subject.lower(choices), folder
+        tunable = self._tunable
+        return CpuBackend(tunable.processors, log.debug).generate(
+            tunable.model, tunable.lower(choices), folder
         )
 
     def _time(self, exports: Sequence[CpuCode], seconds: float) -> np.ndarray:
         arguments: Mapping[str, object] = {
             "records": [export.record for export in exports],
             "stretches": self._stretches,
-            "cores": self._subject.cores,
+            "cores": self._tunable.cores,
             "seconds": seconds,
             "limit": self._limit,
         }
         files = [export.folder / name for export in exports for name in export.files]
-        patience = 30 + seconds + self._limit
-        return np.array(self._farm.run(lambda link: link.call("time_models", **arguments), files, patience))
+        timeout = 30 + seconds + self._limit
+        return np.array(self._farm.run(lambda link: link.call("time_models", **arguments), files, timeout))
 
 
-def _stretches(subject: Subject) -> list[Stretch]:
+def _stretches(tunable: TunableModel) -> list[Stretch]:
     stretches, start = [], 0
-    for native, group in groupby(subject.units, lambda unit: unit.native):
+    for native, group in groupby(tunable.units, lambda unit: unit.native):
         units = list(group)
         if native:
             made = {name for unit in units for name in unit.outputs}
