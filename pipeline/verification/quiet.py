@@ -10,10 +10,11 @@ from functools import partial
 import numpy as np
 import onnx
 
-from slicewright.pipeline.frontend.protos import all_nodes
+from slicewright.pipeline.frontend.protos import all_nodes, subgraphs
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.verification.compare import TOLERANCE, is_float, peak
 from slicewright.pipeline.verification.reference import Tensors, run_nodes
+from slicewright.pipeline.verification.sensitivity import jumps
 
 _GATES = ("Sigmoid", "HardSigmoid", "Swish", "HardSwish", "Gelu", "Mish", "Softplus")
 # These are accurate near zero, but become gates when their limit is taken off, as in `1 + tanh`.
@@ -27,14 +28,21 @@ def quiet_peaks(
     """For each quiet tensor among `outputs`, the peak at which the gates' rounding is just tolerated."""
     if not any(node.op_type in _GATES + _SATURATING for node in all_nodes(node.proto for node in nodes)):
         return {}
+    # Jumps keep their results: flips would spread, and pass for rounding.
+    held = {node for node in nodes if jumps(graph, node) and not any(subgraphs(node.proto))}
+    results = [name for node in held for name in node.outputs if name]
+    rest, outputs = [node for node in nodes if node not in held], [x for x in outputs if x not in results]
     try:
-        plain, up, down = (
-            run_nodes(graph, nodes, inputs, outputs, nudge=partial(_round_gate, amount))
-            for amount in (0, _ROUNDING, -_ROUNDING)
+        plain = run_nodes(graph, nodes, inputs, [*outputs, *results])
+        feeds = inputs | {name: plain[name] for name in results}
+        up, down = (
+            run_nodes(graph, rest, feeds, outputs, nudge=partial(_round_gate, amount))
+            for amount in (_ROUNDING, -_ROUNDING)
         )
     except Exception:  # ONNX Runtime's errors have no common base
         return {}
-    peaks = {name: _moved(plain[name], up[name], down[name]) / TOLERANCE for name in outputs}
+    # No more than a gate's own range, or a model that magnifies any rounding would excuse itself.
+    peaks = {name: min(_moved(plain[name], up[name], down[name]) / TOLERANCE, 1) for name in outputs}
     return {name: least for name, least in peaks.items() if least > peak(plain[name])}
 
 
@@ -49,7 +57,7 @@ def _round_gate(amount: float, node: onnx.NodeProto, _: str) -> tuple[str, np.nd
 
 
 def _moved(plain: np.ndarray, up: np.ndarray, down: np.ndarray) -> float:
-    """A value that jumps across a boundary does so in one direction only, and does not count."""
+    """A value that jumps inside a subgraph does so in one direction only, and does not count."""
     if not is_float(plain) or not plain.shape == up.shape == down.shape:
         return 0.0
     with np.errstate(invalid="ignore"):

@@ -46,14 +46,8 @@ from slicewright.pipeline.verification.sensitivity import downstream, is_random,
 __all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
 
 LOOP_SECONDS = 20.0  # made-up inputs may never end a Loop
-_JUMPS_NOTE = (
-    "compared layer by layer, because the model rounds, compares or ranks values, and a few that lie at a "
-    "boundary fall on the other side"
-)
-_QUIET_NOTE = (
-    "compared layer by layer, because the samples leave {} so near zero that ONNX Runtime's own "
-    "rounding shows"
-)
+_FLIPS = "the model rounds, compares or ranks values, and a few that lie at a boundary fall on the other side"
+_QUIET = "the samples leave {} so near zero that ONNX Runtime's own rounding shows"
 _MARGIN_NOTE = "the model magnifies rounding, so other inputs may pass the tolerance"
 
 
@@ -114,9 +108,9 @@ class Verifier:
         shadow = Shadow(graph, inputs) if self._random or (jumped and not judged.passed) else None
         findings = list(check_units(graph, units, variant, route, inputs, shadow))
         right = enough or not any(finding.wrong for finding in findings)
-        notes = [_QUIET_NOTE.format(", ".join(map(repr, quiet)))] if quiet and not enough else []
+        excuses = [_QUIET.format(", ".join(map(repr, quiet)))] if quiet and not enough else []
         if right and shadow:
-            notes += [] if judged.passed else [_JUMPS_NOTE]
+            excuses += [] if judged.passed else [_FLIPS]
             steady = self._compare(outputs, peaks, {*self._random, *jumped})[0]
             judged = worst([steady, shadow.difference(self._tolerance), self._check_normalisation(inputs)])
         elif right and not judged.passed:
@@ -126,6 +120,7 @@ class Verifier:
             if more := repair(repairs, findings):
                 return Verdict(note=str(real), repairs=more)
             raise _beyond_repair(real, "no layer is left to repair")
+        notes = [f"compared layer by layer, because {', and '.join(excuses)}"] if excuses else []
         if judged.error > MARGIN * self._tolerance:
             if more := widen_margin(repairs, findings):
                 return Verdict(note=f"{judged}, too near the tolerance", repairs=more)

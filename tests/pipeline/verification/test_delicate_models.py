@@ -11,6 +11,7 @@ import slicewright
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.verification import verify
 from slicewright.pipeline.verification.boundaries import Shadow, only_flips
+from slicewright.pipeline.verification.quiet import quiet_peaks
 
 PADDED = {"Conv": {"pads": [1] * 4}}
 FILTERS = {"ones": np.ones((32, 32, 3, 3), "f"), "w": normal(32, 32, 3, 3), "b": normal(32)}
@@ -141,3 +142,12 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(build, width, mode, ta
     assert variant.verification.error < 1e-6
     with pytest.raises(slicewright.SlicewrightError, match="MatMul"):
         loaded.run(inputs | {"mode": np.array(8007 - mode)})
+
+
+def test_flips_that_spread_from_a_gate_do_not_make_an_output_quiet():
+    text = "a = Sigmoid x; b = Mul a steps; c = Round b; d = Mod c two; y = MatMul d w"
+    model, inputs = program(
+        text, {"x": normal(4, 512)}, {"steps": floats(1e5), "w": normal(512, 64) / 1e3}, Mod={"fmod": 1}
+    )
+    graph = load_graph(model)
+    assert quiet_peaks(graph, graph.nodes, inputs, ["y"]) == {}
