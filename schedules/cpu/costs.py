@@ -73,7 +73,7 @@ def in_parallel(slots: float, spec: CpuSpec, *splits: tuple[float, int]) -> floa
         return slots + spec.rates.task * tasks
     rounds = -(-tasks // spec.threads)
     largest = math.prod(min(math.ceil(items / parts) / items, 1) for items, parts in splits)
-    # Threads never run quite alike, and only a whole task can be taken over.
+    # Threads differ a little in speed, and an idle one can only take over a whole task.
     return slots * ((rounds - 1) / tasks + (1 + spec.rates.uneven) * largest) + spec.rates.task * rounds
 
 

@@ -176,7 +176,7 @@ class _TileWriter:
                 lambda k, column: nest.load(
                     self.operands[1], weights + (k * vectors + column) * lanes, lanes
                 ),
-                # Unrolled, overlapping windows would tempt LLVM to keep pixels in registers.
+                # If a short loop is unrolled, LLVM keeps the pixels that windows share in registers.
                 1 if depth < 8 else config.unroll,
                 [stream.after(step) for stream in streams],
             )

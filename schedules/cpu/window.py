@@ -224,7 +224,7 @@ class WindowKernel:
         conv, (_, first, last) = self.conv, self._taps(1, x)
         row = nest.register(
             splat(-np.inf if self.mode == "max" else 0.0, conv.lanes)
-        )  # short sums round less
+        )  # summing each row by itself makes rounding errors smaller
         with nest.loop(last - first) as j:
             at = pixels + (first + j) * (conv.window.dilations[1] * conv.source.strides[3])
             weight = self._weight(nest, operands, filters + (first + j) * conv.lanes)

@@ -149,7 +149,7 @@ def choose_normalised(
     result = Result(output, 1, problem.conv.epilogue, (channels, channels), 2)
     best, size = search(problem, spec, largest_tile), ConvProduct(input, conv.window, 1, result).size
     direct = best_tiling(size, spec, conv.types)
-    # A normalisation of its own goes through the image three times.
+    # A separate normalisation kernel would go through the image three times.
     apart = 3 * streaming_seconds(spec, math.prod(conv.output), 128, 32, 16, element_bytes(output.dtype))
     if best is None or (direct is not None and best.f >= direct.seconds(size, spec) + apart):
         return None

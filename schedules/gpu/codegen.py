@@ -82,11 +82,11 @@ def generate(stage: Stage, language: Language) -> Source:
         "tirx.noalias": True,
         "tirx.kernel_launch_params": ["blockIdx.x", "threadIdx.x"],
     }
-    # Mending first hides the conditions on data from the pass's analysis; mending again covers what it adds.
+    # The first rewrite hides conditions on data from LowerIntrin's analysis. The second covers what it adds.
     module = tirx.transform.LowerIntrin()(
-        tvm.IRModule({_SYMBOL: _mend(function, language).with_attr(attributes)})
+        tvm.IRModule({_SYMBOL: _match_cpu(function, language).with_attr(attributes)})
     )
-    module = tvm.IRModule({_SYMBOL: _mend(module[_SYMBOL], language)})
+    module = tvm.IRModule({_SYMBOL: _match_cpu(module[_SYMBOL], language)})
     with _source_only():
         generated = tvm.get_global_func(f"target.build.{language}")(module, target).inspect_source()
     text = _declaration(language, stage.threads) + re.split(rf"\b(?={_SYMBOL}\()", generated)[-1]
@@ -125,7 +125,7 @@ def _define(stage: Stage) -> tuple[tirx.PrimFunc, tuple[int, ...]]:
     return tirx.PrimFunc(pointers, body), tuple(block.buffers)
 
 
-def _mend(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:
+def _match_cpu(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:
     """Rewrite what the generators would print with another meaning than it has on the CPU."""
 
     def extremum(node: Value) -> Value:
@@ -147,7 +147,7 @@ def _mend(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:
         return pick(node.condition, node.true_value, node.false_value)
 
     def vector(node: Value) -> Value:
-        # It also prints a vector of scalars in a syntax that OpenCL C lacks.
+        # OpenCL's generator prints a vector of scalars in a syntax that OpenCL C lacks.
         return tirx.call_pure_extern("float32x4", "quad", *node.vectors) if len(node.vectors) == 4 else node
 
     rules: list[tuple[Any, Any]] = [((tirx.Max, tirx.Min), extremum), (tirx.Select, select)]

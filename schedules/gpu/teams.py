@@ -87,7 +87,7 @@ class Team:
             for total, value in zip(totals, merged, strict=True):
                 total.set(value)
 
-        # A long sum goes in runs, since adding small terms to one large total loses them.
+        # A long sum is split into runs, because small terms added to one large total are rounded away.
         rounds = ceil_div(self._teams.extent, self._teams.size)
         run = rounds if rounds <= _LONGEST_RUN else math.isqrt(rounds)
         totals = [block.register(value) for value in neutral]

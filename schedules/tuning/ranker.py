@@ -22,7 +22,7 @@ from slicewright.schedules.tuning.study import Study
 _FIELDS = sorted({field.name for kind in KINDS for field in fields(kind)})
 _TREES = 40
 _PARAMETERS = {"max_depth": 5, "eta": 0.2, "colsample_bynode": 0.7, "base_score": 0.0, "nthread": 1}
-_MOST_ERROR = 0.7  # in the logarithm: how slow a hopeless kernel is teaches nothing
+_MOST_ERROR = 0.7  # f's log error is clipped here, so that hopeless kernels do not dominate the fit
 _REFIT = 1.05  # the growth in trials after which the trees are grown again
 _SHORTLIST = 32
 
@@ -30,7 +30,7 @@ _SHORTLIST = 32
 _SAME_LOOP = 0.03
 _SAME_CANDIDATE = 0.01
 _OTHER_SETTING = 0.005
-_DOUBT = 0.03  # the spread of a random guess at f's error for an inner loop that has had no trial
+_UNTRIED_SPREAD = 0.03  # of a random guess at f's error, for an inner loop that has had no trial
 _NOISE = 0.01
 
 
@@ -79,9 +79,9 @@ class Ranker:
 
         def crowding(numbers: Any) -> np.ndarray:
             same_loop = _SAME_LOOP * np.log1p(by_loop[table.loops[numbers]])
-            return same_loop + doubt[table.loops[numbers]] + _SAME_CANDIDATE * np.log1p(by_candidate[numbers])
+            return same_loop + guess[table.loops[numbers]] + _SAME_CANDIDATE * np.log1p(by_candidate[numbers])
 
-        doubt = self._random.normal(0, _DOUBT, len(by_loop)) / np.sqrt(1 + by_loop)
+        guess = self._random.normal(0, _UNTRIED_SPREAD, len(by_loop)) / np.sqrt(1 + by_loop)
         scores = self._predict(table.rows) + crowding(slice(None))
         options = [
             (number, values)

@@ -1,4 +1,4 @@
-"""Every kernel that could serve one problem: what f can tell apart, times the settings that it cannot."""
+"""Every kernel that could serve one problem: each candidate, with each setting of the knobs f ignores."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
@@ -35,7 +35,7 @@ SETTINGS = {
 }
 
 
-def outline(config: Config) -> tuple[Any, ...]:
+def without_knobs(config: Config) -> tuple[Any, ...]:
     """Equal for configs that differ only in knobs."""
     ignored = KNOBS[type(config)]
     return type(config), *(value for name, value in vars(config).items() if name not in ignored)
@@ -56,7 +56,7 @@ class Space:
         usable = sorted((found for found in _candidates(problem) if found.usable), key=lambda found: found.f)
         distinct: dict[tuple[Any, ...], Candidate] = {}
         for candidate in usable:
-            distinct.setdefault(outline(candidate.config), candidate)
+            distinct.setdefault(without_knobs(candidate.config), candidate)
         self.candidates = list(distinct.values())
         self._numbers = {key: number for number, key in enumerate(distinct)}
 
@@ -71,7 +71,7 @@ class Space:
 
     def number(self, config: Config) -> int | None:
         """Which of the candidates stands for `config`."""
-        return self._numbers.get(outline(config))
+        return self._numbers.get(without_knobs(config))
 
 
 def _candidates(problem: Problem) -> Iterator[Candidate]:

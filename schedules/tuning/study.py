@@ -6,9 +6,9 @@ from functools import cached_property
 
 from slicewright.schedules.cpu.choose import Config, default_config
 from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.tuning.space import Space, inner_loop, outline
+from slicewright.schedules.tuning.space import Space, inner_loop, without_knobs
 
-_HEAD_START = 8  # trials that every problem counts as having had
+_HEAD_START = 8  # added to each problem's trials, so that its first few barely lower its priority
 _PATIENCE = 64  # trials without a gain that halve a problem's share
 _GAIN = 0.01
 
@@ -46,24 +46,24 @@ class Study:
         self.best = min(self.best, ratio)
 
     def finalists(self) -> list[Config]:
-        """Those that may beat the default, best first, but with unlike kernels moved up."""
+        """Those that may beat the default, best first, but moved down for each similar kernel ahead."""
         faster = sorted(
             (c for c in self.ratios if self.ratios[c] < 1 + 2 * _GAIN), key=self.ratios.__getitem__
         )
         alike, scores = Counter[object](), {}
         for config in faster:
             scores[config] = self.ratios[config] + _GAIN * (
-                alike[outline(config)] + alike[inner_loop(config)]
+                alike[without_knobs(config)] + alike[inner_loop(config)]
             )
-            alike.update([outline(config), inner_loop(config)])
+            alike.update([without_knobs(config), inner_loop(config)])
         return sorted(faster, key=scores.__getitem__)
 
     @property
-    def promise(self) -> float:
+    def priority(self) -> float:
         stalled = self.trials - self._last_gain
         return self.seconds * self.best / (len(self.asked) + _HEAD_START) / (1 + stalled / _PATIENCE)
 
 
 def next_study(studies: Iterable[Study]) -> Study | None:
     """Trials go to problems in proportion to their cost, and less to those that have stopped gaining."""
-    return max((study for study in studies if not study.finished), key=lambda s: s.promise, default=None)
+    return max((study for study in studies if not study.finished), key=lambda s: s.priority, default=None)

@@ -135,7 +135,7 @@ class WeightsGradient(WeightsLayout):
             for _, _, at in cells:
                 nest.prefetch(sums, at, 2)
             product = Accumulators(nest, FMA, rows, len(columns), lanes)
-            with nest.loop(count + nest.zero) as tile:  # unrolled, it would spill
+            with nest.loop(count + nest.zero) as tile:  # `zero` prevents unrolling, which would spill
                 step = nest.let(tile * self.pitch)
                 for at in ahead:
                     nest.prefetch(tiles, at + step, 2)

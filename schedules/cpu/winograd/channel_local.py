@@ -118,7 +118,7 @@ class LocalConv(WinogradConv):
         channels = self.channel_vectors * lanes
         nest.blocks(
             channels, local.q, nest.zero, -(-channels // local.q), add_panel
-        )  # unrolled, it would spill
+        )  # `zero` prevents unrolling, which would spill
         return [[nest.let(register.get()) for register in registers] for registers in sums]
 
     def _store_totals(self, nest: Nest, sums: list[list[Value]], products: tirx.Buffer, at: Index) -> None:

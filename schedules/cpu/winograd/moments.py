@@ -14,10 +14,10 @@ from slicewright.schedules.cpu.winograd.channel_local import LocalConv
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.targets.micro_kernels import element_bytes
 
-REGISTERS = 4  # that the sums add to the output transform's
+REGISTERS = 4  # that gathering the moments adds to the output transform's g
 
 
-class _Tally(Output):
+class _MomentsOutput(Output):
     """Sums a tile's distances from its first value, whose squares a large mean cannot swamp."""
 
     temporary: tirx.Buffer
@@ -79,9 +79,9 @@ class MeasuredConv(WinogradConv):
         return value - super()._pixel(nest, source, middle, vector)
 
     def _output(self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer) -> Output:
-        tally = _Tally(nest, self.conv.epilogue, operands[2:], self.conv.lanes)
-        tally.temporary = temporary
-        return tally
+        output = _MomentsOutput(nest, self.conv.epilogue, operands[2:], self.conv.lanes)
+        output.temporary = temporary
+        return output
 
     def _transform_output(
         self,
@@ -92,7 +92,7 @@ class MeasuredConv(WinogradConv):
         corner: Sequence[Index],
         channel: Index,
     ) -> None:
-        assert isinstance(output, _Tally)
+        assert isinstance(output, _MomentsOutput)
         output.start()
         super()._transform_output(nest, products, at, output, corner, channel)
         (image, y, x), (down, across) = corner, self.definition.steps
@@ -110,8 +110,8 @@ def measured(kernel: WinogradConv, each_image: bool) -> MeasuredConv:
     conv, source = kernel.conv, kernel.conv.source
     inside = all(reach <= extent for reach, extent in zip(conv.reach, source.shape[2:], strict=True))
     apart = source.shape[0] == 1 or source.strides[0] >= replace(source, shape=(1, *source.shape[1:])).span
-    # Zeros around the image, or an epilogue, would not pass the constant through. With zeros around a large
-    # mean, the border's outputs stand apart, so the spread is large too.
+    # Centring shifts the output by a constant only if there is no zero padding and no epilogue. With padding
+    # it matters less: a large mean then makes the border's outputs differ, so the spread is large too.
     centred = inside and apart and max(conv.window.pads[:2]) <= 0 and not conv.epilogue.operations
     kind = MeasuredLocalConv if isinstance(kernel, LocalConv) else MeasuredConv
     given = {field.name: getattr(kernel, field.name) for field in fields(kernel)}

@@ -162,16 +162,16 @@ class TileModel:
         from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
         computing += self.rates.l2 * (from_l2 + self.transformed * panels + self.products)
         tiles = self.rates.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
-        # A task that meets the filters first waits for memory, and no other task's work hides that.
+        # The first task to read the filters waits for memory, and no other task's work hides that.
         sharers = min(spec.threads, parts)
         first = (self.rates.l3 if self.problem.cached else costs.memory_rate(spec)) + (
             sharers - 1
         ) * self.rates.l3
-        again = self.rates.l3 + costs.missed(filters * vector, spec.l3 / 2) * (
+        later = self.rates.l3 + costs.missed(filters * vector, spec.l3 / 2) * (
             costs.memory_rate(spec) - self.rates.l3
         )
-        again *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
-        shares = (sharers / parts, first), (1 - sharers / parts, again)
+        later *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
+        shares = (sharers / parts, first), (1 - sharers / parts, later)
         return sum(
             costs.overlapped(share * computing, share * tiles + filters * rate, spec)
             for share, rate in shares

@@ -14,7 +14,7 @@ from slicewright.targets.micro_kernels import LANE_BYTES
 
 _ADDRESSES = 14  # registers of a transform for pointers, coordinates and a load's or a store's address
 _LOOPS = 20  # registers of the channel-local forward pass for its loops and its filter's address
-_FINDING = 40  # instructions to find a thread's tile
+_LOCATING = 40  # instructions to find a thread's tile
 
 
 def registers(tiles: Tiles, config: Tiling | Local) -> int:
@@ -53,7 +53,7 @@ def _instructions(vertical: np.ndarray, horizontal: np.ndarray) -> int:
     """Of one tile's transform: its sums, three for each load and two for each store."""
     (tall, rows), (wide, columns) = vertical.shape, horizontal.shape
     sums = rows * shared_sums(horizontal).operations + wide * shared_sums(vertical).operations
-    return _FINDING + sums + 3 * rows * columns + 2 * tall * wide
+    return _LOCATING + sums + 3 * rows * columns + 2 * tall * wide
 
 
 @cache
@@ -80,7 +80,7 @@ def _transform_seconds(tiles: Tiles, q: int, with_input: bool, spec: GpuSpec) ->
         launches += [
             (results, outward + 4 * outputs, points + outputs + 2),
             (results, 20, 3),
-            (results * outputs, _FINDING + finishing, 1 + streams),
+            (results * outputs, _LOCATING + finishing, 1 + streams),
         ]
     else:
         launches += [(results, outward + finishing * outputs, points + streams * outputs)]

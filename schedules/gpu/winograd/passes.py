@@ -15,7 +15,7 @@ from slicewright.schedules.workloads import Conv, Epilogue, Operation, TensorTyp
 
 def problem_of(layer: KernelLayer) -> Problem:
     if layer.direction == "backward-data":
-        # An input meets the outputs up to a filter's side before it. This padding may be negative.
+        # Each input affects the `size` outputs that end at it, which gives this padding. It may be negative.
         top, left = (size - 1 - pad for size, pad in zip(layer.size, layer.pad, strict=True))
         conv = Conv(layer.output, layer.input, Window(layer.size, pads=(top, left, top, left)))
     else:

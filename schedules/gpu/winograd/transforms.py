@@ -114,7 +114,7 @@ class Images:
             value = block.read(block.buffer(self.buffer), offset, both(inside[0][i], inside[1][j]))
             if pivot is None:
                 return value
-            # A tile's overhang only reaches outputs that do not exist, but its rounding would reach all.
+            # Pixels that no output needs stay zero, since their rounding errors would spread over the tile.
             return block.let(pick(both(needed[0][i], needed[1][j]), value - pivot, number(0)))
 
         return transformed(block, tiles, self.kind, read)
