@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from slicewright.targets.errors import SlicewrightError
 
 COMPILER_PACKAGES = ("tvm", "tvm_ffi", "xgboost", "onnx")  # as they are imported
+EXTRAS = {"starlette": "serve", "uvicorn": "serve", "prometheus_client": "serve", "ray": "ray"}
 NO_ONNX_RUNTIME = "ONNX Runtime is not installed (`pip install onnxruntime`, or a build of your own)"
 
 
@@ -29,6 +30,11 @@ def naming_what_to_install() -> Iterator[None]:
             raise NotInstalled(
                 f"This needs Slicewright's compiler, which is not installed: {package} is missing. "
                 "Run `pip install .` in a clone of Slicewright.",
+                name=error.name,
+            ) from None
+        if package in EXTRAS:
+            raise NotInstalled(
+                f"This needs {package}. Run `pip install '.[{EXTRAS[package]}]'` in a clone of Slicewright.",
                 name=error.name,
             ) from None
         if package == "onnxruntime":

@@ -21,6 +21,7 @@ COMMANDS: list[str] = [
     "plan",
     "tune",
     "workload",
+    "serve",
     "kernel",
 ]
 

@@ -1,7 +1,7 @@
 """Checks what the engine and the simulator are given, and builds a scheduler and requests from it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,6 +9,9 @@ from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.policies import BUILT_IN, Policy
 from slicewright.pipeline.runtime.engine.queues import Queue
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
+from slicewright.pipeline.runtime.loaded import LoadedBundle
+from slicewright.pipeline.runtime.local import local_processor
+from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import canonical_name
 
 MIN_SHARE = 0.05
@@ -37,6 +40,12 @@ def new_scheduler(
     return scheduler
 
 
+def default_targets(bundles: Iterable[LoadedBundle]) -> list[str]:
+    """Those that the bundles were compiled for and that this machine has."""
+    compiled = [each for bundle in bundles for each in bundle.processors if not each.fallback]
+    return list(dict.fromkeys(each.name for each in compiled if local_processor(each).present)) or ["cpu"]
+
+
 def add_policy(scheduler: Scheduler, name: str, policy: Policy, priority: float) -> None:
     if isinstance(policy, type) or not callable(getattr(policy, "schedule", None)):
         raise SettingError(
@@ -60,7 +69,10 @@ def find_queue(scheduler: Scheduler, policy: str) -> Queue:
 
 
 def find_processor(scheduler: Scheduler, processor: str) -> str:
-    name = processor if processor in scheduler.processors else canonical_name(str(processor))
+    try:
+        name = processor if processor in scheduler.processors else canonical_name(str(processor))
+    except SlicewrightError as error:
+        raise SettingError(str(error)) from None
     if name not in scheduler.processors:
         raise SettingError(f"The engine has no {name}. Its processors are {', '.join(scheduler.processors)}.")
     return name

@@ -15,10 +15,10 @@ from slicewright.pipeline.runtime.engine.engine import Engine
 from slicewright.pipeline.runtime.engine.errors import QueueFull
 from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.registered import RegisteredModel
+from slicewright.pipeline.runtime.engine.settings import default_targets
 from slicewright.pipeline.runtime.engine.work import Job
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
-from slicewright.pipeline.runtime.local import local_processor
 from slicewright.pipeline.runtime.workload.file import LaterStage, Stream, Workload, WorkloadError
 from slicewright.pipeline.runtime.workload.samples import picker, samples
 from slicewright.pipeline.runtime.workload.terms import check_terms
@@ -43,10 +43,8 @@ def play(workload: Workload, progress: Callable[[str], None]) -> tuple[Timeline,
             )
         bundle = bundles[use.bundle] = bundles.get(use.bundle) or LoadedBundle(use.bundle)
         pickers[name].append(picker(samples(use, bundle, name, workload.seed), name, workload.seed))
-    compiled = [each for bundle in bundles.values() for each in bundle.processors if not each.fallback]
-    targets = workload.targets or [each.name for each in compiled if local_processor(each).present] or ["cpu"]
     with Engine(
-        targets,
+        workload.targets or default_targets(bundles.values()),
         platform=workload.platform,
         priorities=workload.priorities,
         min_share=workload.min_share,
