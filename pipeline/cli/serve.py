@@ -31,6 +31,15 @@ def command(
     drain_seconds: Annotated[
         int, typer.Option(min=1, help="How long to wait for unfinished requests after SIGTERM.")
     ] = ServerSettings.drain_seconds,
+    batchable: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Merge this model's waiting requests along the first axis. Repeatable."
+        ),
+    ] = None,
+    max_batch: Annotated[
+        int, typer.Option(min=1, help="The most rows that are merged.")
+    ] = ServerSettings.max_batch,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
     ] = None,
@@ -46,7 +55,13 @@ def command(
         max_pending,
         int(max_body_mb * (1 << 20)),
         drain_seconds,
+        frozenset(name.strip() for names in batchable or () for name in names.split(",")),
+        max_batch,
     )
+    for name in sorted(settings.batchable - settings.bundles.keys()):
+        raise SlicewrightError(
+            f"--batchable names {name!r}, but the models are {', '.join(settings.bundles)}."
+        )
     if ray is None:
         if replicas:
             raise SlicewrightError("--replicas needs --ray.")

@@ -238,22 +238,25 @@ class Dispatcher:
 
     def _report(self, job: Job, outcome: Outcome) -> None:
         request = job.request
-        future = request.payload.future
+        members = request.members or [request]
         with self.lock:
             now = time.perf_counter()
-            if future.processors[-1:] != (job.subgraph.processor,):
-                future.processors += (job.subgraph.processor,)
+            for future in (member.payload.future for member in members):
+                if future.processors[-1:] != (job.subgraph.processor,):
+                    future.processors += (job.subgraph.processor,)
             request.payload.variant.last_run = now
             if self.observer:
                 self.observer(job, outcome.reached, outcome.began, now)
             if outcome.error is not None:
                 self.scheduler.report_fault(job, outcome.error, outcome.suspect, outcome.began, now)
-            elif self.scheduler.report(job, outcome.reached, outcome.seconds.tolist(), outcome.began, now):
-                self._settle(request, outcome.outputs, None)
+            else:
+                seconds = outcome.seconds.tolist()
+                for each in self.scheduler.report(job, outcome.reached, seconds, outcome.began, now):
+                    self._settle(each, outcome.outputs[members.index(each)], None)
             if request.ended:
                 self._release(request)
             self._decide()
-        if outcome.outputs is not None:
+        if outcome.outputs:
             for name, error in request.faults:
                 _log.warning("%s failed and is no longer used: %s", name, error)
 

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any, Self
 
 from slicewright.pipeline.runtime.engine import lifetime, registered, settings
+from slicewright.pipeline.runtime.engine.batchable import check_batchable
 from slicewright.pipeline.runtime.engine.chain import Chain
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.errors import SettingError
@@ -60,12 +61,27 @@ class Engine:
         for target in self._targets:
             self._dispatcher.add_processor(target)
 
-    def register(self, bundle: PathLike, *, name: str | None = None, warm_up: bool = True) -> RegisteredModel:
-        """Load a bundle. With `warm_up`, it first runs twice on each processor, as background work."""
+    def register(
+        self,
+        bundle: PathLike,
+        *,
+        name: str | None = None,
+        warm_up: bool = True,
+        batchable: bool = False,
+        max_batch: int = settings.MAX_BATCH,
+    ) -> RegisteredModel:
+        """Load a bundle. With `warm_up`, it first runs twice on each processor, as background work.
+
+        `batchable` promises that each row of the outputs depends only on the same row of the inputs. Waiting
+        requests may then be merged, up to `max_batch` rows.
+        """
         self._dispatcher.check_open()
         loaded = LoadedBundle(bundle)
+        name = name or loaded.manifest.name
+        if batchable:
+            check_batchable(name, loaded, max_batch)
         variants: list[RegisteredVariant] = []
-        model = RegisteredModel(name or loaded.manifest.name, loaded, variants, self._lease)
+        model = RegisteredModel(name, loaded, variants, self._lease, max_batch if batchable else 1)
         try:
             for each in loaded.variants:
                 variants.append(self._register_variant(model.name, each))
@@ -167,7 +183,7 @@ class Engine:
         with self._dispatcher.lock:
             for model in models:
                 self._remember(self._models.pop(model, []))
-                model._loaded = None
+                model._loaded = model._batcher = None
 
     def _remember(self, variants: Sequence[RegisteredVariant]) -> None:
         for variant in variants:

@@ -4,10 +4,13 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from slicewright.pipeline.runtime.engine.batchable import Batcher, Shapes
+from slicewright.pipeline.runtime.engine.costs import ModelCosts
 from slicewright.pipeline.runtime.engine.dispatcher import Dispatcher
 from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.lifetime import Lease
@@ -15,6 +18,7 @@ from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVar
 from slicewright.pipeline.runtime.engine.settings import Terms, request_terms
 from slicewright.pipeline.runtime.engine.work import Request
 from slicewright.pipeline.runtime.engine.worker import Payload
+from slicewright.pipeline.runtime.inputs import InputError
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 
 _WARM_UP_RUNS = 2
@@ -24,13 +28,21 @@ class RegisteredModel:
     """Any number of threads may use one at once."""
 
     def __init__(
-        self, name: str, bundle: LoadedBundle, variants: Sequence[RegisteredVariant], lease: Lease
+        self,
+        name: str,
+        bundle: LoadedBundle,
+        variants: Sequence[RegisteredVariant],
+        lease: Lease,
+        max_batch: int,
     ) -> None:
         self.name = name
         self.input_names = tuple(bundle.variants[0].inputs)
         self.output_names = tuple(bundle.variants[0].outputs)
         self._loaded: tuple[LoadedBundle, Sequence[RegisteredVariant]] | None = (bundle, variants)
         self._lease, self._dispatcher = lease, lease.dispatcher
+        self._batcher = None
+        if max_batch > 1:
+            self._batcher = Batcher(partial(_find, bundle, variants), max_batch, self._dispatcher.new_future)
 
     def submit(
         self,
@@ -69,13 +81,31 @@ class RegisteredModel:
         variant = variants[loaded.index]
         progress = variant.start if terms.wanted is None else variant.start._replace(wanted=terms.wanted)
         payload = Payload.of(variant, variant.copy_inputs(arrays), self._dispatcher.new_future())
-        return Request(self.name, arrival, arrival + terms.allowed, progress, terms.queue, run_late, payload)
+        request = Request(
+            self.name, arrival, arrival + terms.allowed, progress, terms.queue, run_late, payload
+        )
+        if batcher := self._batcher:
+            batcher.mark(request)
+        return request
 
     def _seconds(self) -> float:
         """The estimate for a typical request on an idle machine."""
         start = self._opened()[1][0].start
         with self._dispatcher.lock:
             return start.model.least_seconds(start)
+
+
+def _find(
+    bundle: LoadedBundle, variants: Sequence[RegisteredVariant], shapes: Shapes
+) -> tuple[RegisteredVariant, ModelCosts] | None:
+    types = bundle.variants[0].types
+    try:
+        loaded, _ = bundle.check_inputs(
+            {name: np.empty(shape, types[name].dtype) for name, shape in shapes.items()}
+        )
+    except InputError:
+        return None
+    return variants[loaded.index], variants[loaded.index].costs
 
 
 def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:

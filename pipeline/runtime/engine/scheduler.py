@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from slicewright.pipeline.runtime.engine.allocation import TURN_RANK, Allocation
+from slicewright.pipeline.runtime.engine.batching import Batch, best_batch
 from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.errors import ProcessorFailed, QueueFull, deadline_missed
 from slicewright.pipeline.runtime.engine.queues import Queue
@@ -29,6 +30,7 @@ class Scheduler:
         self._decided = self._reported = 0.0
         self._failures: list[Failure] = []
         self._routes_changed = False
+        self._batches: list[Request] = []
 
     def add_processor(self, state: ProcessorState) -> None:
         state.read_clock()
@@ -57,19 +59,26 @@ class Scheduler:
     def end(self, request: Request) -> None:
         """Take a request out, whatever it is doing. If it is running, its job is still to be reported."""
         request.ended = True
-        request.queue.leave(request)
-        if request.job:
+        if request.members:
+            self._batches.remove(request)
+        else:
+            request.queue.leave(request)
+        if batch := request.batch:
+            request.batch = None
+            if all(member.ended for member in batch.members):
+                self.end(batch)
+        elif request.job:
             request.job.stop.value = 1
         else:
             request.queue.waiting.remove(request)
 
-    def report(self, job: Job, reached: int, seconds: list[float], began: float, now: float) -> bool:
-        """A job has returned at unit `reached`. True if its request has thereby succeeded."""
+    def report(self, job: Job, reached: int, seconds: list[float], began: float, now: float) -> list[Request]:
+        """A job has returned at unit `reached`. Returns the requests that have thereby succeeded."""
         state, request = self._end_job(job, began, now)
         progress = request.progress
         self._learn(state, job, reached, seconds, began, now)
         if request.ended:
-            return False
+            return []
         midway = state.stops_midway and reached < job.subgraph.end
         earlier = request.spent if reached == progress.unit else 0.0
         request.spent = earlier + seconds[reached] if midway else 0.0
@@ -79,14 +88,17 @@ class Scheduler:
         request.queue.wait(request)
         if reached < progress.model.units:
             self._routes_changed |= any(other.failure for other in self.processors.values())
-            return False
+            return []
         for name, error in request.faults:  # the same input ran elsewhere, so the fault was the processor's
             self.take_out(name, error)
-        if now > request.expires:
-            self._drop(request, now, 0.0)
-            return False
-        self.end(request)
-        return True
+        succeeded = []
+        for each in [each for each in request.members or [request] if not each.ended]:
+            if now > each.expires:
+                self._drop(each, now, 0.0)
+            else:
+                self.end(each)
+                succeeded.append(each)
+        return succeeded
 
     def report_fault(
         self, job: Job, error: BaseException, suspect: str | None, began: float, now: float
@@ -122,11 +134,11 @@ class Scheduler:
         for request in jobs:
             request.ended = True
         for request in requests:
-            request.job, request.ended = jobs.get(request), False
+            request.job, request.ended, request.batch = jobs.get(request), False, None
             request.queue.enter(request)
             if request.job is None:
                 request.queue.wait(request)
-        self._failures, self._routes_changed = [], True
+        self._failures, self._routes_changed, self._batches = [], True, []
 
     def decide(self, now: float) -> list[Failure]:
         """Set each processor's `job`, raise stop flags and set `wake`. Returns what has failed."""
@@ -140,7 +152,7 @@ class Scheduler:
         if active:
             for state in self.processors.values():
                 state.read_clock()
-            if self._routes_changed:
+            while self._routes_changed:
                 self._reroute()
             self._expire_running(now)
             allocation = Allocation(now, self.processors)
@@ -188,10 +200,39 @@ class Scheduler:
             # A processor that is still stopping cannot start yet. Its job's end brings a new decision.
             if request.ended or not allocation.running.keys().isdisjoint(state.conflicts):
                 continue
+            if request.batchable and (batch := best_batch(request, name, allocation)):
+                request = claim.request = self._merge(batch)
+                claim.subgraph = batch.subgraph
             state.job = request.job = Job(request, claim.subgraph, allocation.now, state.mhz)
             request.queue.waiting.remove(request)
             request.queue.previous = name
             self.wake = min(self.wake, request.expires)
+
+    def _merge(self, batch: Batch) -> Request:
+        """It takes its members' place in the queue. They expire one by one, and it ends with the last."""
+        leader, members = batch.members[0], batch.members
+        assert leader.batchable is not None
+        deadline, payload = min(member.deadline for member in members), leader.batchable.join(members)
+        merged = Request(
+            leader.model, leader.arrival, deadline, batch.progress, leader.queue, payload=payload
+        )
+        merged.grace, merged.number, merged.members = math.inf, leader.number, members
+        for member in members:
+            leader.queue.waiting.remove(member)
+            member.batch = merged
+            self.wake = min(self.wake, member.expires)
+        leader.queue.wait(merged)
+        self._batches.append(merged)
+        return merged
+
+    def _split(self, batch: Request) -> None:
+        """One of its members may be at fault, so each runs again alone."""
+        self.end(batch)
+        for member in batch.members:
+            if not member.ended:
+                member.batch = member.batchable = None
+                member.queue.wait(member)
+        self._routes_changed, self.wake = True, self._decided
 
     def _plan_wake(self, queues: list[Queue], allocation: Allocation) -> None:
         for queue in queues:
@@ -202,13 +243,14 @@ class Scheduler:
             self.wake = min([self.wake, *allocation.times_to_reconsider()])
 
     def _expire_running(self, now: float) -> None:
-        for state in self.processors.values():
-            if state.job and not state.job.request.ended:
-                request = state.job.request
-                if now >= request.expires:
-                    self._drop(request, now, 0.0)
-                else:
-                    self.wake = min(self.wake, request.expires)
+        running = [state.job.request for state in self.processors.values() if state.job]
+        for request in (*running, *(member for batch in self._batches for member in batch.members)):
+            if request.ended:
+                continue
+            if now >= request.expires:
+                self._drop(request, now, 0.0)
+            else:
+                self.wake = min(self.wake, request.expires)
 
     def _expire_waiting(self, queue: Queue, allocation: Allocation) -> None:
         now, wake = allocation.now, self.wake
@@ -235,17 +277,19 @@ class Scheduler:
         self._fail(request, deadline_missed(request.model, allowed, left, need))
 
     def _fail(self, request: Request, error: BaseException) -> None:
+        if request.members:
+            return self._split(request)
         self.end(request)
         self._failures.append((request, error))
 
     def _reroute(self) -> None:
+        self._routes_changed = False
         for queue in self.queues.values():
             for request in queue.waiting.copy():
                 progress = request.progress
                 lost = progress.last_processor and self.processors[progress.last_processor].failure
                 if lost or not progress.model.subgraphs(progress):
                     self._start_again(request)
-        self._routes_changed = False
 
     def _start_again(self, request: Request) -> None:
         """From its inputs, because what a failed processor has computed or holds cannot be trusted."""

@@ -16,6 +16,7 @@ from slicewright.targets.names import canonical_name
 
 MIN_SHARE = 0.05
 MAX_PENDING = 1024
+MAX_BATCH = 32
 
 
 class Terms(NamedTuple):

@@ -142,8 +142,8 @@ class Simulator:
             self._part_done[request] = earlier + (1 - earlier) * part
         if self.observer:
             self.observer(job, reached, job.given, self.now)
-        if self.scheduler.report(job, reached, seconds.tolist(), job.given, self.now):
-            self._end(request, None)
+        for succeeded in self.scheduler.report(job, reached, seconds.tolist(), job.given, self.now):
+            self._end(succeeded, None)
 
     def _end(self, request: Request, error: BaseException | None) -> None:
         self._part_done.pop(request, None)

@@ -1,7 +1,7 @@
 """What the scheduler moves about: requests, subgraphs, jobs and processors. Times are seconds."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +9,7 @@ from slicewright.pipeline.runtime.backend import StopFlag
 from slicewright.pipeline.runtime.engine.estimator import Pace, frequency_bin
 
 if TYPE_CHECKING:
+    from slicewright.pipeline.runtime.engine.batching import Batchable
     from slicewright.pipeline.runtime.engine.costs import ModelCosts
     from slicewright.pipeline.runtime.engine.queues import Queue
 
@@ -53,6 +54,10 @@ class Request:
     job: "Job | None" = None
     ended: bool = False
     faults: tuple[tuple[str, BaseException], ...] = ()  # by processor
+    batchable: "Batchable | None" = None
+    rows: int = 1
+    batch: "Request | None" = None  # the request that does its work, and waits or runs in its place
+    members: Sequence["Request"] = ()  # those whose work it does
 
     @property
     def expires(self) -> float:

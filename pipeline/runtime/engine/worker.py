@@ -4,8 +4,9 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from queue import SimpleQueue
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
-from slicewright.pipeline.runtime.engine.work import Job, ProcessorState
+from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.inputs import InputError, Tensors
 from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
@@ -31,6 +32,7 @@ class Payload:
     workspace: Workspace | None = None
     device: str | None = None  # the last processor with a memory of its own that holds some of its tensors
     is_probe: bool = False
+    parts: Sequence[Tensors] = ()  # of a batch: its members' inputs, which its first worker joins
 
     @classmethod
     def of(cls, variant: RegisteredVariant, inputs: Tensors | Workspace, future: RequestFuture) -> "Payload":
@@ -44,7 +46,7 @@ class Outcome:
     began: float
     reached: int
     seconds: np.ndarray  # by unit
-    outputs: Tensors | None = None
+    outputs: Sequence[Tensors] = ()  # one for each member of a batch
     error: BaseException | None = None
     suspect: str | None = None  # the processor behind the error; None if the request is at fault
 
@@ -84,6 +86,8 @@ class Worker:
         outcome = Outcome(time.perf_counter(), start, np.zeros(variant.costs.units))
         try:
             outcome.suspect = processor.name
+            if payload.parts and payload.inputs is None:
+                payload.inputs = _joined(payload.parts)
             if payload.workspace is None:
                 payload.workspace = variant.take_workspace()
             workspace = payload.workspace
@@ -104,10 +108,23 @@ class Worker:
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
             if outcome.reached == variant.costs.units:
                 outcome.suspect = payload.device or processor.name
-                outcome.outputs = workspace.outputs()
+                outputs = workspace.outputs()
+                outcome.outputs = _parted(outputs, job.request.members) if payload.parts else [outputs]
         except BaseException as error:
             outcome.error = error
             payload.workspace = None  # what it holds cannot be trusted
             if isinstance(error, _REQUEST_AT_FAULT):
                 outcome.suspect = None
         return outcome
+
+
+def _joined(parts: Sequence[Tensors]) -> Tensors:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _parted(outputs: Tensors, members: Sequence[Request]) -> list[Tensors]:
+    """Copies, so that one caller neither keeps nor can reach another's rows."""
+    ends = accumulate((member.rows for member in members), initial=0)
+    return [
+        {name: array[start:end].copy() for name, array in outputs.items()} for start, end in pairwise(ends)
+    ]

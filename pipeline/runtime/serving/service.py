@@ -47,7 +47,10 @@ class Service:
         for name, path in settings.bundles.items():
             _log.info("Loading %s from %s", name, path)
             datatypes = {tensor["name"]: tensor["datatype"] for tensor in metadata[name]["inputs"]}
-            self._served[name] = _Served(self.engine.register(path, name=name), metadata[name], datatypes)
+            model = self.engine.register(
+                path, name=name, batchable=name in settings.batchable, max_batch=settings.max_batch
+            )
+            self._served[name] = _Served(model, metadata[name], datatypes)
         self._bodies = BodyReader(settings.max_body_bytes)
         self._metrics = Metrics(self.engine)
         models = ["/v2/models/{name}", "/v2/models/{name}/versions/{version}"]

@@ -16,6 +16,8 @@ class ServerSettings:
     max_pending: int = 256
     max_body_bytes: int = 64 << 20
     drain_seconds: int = 30
+    batchable: frozenset[str] = frozenset()
+    max_batch: int = 32
 
 
 def named_bundles(arguments: Sequence[str]) -> dict[str, Path]:

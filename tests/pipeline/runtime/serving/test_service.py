@@ -221,6 +221,8 @@ def test_mistakes_in_the_command_are_named(bundle):
             ([bundle, bundle], "Two models are called 'lookup'"),
             ([f"a b={bundle}"], "is not NAME=BUNDLE"),
             (["a=nowhere", "--port", 0], "nowhere"),
+            ([bundle, "--batchable", "other"], "the models are lookup"),
+            ([bundle, "--batchable", "lookup", "--port", 0], "the first axis of 'flag' is not the batch"),
             ([bundle, "--replicas", 2], "needs --ray"),
             ([bundle, "--ray", "auto", "--replicas", "3:1"], "not '3:1'"),
         ]:
