@@ -25,15 +25,17 @@ Tensors = dict[str, Any]
 _LARGEST_OPERAND = 4096  # elements; a larger constant is a weight, on which no shape depends
 
 
-def open_original(model: Source) -> Any:
+def open_original(model: Source, optimised: bool = False) -> Any:
     try:
-        return open_session(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        return open_session(source, optimised=optimised)
     except Exception:  # ONNX Runtime's errors have no common base
-        return _open_copy(_tidy_copy(model), model)
+        return _open_copy(_tidy_copy(model), model, optimised)
 
 
-def _open_copy(copy: onnx.ModelProto, model: Source) -> Any:
-    return open_session(copy.SerializeToString(), model.parent if isinstance(model, Path) else None)
+def _open_copy(copy: onnx.ModelProto, model: Source, optimised: bool = False) -> Any:
+    folder = model.parent if isinstance(model, Path) else None
+    return open_session(copy.SerializeToString(), folder, optimised)
 
 
 def _tidy_copy(model: Source) -> onnx.ModelProto:

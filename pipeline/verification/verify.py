@@ -63,6 +63,7 @@ class Verifier:
     """Runs the reference at once, so that unusable samples are refused before anything is compiled."""
 
     def __init__(self, model: Source, graph: Graph, samples: Mapping[str, Any] | None = None) -> None:
+        # None once the original, run as it is written, is not the reference.
         self._model: Source | None = model if isinstance(model, onnx.ModelProto) else Path(model)
         self._graph = graph
         self._notes: list[str] = []
@@ -105,6 +106,8 @@ class Verifier:
         peaks = larger_peaks(self._peaks, quiet)
         judged, inputs = self._compare(outputs, peaks, self._random)
         jumped = downstream(graph, [node for node in graph.nodes if jumps(graph, node)])
+        if not (judged.passed or jumped or self._random) and self._adopt_optimised(outputs, judged):
+            return self.verify(variant, route, units, repairs)
         shadow = Shadow(graph, inputs) if self._random or (jumped and not judged.passed) else None
         findings = list(check_units(graph, units, variant, route, inputs, shadow))
         right = enough or not any(finding.wrong for finding in findings)
@@ -143,6 +146,26 @@ class Verifier:
         ]
         largest = worst(differences)
         return largest, self._samples[differences.index(largest)].inputs
+
+    def _adopt_optimised(self, outputs: Sequence[Tensors], difference: Difference) -> bool:
+        """Turn ONNX Runtime's optimisations on, if most of the difference goes with that.
+
+        That is how people run it. It folds scales as we do, and sums in other orders.
+        """
+        if self._model is None:
+            return False
+        try:
+            session = open_original(self._model, optimised=True)
+            samples = [Sample(x, run_session(session, x, self._graph.outputs)) for x, _ in self._samples]
+        except Exception:  # ONNX Runtime's errors have no common base
+            return False
+        pairs = zip(outputs, samples, strict=True)
+        left = worst(compare(found, one.expected, self._tolerance, self._peaks) for found, one in pairs)
+        if not (left.passed or left.error < difference.error / 2):
+            return False
+        self._model, self._samples = None, samples
+        self._notes.append(f"compared with ONNX Runtime's optimisations on; with them off, {difference}")
+        return True
 
     def _check_normalisation(self, inputs: Tensors) -> Difference:
         if self._model is None:

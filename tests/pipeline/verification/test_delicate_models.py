@@ -151,3 +151,13 @@ def test_flips_that_spread_from_a_gate_do_not_make_an_output_quiet():
     )
     graph = load_graph(model)
     assert quiet_peaks(graph, graph.nodes, inputs, ["y"]) == {}
+
+
+def test_onnx_runtime_is_also_asked_with_its_optimisations_on(build):
+    """Without them it adds a constant that swallows digits, and takes it off again."""
+    weights = {"w": normal(4, 4, 1, 1) / 1e4, "b": floats(*[16] * 4), "back": np.full((4, 1, 1), -16, "f")}
+    model, inputs = program("a = Conv x w b; y = Add a back", weights=weights)
+    loaded, variant = build(model, strict=True)
+    exact = np.einsum("kc,nchw->nkhw", weights["w"][..., 0, 0].astype("d"), inputs["x"])
+    np.testing.assert_allclose(loaded.run(inputs)["y"], exact, atol=1e-5 * np.abs(exact).max())
+    assert "optimisations on" in variant.verification.note and not variant.verification.repairs
