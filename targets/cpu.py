@@ -9,7 +9,7 @@ from typing import Any
 
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.micro_kernels import LANE_BYTES, MicroKernel, offered
-from slicewright.targets.rates import Rates
+from slicewright.targets.rates import FITTED, Rates
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,21 @@ class CpuSpec:
 
 
 @cache
+def _cpuinfo() -> dict[str, str]:
+    """The first value of each field."""
+    fields = (line.partition(":") for line in reversed(Path("/proc/cpuinfo").read_text().splitlines()))
+    return {key.strip(): value.strip() for key, _, value in fields}
+
+
+@cache
 def host_features() -> frozenset[str]:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        key, _, value = line.partition(":")
-        if key.strip() in ("flags", "Features"):
-            return frozenset(value.split())
-    return frozenset()
+    return frozenset((_cpuinfo().get("flags") or _cpuinfo().get("Features", "")).split())
+
+
+def host_rates(isa: InstructionSet) -> Rates:
+    """Those fitted for this kind of CPU, or else the defaults."""
+    vendor, family, model = (_cpuinfo().get(key, "") for key in ("vendor_id", "cpu family", "model"))
+    return FITTED.get((isa.name, vendor, family, model), Rates())
 
 
 def runs_here(isa: InstructionSet) -> bool:
@@ -91,7 +100,8 @@ def host_spec(cores: Sequence[int], isa: InstructionSet | None = None) -> CpuSpe
             kibibytes = int((index / "size").read_text().strip().removesuffix("K"))
             sizes[f"l{(index / 'level').read_text().strip()}"] = kibibytes << 10
     known = {level: size for level, size in sizes.items() if level in ("l1", "l2", "l3")}
-    return replace(CpuSpec(isa or host_instruction_set(), len(cores)), **known)
+    isa = isa or host_instruction_set()
+    return CpuSpec(isa, len(cores), **known, rates=host_rates(isa))
 
 
 def common_spec(specs: Sequence[CpuSpec]) -> CpuSpec:

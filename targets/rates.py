@@ -10,9 +10,9 @@ from dataclasses import dataclass
 class Rates:
     """In slots, but for the shares. Bundles and platform files store them by these names.
 
-    The defaults were fitted on an AMD Zen 4 with AVX-512, and rounded. For any other CPU they are declared:
-    a core of any width does about one vector load and half a vector store in a slot, and its caches and
-    memory keep about the same pace with it.
+    The defaults were fitted on an AMD Zen 4 with AVX-512, and rounded. For any CPU that is not in `FITTED`
+    they are declared, on the grounds that a core of any width does about one vector load and half a vector
+    store in a slot.
     """
 
     load: float = 0.1  # what a load adds to a step of a product whose multiply-adds are the limit
@@ -34,3 +34,31 @@ class Rates:
     exposed: float = 0.15  # the share of the shorter of computing and fetching that the longer does not hide
     uneven: float = 0.08  # the share by which one thread's last task outlasts another's
     l2_share: float = 1.0  # the share of the second cache that a working set can count on
+
+
+# By instruction set, and the vendor, family and model in /proc/cpuinfo. `scripts/fit_rates.py` fits them.
+# Add an entry only if it picks faster kernels than the defaults on the script's held-out layers.
+FITTED = {
+    # Skylake and Cascade Lake Xeons; fitted on two cores of a 2 GHz Skylake.
+    ("avx512", "GenuineIntel", "6", "85"): Rates(
+        load=0.95,
+        latency=8.8,
+        store=1.5,
+        tile=6.0,
+        run=2.3,
+        operation=3.0,
+        patch=1.0,
+        task=3700.0,
+        l2=1.7,
+        l3=14.0,
+        far=1.4,
+        scatter=29.0,
+        piece=3.4,
+        crossing=15.0,
+        memory=18.0,
+        contention=0.2,
+        exposed=0.69,
+        uneven=0.051,
+        l2_share=0.75,
+    ),
+}

@@ -8,9 +8,10 @@ from support.command import slicewright_command
 from support.machine import gpu_fixture, tree_fixture  # noqa: F401
 
 from slicewright.targets import devices
-from slicewright.targets.cpu import common_spec
+from slicewright.targets.cpu import INSTRUCTION_SETS, common_spec, host_spec
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.names import split_targets
+from slicewright.targets.rates import FITTED, Rates
 from slicewright.targets.resolve import discover_processors, resolve_targets
 
 EXAMPLES = Path(__file__).parents[2] / "examples/platforms"
@@ -215,3 +216,13 @@ def test_rates_replace_the_defaults_for_a_cluster_and_its_parts(described):
 def test_bad_rates_are_named(described, text, message):
     with pytest.raises(SlicewrightError, match=message):
         described(text)
+
+
+def test_fitted_rates_serve_only_their_kind_of_cpu_and_instruction_set(monkeypatch):
+    def rates(model, isa):
+        info = {"vendor_id": "GenuineIntel", "cpu family": "6", "model": model}
+        monkeypatch.setattr("slicewright.targets.cpu._cpuinfo", lambda: info)
+        return host_spec([0], INSTRUCTION_SETS[isa]).rates
+
+    assert rates("85", "avx512") == FITTED["avx512", "GenuineIntel", "6", "85"] != Rates()
+    assert rates("85", "avx2") == rates("106", "avx512") == Rates()
