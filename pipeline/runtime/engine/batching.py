@@ -45,9 +45,9 @@ def best_batch(leader: Request, processor: str, allocation: Allocation) -> Batch
     )
     alike = [leader, *(each for each in waiting if _can_join(each, leader))]
     lanes = 1 if leader.progress.wanted else leader.progress.model.side_by_side
-    alike = alike[
-        : min(math.ceil(len(alike) / lanes), batchable.most_rows)
-    ]  # the other processors take a share
+    started = sum(state.job.given == allocation.now for state in allocation.states.values() if state.job)
+    share = math.ceil(len(alike) / max(lanes - started, 1))  # the other processors take theirs
+    alike = alike[: min(share, batchable.most_rows)]
     rows = list(accumulate(request.rows for request in alike))
     alone = list(accumulate(_seconds(allocation.subgraphs(each.progress), processor) for each in alike))
     best, least, most = None, 1 - _LEAST_SAVING, batchable.most_rows
