@@ -20,6 +20,7 @@ from slicewright.pipeline.passes.check_request import check_request
 from slicewright.pipeline.passes.cut_units import cut_units
 from slicewright.pipeline.passes.export import export
 from slicewright.pipeline.passes.fall_back import fall_back
+from slicewright.pipeline.passes.fuse_attention import fuse_attention
 from slicewright.pipeline.passes.fuse_chains import fuse_chains
 from slicewright.pipeline.passes.fuse_epilogues import fuse_epilogues
 from slicewright.pipeline.passes.fuse_normalisation import fuse_normalisation
@@ -45,6 +46,7 @@ Pass = Callable[[tvm.IRModule], tvm.IRModule]
 def model_passes(apart: Set[str] = frozenset()) -> list[Pass]:
     """Those that no target has a say in. The layers named in `apart` become units of their own."""
     return [
+        partial(fuse_attention, apart=apart),
         fuse_epilogues,
         fuse_chains,
         partial(fuse_pooling, apart=apart),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slicewright.schedules.workloads import Epilogue
+from slicewright.schedules.workloads import Epilogue, Operation, Shape, View
 
 
 @dataclass(frozen=True)
@@ -19,4 +19,59 @@ class NormalisedConv:
     activation: Epilogue
 
 
-Composite = PooledConv | NormalisedConv
+@dataclass(frozen=True)
+class Matrices:
+    """An operand of attention, with a matrix for each head of each sample.
+
+    Operands may factor that count differently, as grouped heads do. All walk it in row-major order.
+    """
+
+    position: int  # among the composite's inputs
+    batch: Shape  # the tensor's leading axes broadcast to this
+    transposed: bool = False  # whether the tensor's last two axes are the other way round
+
+    def view(self, tensor: View) -> View:
+        """With the axes `batch`, rows and columns. An axis that broadcasts has a stride of 0."""
+        missing = len(self.batch) + 2 - len(tensor.shape)
+        shape = (1,) * missing + tensor.shape
+        strides = [0] * missing + [x * (n != 1) for n, x in zip(tensor.shape, tensor.strides, strict=True)]
+        rows, columns = (-1, -2) if self.transposed else (-2, -1)
+        return View(
+            (*self.batch, shape[rows], shape[columns]),
+            (*strides[:-2], strides[rows], strides[columns]),
+            tensor.dtype,
+        )
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """A causal mask, which takes no memory: `seen` where key <= query + `offset`, and else `hidden`."""
+
+    offset: int
+    seen: float
+    hidden: float
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Softmax(modified(`scale` * queries @ keys.T)) @ values, in float32. The scores are never stored.
+
+    Masks, biases and caps are elementwise `operations`. Value 0 is the score, `operands` follow, and then
+    each operation's output. Rows of an operand go with queries, and columns with keys.
+    Parts: the two products, and the generic layers before, between and after them.
+    """
+
+    queries: Matrices  # a row for each query
+    keys: Matrices  # a row for each key
+    values: Matrices  # a row for each key
+    scale: float = 1.0
+    operands: tuple[Matrices | Triangle, ...] = ()
+    operations: tuple[Operation, ...] = ()
+    result: int = 0  # the value that the softmax takes
+    rising: bool = True  # whether that never falls as the score grows, so that a bound passes through
+    dropped: int | None = None  # a bool value; a query for which it holds at every key gets weights of 0
+    drops_nan: bool = False  # whether a query whose weights are NaN gets weights of 0
+
+
+Composite = PooledConv | NormalisedConv | Attention

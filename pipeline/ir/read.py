@@ -46,6 +46,11 @@ class ModelView:
                 readers[name].add(layer)
         return readers
 
+    @cached_property
+    def makers(self) -> dict[str, Layer]:
+        """By tensor. Inputs and constants have none."""
+        return {name: layer for layer in self.layers for name in layer.outputs}
+
     def only_reader(self, layer: Layer) -> Layer | None:
         """The layer that reads this one's output, if nothing else does."""
         readers = {reader for name in layer.outputs for reader in self.readers[name]}

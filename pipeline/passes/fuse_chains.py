@@ -1,5 +1,7 @@
 """Fuses runs of cheap operators into one generic layer each, so that no tensor is stored between them."""
 
+from collections.abc import Iterable
+
 import tvm
 
 from slicewright.pipeline.ir.layers import Layer
@@ -15,8 +17,13 @@ _TAKES_PROLOGUE = ("Softmax", "LayerNormalization")
 
 def fuse_chains(module: tvm.IRModule) -> tvm.IRModule:
     model = read_model(module)
+    return merge_layers(module, merged_chains(model, model.layers))
+
+
+def merged_chains(model: ModelView, layers: Iterable[Layer]) -> dict[Layer, list[Layer]]:
+    """The new layers that runs among `layers` make, each with those that it replaces."""
     chains: dict[str, list[Layer]] = {}  # by the tensor that each ends in
-    for layer in model.layers:
+    for layer in layers:
         if layer.operations:
             chain = [layer]
             for name in layer.inputs:
@@ -24,7 +31,7 @@ def fuse_chains(module: tvm.IRModule) -> tvm.IRModule:
                 if before and len(chain) + len(before) <= MOST_NODES and _joins(model, before, layer):
                     chain = chains.pop(name) + chain
             chains[layer.outputs[0]] = chain
-    return merge_layers(module, {_merged(model, chain): chain for chain in chains.values() if len(chain) > 1})
+    return {_merged(model, chain): chain for chain in chains.values() if len(chain) > 1}
 
 
 def _joins(model: ModelView, chain: list[Layer], reader: Layer) -> bool:

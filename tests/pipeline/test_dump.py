@@ -10,7 +10,7 @@ MODEL = make_model(NODES, {"x": normal(1, 4, 3, 3)}, {"w": normal(4, 4, 1, 1)}, 
 def test_the_module_is_written_after_each_pass(tmp_path):
     slicewright.compile(MODEL, "cpu,opencl", tmp_path / "out", dump_ir=tmp_path / "ir")
     texts = {path.name.split("-")[-1]: path.read_text() for path in sorted((tmp_path / "ir").iterdir())}
-    assert list(texts)[:2] == ["import_graph.txt", "fuse_epilogues.txt"]
+    assert list(texts)[:2] == ["import_graph.txt", "fuse_attention.txt"]
     assert "Conv+Relu" not in texts["import_graph.txt"] and "Conv+Relu" in texts["fuse_epilogues.txt"]
     assert "def unit_0" not in texts["fuse_chains.txt"] and "def unit_0" in texts["cut_units.txt"]
     assert "cpu: pointwise" in texts["lower.txt"] and "opencl: pointwise" in texts["lower.txt"]

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.schedules.composites import Attention
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.workloads import (
     Conv,
@@ -93,6 +94,9 @@ class _Placer:
         for layer in reversed(layers):
             if (axis := concat_axis(layer)) is not None and len(model.types[layer.outputs[0]].shape) <= 4:
                 self._place_concat(layer.outputs[0], concat_parts(model, layer, axis), axis)
+        for layer in model.layers:
+            if isinstance(layer.workload, Attention):
+                self._place_for_reader(layer)
         last_reader = {name: i for i, layer in enumerate(every_layer) for name in layer.inputs}
         last_reader.update(dict.fromkeys((*model.inputs, *model.outputs), len(every_layer)))
         self.needed_until: dict[Buffer, int] = defaultdict(int)
@@ -161,6 +165,20 @@ class _Placer:
                 and (name in self.images) == (whole in self.images)
             ):
                 places[name] = places[whole].along(axis, start, types[name].shape)
+
+    def _place_for_reader(self, layer: Layer) -> None:
+        """Attention writes its heads side by side, so that the transpose after it is a view."""
+        reader, (name,) = self.model.only_reader(layer), layer.outputs
+        if name in self.places or not reader or not is_view(reader) or "Slice" in reader.ops:
+            return
+        place, shapes = self._new(reader.outputs[0]), [self.model.types[name].shape]
+        shapes += [operation.outputs[0].shape for operation in reader.operations[:-1]]
+        view: View | None = place.view
+        for operation, shape in zip(reversed(reader.operations), reversed(shapes), strict=True):
+            back = tuple(np.argsort(operation["perm"])) if operation.op == "Transpose" else None
+            view = view and (transposed(view, back) if back else reshaped(view, shape))
+        if view and is_innermost(view, -1):
+            self.places[name] = place.seen_as(view)
 
     def _only_views(self, layer: Layer) -> bool:
         return is_view(layer) and layer.inputs[0] not in self.model.constants

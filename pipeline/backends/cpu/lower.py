@@ -1,6 +1,6 @@
 """Turns each unit into calls of CPU kernels."""
 
-from slicewright.pipeline.backends.cpu import convolutions, light_layers, products
+from slicewright.pipeline.backends.cpu import attention, convolutions, light_layers, products
 from slicewright.pipeline.backends.cpu.batches import split_unit
 from slicewright.pipeline.backends.cpu.layout import place_tensors
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
@@ -9,7 +9,7 @@ from slicewright.pipeline.backends.rules import NoRuleError, Rule
 from slicewright.pipeline.ir.layers import Layer, Unit, without_composites
 from slicewright.pipeline.ir.program import LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
-from slicewright.schedules.composites import NormalisedConv, PooledConv
+from slicewright.schedules.composites import Attention, NormalisedConv, PooledConv
 from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, Generic, MatMul, Pool
 from slicewright.targets.cpu import CpuSpec
@@ -17,6 +17,7 @@ from slicewright.targets.cpu import CpuSpec
 _RULES: list[Rule] = [
     (PooledConv, convolutions.pooled),
     (NormalisedConv, convolutions.normalised),
+    (Attention, attention.attention),
     (Conv, convolutions.depthwise),
     (Conv, convolutions.group_by_group),
     (Conv, convolutions.convolution),

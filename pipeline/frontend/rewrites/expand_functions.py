@@ -38,11 +38,24 @@ def expand_functions(builder: Builder, node: Node) -> bool:
     function.attribute_proto.extend(
         item.default_value for item in schema.attributes.values() if item.default_value.type
     )
+    if node.op == "Attention":
+        _mask_with_lowest(function)
     version = opset_versions(function.opset_import).get("", schema.since_version)
     call = _centred(builder, node) if node.op == "MeanVarianceNormalization" else node.proto
     for proto in upgrade(instantiate(function, call, builder.names), version, {}, builder.names):
         builder.add_proto(proto)
     return True
+
+
+def _mask_with_lowest(function: onnx.FunctionProto) -> None:
+    """ONNX gives zeros for a row whose mask is all -inf. ONNX Runtime does so for the lowest float too."""
+    for position, test in enumerate(function.node):
+        if test.output == ["RowAllMasked"]:
+            test.op_type, test.input[1] = "LessOrEqual", "Lowest"
+            lowest = onnx.helper.make_node("Constant", [], ["Lowest32"], value_float=np.finfo("float32").min)
+            function.node.insert(position, onnx.helper.make_node("CastLike", ["Lowest32", "Q"], ["Lowest"]))
+            function.node.insert(position, lowest)
+            return
 
 
 def _centred(builder: Builder, node: Node) -> onnx.NodeProto:

@@ -1,0 +1,47 @@
+"""The CPU's rule for attention."""
+
+from functools import partial
+
+from slicewright.pipeline.backends.cpu.layout import is_innermost
+from slicewright.pipeline.backends.cpu.lowering import CpuLowering
+from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.program import KernelChoice, Operand
+from slicewright.schedules.composites import Attention, Matrices
+from slicewright.schedules.cpu.attention.kernel import BlockedAttention
+from slicewright.schedules.cpu.attention.problem import AttentionProblem, default_config
+from slicewright.schedules.sizes import is_open
+from slicewright.schedules.workloads import View
+
+
+def attention(lowering: CpuLowering, layer: Layer, workload: Attention) -> KernelChoice | None:
+    output = lowering.tensors[layer.outputs[0]]
+    fetch = partial(_fetch, lowering, layer)
+    masks = [operand for operand in workload.operands if isinstance(operand, Matrices)]
+    operands, views = zip(
+        fetch(workload.queries, -2 if workload.queries.transposed else -1),
+        fetch(workload.keys),
+        fetch(workload.values),
+        *(fetch(mask, -2) for mask in masks),
+        strict=True,
+    )
+    problem = AttentionProblem(workload, views[0], views[1], views[2], views[3:], output.view, lowering.spec)
+    if is_open((problem.depth, problem.width)) or not is_innermost(output.view, -1):
+        return None
+    config = default_config(problem)
+    lowering.call(layer, BlockedAttention(problem, config), *operands, output)
+    return KernelChoice("attention", q=config.vectors * lowering.spec.isa.lanes)
+
+
+def _fetch(
+    lowering: CpuLowering, layer: Layer, matrices: Matrices, innermost: int | None = None
+) -> tuple[Operand, View]:
+    """With the axis `innermost` of the tensor, if it has that one, at a stride of 1."""
+    name = layer.inputs[matrices.position]
+    rank, order = len(lowering.model.types[name].shape), None
+    if innermost is not None and rank >= -innermost:
+        order = tuple(sorted(range(rank), key=lambda axis: axis == rank + innermost))
+    operand, view = lowering.as_it_lies(name, order)
+    if order and not is_innermost(view, order[-1]):
+        operand = lowering.fitting(layer, name, lambda _: False, order)
+        view = operand.view
+    return operand, matrices.view(view)

@@ -1,0 +1,65 @@
+"""The kernel of attention: its operands, its tasks and its scratch memory.
+
+A vector's lanes are queries. So keys and values are read where they lie, one scalar at a time, and the
+softmax's maximum and sum need nothing from other lanes. Only queries and results are transposed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem
+from slicewright.schedules.cpu.attention.scores import Matrix
+from slicewright.schedules.cpu.attention.tile import TileWriter, scratch_vectors
+from slicewright.schedules.cpu.generic.memory import storage_type
+from slicewright.schedules.cpu.kernel import Stage
+from slicewright.schedules.cpu.loops import Nest, Value, define, divide, share
+
+
+@dataclass(frozen=True)
+class BlockedAttention:
+    """Operands: those of `problem.views`."""
+
+    problem: AttentionProblem
+    config: AttentionConfig
+
+    @property
+    def temporary(self) -> int:
+        return 0
+
+    def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
+        return constant
+
+    @property
+    def _vectors(self) -> int:
+        """Of queries."""
+        return -(-self.problem.length // self.problem.spec.isa.lanes)
+
+    @property
+    def _tiles(self) -> int:
+        return -(-self._vectors // self.config.vectors)
+
+    @property
+    def _parts(self) -> int:
+        """Of one head."""
+        return -(-self._tiles // self.config.tiles)
+
+    def stages(self) -> list[Stage]:
+        problem = self.problem
+        operands = [storage_type(view.dtype) for view in problem.views]
+        scratch = scratch_vectors(problem, self.config) * problem.spec.isa.vector_bytes
+        return [Stage(lambda: define(operands, self._task), problem.heads * self._parts, scratch)]
+
+    def _task(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], _: tirx.Buffer, scratch: tirx.Buffer, task: Value
+    ) -> None:
+        head, part = map(nest.let, divide(task, self._parts))
+        matrices = [Matrix.of(nest, *pair, head) for pair in zip(operands, self.problem.views, strict=True)]
+
+        def attend(first: Value, vectors: int) -> None:
+            TileWriter(self.problem, self.config, nest, matrices, scratch, first, vectors).write()
+
+        width, tiles = self.config.vectors, share(self._tiles, self._parts, part)
+        nest.runs(self._vectors, width, *tiles, attend, tails=range(1, width))

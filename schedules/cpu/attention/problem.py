@@ -1,0 +1,116 @@
+"""An attention to find a kernel for, the kernel's parameters, and their f and g."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from slicewright.schedules.composites import Attention
+from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu.problem import Candidate
+from slicewright.schedules.sizes import Size, is_open, typical
+from slicewright.schedules.workloads import View
+from slicewright.targets.cpu import CpuSpec
+from slicewright.targets.micro_kernels import FMA
+
+_EXPONENTIAL = 14  # slots for a vector of weights
+_LEAST_OPEN_LENGTH = 128  # a tile for many queries also serves few, but not the other way round
+
+
+@dataclass(frozen=True)
+class AttentionConfig:
+    rows: int  # keys in a register tile of scores, and channels in one of results
+    vectors: int  # of queries, in a tile
+    keys: int  # in a block; a multiple of `rows`
+    tiles: int = 1  # in a task
+
+
+@dataclass(frozen=True)
+class AttentionProblem:
+    """Each view is as `Matrices.view` gives it. Queries and the output have their channels innermost."""
+
+    workload: Attention
+    queries: View
+    keys: View
+    values: View
+    operands: tuple[View, ...]  # the workload's that are tensors; one that varies by query has them innermost
+    output: View
+    spec: CpuSpec
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.queries, self.keys, self.values, *self.operands, self.output
+
+    @property
+    def heads(self) -> int:
+        """Of all samples."""
+        return math.prod(self.output.shape[:-2])
+
+    @property
+    def length(self) -> int:
+        """The number of queries."""
+        return self.queries.shape[-2]
+
+    @property
+    def context(self) -> int:
+        """The number of keys."""
+        return self.keys.shape[-2]
+
+    @property
+    def depth(self) -> int:
+        """The channels of a query and of a key."""
+        return self.queries.shape[-1]
+
+    @property
+    def width(self) -> int:
+        """The channels of a value."""
+        return self.values.shape[-1]
+
+
+def candidates(problem: AttentionProblem) -> list[Candidate[AttentionConfig]]:
+    model = _Model(problem)
+    return [
+        Candidate(x, model.f(x), costs.product_registers(FMA, x.rows, x.vectors), problem.spec.isa.registers)
+        for x in model.configs()
+    ]
+
+
+def default_config(problem: AttentionProblem) -> AttentionConfig:
+    return min((x for x in candidates(problem) if x.usable), key=lambda x: x.f).config
+
+
+class _Model:
+    def __init__(self, problem: AttentionProblem) -> None:
+        self.spec, self.operations = problem.spec, len(problem.workload.operations)
+        self.heads, self.depth, self.width = typical((problem.heads, problem.depth, problem.width))
+        length, self.context = (
+            max(n.typical, _LEAST_OPEN_LENGTH) if isinstance(n, Size) else n
+            for n in (problem.length, problem.context)
+        )
+        self.vectors, self.open = -(-length // self.spec.isa.lanes), is_open(problem)
+
+    def configs(self) -> Iterator[AttentionConfig]:
+        for vectors in range(1, min(self.vectors, 4) + 1):
+            most, tiles = min(costs.most_rows(FMA, vectors, self.spec), 16), -(-self.vectors // vectors)
+            a_task = costs.LONGEST_TASK // (vectors * self.context * (self.depth + self.width))
+            for rows in sorted({most, 1 << most.bit_length() - 1}):
+                for keys in sorted(
+                    {-(-min(keys, self.context) // rows) * rows for keys in (32, 64, 128, 256)}
+                ):
+                    for count in (1, 2, 4, 8):
+                        if count == 1 or (count <= min(a_task, tiles) and not self.open):
+                            yield AttentionConfig(rows, vectors, keys, count)
+
+    def f(self, config: AttentionConfig) -> float:
+        spec, rows, vectors = self.spec, config.rows, config.vectors
+        blocks, tiles = -(-self.context // config.keys), -(-self.vectors // vectors)
+        slots = costs.product_slots(FMA, self.context, rows, vectors, self.vectors, self.depth, spec)
+        for keys, count in costs.blocks(self.context, config.keys):
+            slots += count * costs.product_slots(FMA, self.width, rows, vectors, self.vectors, keys, spec)
+        slots += self.vectors * (self.context + 2 * blocks) * (_EXPONENTIAL + self.operations)
+        # A product keeps a block's weights in the first cache, beside the queries or the block's values.
+        weights, others = config.keys * vectors, max(self.depth * vectors, config.keys * rows / 4)
+        misses = costs.missed((weights + others) * spec.isa.vector_bytes, spec.l1)
+        slots += spec.rates.l2 * misses * self.vectors * self.context * (self.depth + self.width) / rows
+        slots += spec.rates.l3 * tiles * self.context * (self.depth + self.width) / spec.isa.lanes
+        splits = (self.heads, self.heads), (tiles, -(-tiles // config.tiles))
+        return costs.in_parallel(slots * self.heads, spec, *splits)
