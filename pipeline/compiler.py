@@ -33,6 +33,7 @@ from slicewright.pipeline.passes.variant import VARIANT
 from slicewright.pipeline.profiling.remote import profile_remotely
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.pipeline.runtime.native.library import copy_runtime
 from slicewright.pipeline.runtime.route import routes_to_verify
 from slicewright.pipeline.verification.verify import Repairs, Verdict, Verifier
 from slicewright.schedules.tuning.store import Store
@@ -89,7 +90,8 @@ def compile_bundle(job: Job, output: Path) -> None:
     with staged(output) as folder:
         variants = [_compile_variant(job, case, store, folder, index) for index, case in enumerate(job.cases)]
         processors = [processor for loaded in variants for processor in loaded.processors]
-        seal(folder, job.name, processors, [loaded.variant for loaded in variants])
+        runtime = copy_runtime(folder, next((each.cpu.isa.machine for each in processors if each.cpu), None))
+        seal(folder, job.name, processors, [loaded.variant for loaded in variants], runtime)
     store.warn(expect_use=True)
     if job.platform and read_platform(job.platform).rpc:
         _profile_there(job, job.platform, output)

@@ -13,7 +13,7 @@ from slicewright.targets.sysfs import core_folder, read_number, read_text
 
 # Some cores boost a few percent higher than others of their design. That does not make them a cluster.
 _SAME_CLUSTER = 0.88
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
+_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76  # CUdevice_attribute
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class CudaDevice:
     arch: str
     memory_bytes: int
     bus_id: str
+    multiprocessors: int | None = None
 
 
 def allowed_cores() -> tuple[int, ...]:
@@ -75,9 +76,14 @@ def _cuda_device(driver: ctypes.CDLL, index: int) -> CudaDevice:
     driver.cuDeviceGetPCIBusId(bus_id, len(bus_id), device)
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    driver.cuDeviceGetAttribute(ctypes.byref(count := ctypes.c_int()), _MULTIPROCESSORS, device)
     driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
     return CudaDevice(
-        name.value.decode(), f"sm_{major.value}{minor.value}", memory.value, bus_id.value.decode()
+        name.value.decode(),
+        f"sm_{major.value}{minor.value}",
+        memory.value,
+        bus_id.value.decode(),
+        count.value,
     )
 
 

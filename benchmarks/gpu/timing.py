@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gpu.check import LIMIT, Arrays, error_of
-from slicewright.pipeline.bundle.gpu_record import Launch
-from slicewright.pipeline.runtime.gpu import Arena, Graph, Stream
+from slicewright.pipeline.bundle.device_library import open_library
+from slicewright.pipeline.runtime.backend import Memory
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.runtime.runner import Runner
@@ -32,18 +32,17 @@ def add_times(
     inputs: Arrays,
     expected: Arrays,
 ) -> None:
-    program: Any = variant.program("gpu")
-    memory, launches = program.new_memory(gpu), program.library.table.launches
+    memory = variant.program("gpu").new_memory(gpu)
+    launches = open_library(variant.folder, variant.record("gpu")).table.launches
     for name, array in inputs.items():
         memory.write(name, array)
-    stream = program.installed(gpu).new_queue()
     peer = _peer(folder)
     if peer is not None:
         result["errors"]["PyTorch"] = error_of(peer.outputs(list(expected)), expected)
         if result["errors"]["PyTorch"] > 10 * LIMIT:
             print("PyTorch's result differs, so its times may be of other work.", file=sys.stderr)
 
-    timers = {"slicewright": _replay(memory.arena, stream, launches, NETWORK_REPEATS)}
+    timers = {"slicewright": _replay(memory, range(len(launches)), NETWORK_REPEATS)}
     result["times"] = _race(timers | (peer.timers(None, NETWORK_REPEATS) if peer else {}))
     with closing(Runner(variant, [LocalSlice(gpu, 0, len(variant.units))])) as runner:
         result["times"] |= _race({"with transfers": lambda: _wall_seconds(lambda: runner.run(inputs))})
@@ -51,10 +50,10 @@ def add_times(
     known: dict[tuple[str, ...], dict[str, float]] = {}
     records = [layer for unit in variant.units for layer in unit.layers]
     for record, row in zip(records, result["layers"], strict=True):
-        own = [launch for launch in launches if launch.layer == record.name]
-        key = tuple(launch.symbol for launch in own)
+        own = [number for number, launch in enumerate(launches) if launch.layer == record.name]
+        key = tuple(launches[number].symbol for number in own)
         if own and key not in known:
-            timers = {"slicewright": _replay(memory.arena, stream, own, LAYER_REPEATS)}
+            timers = {"slicewright": _replay(memory, own, LAYER_REPEATS)}
             known[key] = _race(timers | (peer.timers(record.nodes, LAYER_REPEATS) if peer else {}))
         row["times"] = known.get(key, {})
 
@@ -69,18 +68,8 @@ def _peer(folder: Path) -> Any:
         return None
 
 
-def _replay(arena: Arena, stream: Stream, launches: Sequence[Launch], repeats: int) -> Timer:
-    with stream.device:
-        graph = Graph(arena, list(launches) * repeats)
-
-    def timer() -> float:
-        with stream.device:
-            stream.replay(graph, timed=False)  # keeps the device busy while the timed one is queued
-            seconds = stream.replay(graph, timed=True)
-        stream.wait()
-        return seconds() / repeats
-
-    return timer
+def _replay(memory: Memory, launches: Sequence[int], repeats: int) -> Timer:
+    return lambda: memory.time_launches(launches[0], launches[-1] + 1, repeats) / repeats
 
 
 def _wall_seconds(function: Callable[[], object]) -> float:

@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 import slicewright
+from scheduling.affinity import on_cores
 from scheduling.models import CORES, EACH_CORE, IMAGE, bundle, network
-from slicewright.pipeline.runtime.affinity import on_cores
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.targets.resolve import resolve_targets
 

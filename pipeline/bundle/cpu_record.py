@@ -3,16 +3,22 @@
 The libraries' interface, in `driver.h`, is part of the format.
 """
 
+import numpy as np
 from pydantic import BaseModel
 
 from slicewright.schedules.workloads import View
 
-VERSION = 1
+VERSION = 2  # in version 1, each library had a driver of its own
 
 
 class ArenaTensor(BaseModel):
     offset: int  # bytes
     view: View
+
+    def within(self, arena: np.ndarray) -> np.ndarray:
+        dtype = np.dtype(self.view.dtype)
+        strides = [stride * dtype.itemsize for stride in self.view.strides]
+        return np.ndarray(self.view.shape, dtype, arena, self.offset, strides)
 
 
 class CpuRecord(BaseModel):

@@ -5,14 +5,13 @@ one kind of host also runs on another.
 """
 
 import io
-import mmap
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from slicewright.pipeline.bundle.gpu_record import VERSION, GpuRecord, LaunchTable
-from slicewright.pipeline.bundle.manifest import BundleError, damaged
+from slicewright.pipeline.bundle.gpu_record import GpuRecord, LaunchTable
+from slicewright.pipeline.bundle.manifest import damaged
 from slicewright.targets.toolchain import run_c_compiler
 
 Images = Mapping[str, Mapping[str, Sequence[bytes]]]  # modules, by architecture and then "cubin" or "ptx"
@@ -52,9 +51,9 @@ def library_of(archive: bytes, source: str = "") -> bytes:
 
 
 class DeviceLibrary:
-    """An archive and its weights. Raises `ValueError` if the archive is damaged."""
+    """Raises `ValueError` if the archive is damaged."""
 
-    def __init__(self, archive: bytes, weights: bytes | mmap.mmap) -> None:
+    def __init__(self, archive: bytes) -> None:
         try:
             with zipfile.ZipFile(io.BytesIO(archive)) as opened:
                 self._members = {name: opened.read(name) for name in opened.namelist()}
@@ -66,27 +65,11 @@ class DeviceLibrary:
             }
         except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError) as error:
             raise ValueError("the archive cannot be read") from error
-        self.weights = weights
-        self.architectures = [name.partition("/")[0] for name in self._members if name.endswith("/0.cubin")]
-
-    def images(self, architecture: str, form: str) -> list[bytes]:
-        """The modules as "cubin" or "ptx". Each kernel is in one of them."""
-        return [
-            image for name, image in self._members.items() if Path(name).match(f"{architecture}/*.{form}")
-        ]
 
 
 def open_library(folder: Path, record: GpuRecord) -> DeviceLibrary:
-    """Reads the archive and maps the weights, so it keeps working if the bundle is replaced."""
-    if record.version > VERSION:
-        raise BundleError(
-            f"{folder} holds GPU code of format version {record.version}, newer than version {VERSION}, "
-            "which this Slicewright reads. Upgrade Slicewright, or compile the model again."
-        )
     offset, size = record.archive
-    with (folder / record.weights).open("rb") as file:
-        weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:
-        return DeviceLibrary((folder / record.library).read_bytes()[offset : offset + size], weights)
+        return DeviceLibrary((folder / record.library).read_bytes()[offset : offset + size])
     except ValueError as error:
         raise damaged(folder / record.library, "its archive cannot be read") from error

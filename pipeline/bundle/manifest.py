@@ -18,7 +18,7 @@ MODULE = "module.txt"
 # The files that the manifest does not list, since `slicewright plan` and `profile` write some of them again.
 UNLISTED = re.compile(r"manifest\.json|(plan|profile)(\.\d+)?\.json|report(\.\d+)?\.html|module(\.\d+)?\.txt")
 FORMAT = "slicewright-bundle"
-VERSION = 1
+VERSION = 2  # which added the C runtime's header and library
 
 
 class BundleError(SlicewrightError):

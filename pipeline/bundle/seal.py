@@ -8,9 +8,15 @@ from slicewright.pipeline.bundle.manifest import UNLISTED, Manifest, Variant, wr
 from slicewright.targets.processor import Processor
 
 
-def seal(folder: Path, name: str, processors: Sequence[Processor], variants: Sequence[Variant]) -> None:
-    """Write the manifest, and delete the files that no variant uses any more."""
-    files = {file for variant in variants for file in _files(variant)}
+def seal(
+    folder: Path,
+    name: str,
+    processors: Sequence[Processor],
+    variants: Sequence[Variant],
+    runtime: Sequence[str],
+) -> None:
+    """Write the manifest, and delete the files that are not the `runtime`'s and that no variant uses."""
+    files = {file for variant in variants for file in _files(variant)}.union(runtime)
     for path in folder.iterdir():
         if path.name not in files and not UNLISTED.fullmatch(path.name):
             path.unlink()

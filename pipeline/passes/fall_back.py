@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import tvm
 
@@ -37,7 +36,7 @@ def fall_back(module: tvm.IRModule, job: Job) -> tvm.IRModule:
         module = PROGRAMS.attach(module, PROGRAMS.of(module) | {fallback.kind: program})
         code = code | {fallback.kind: backend.generate(model, program, variant.folder)}
     module = with_code(module, model, code, list(processors.values()), variant.folder, variant.index)
-    loaded: Any = VARIANT.of(module).program(fallback.kind)
+    loaded = VARIANT.of(module).program(fallback.kind)
     for number, unit in zip(left, units, strict=True):
         if refusal := loaded.refusal(fallback, number):
             raise SlicewrightError(

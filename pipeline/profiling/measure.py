@@ -18,8 +18,8 @@ from slicewright.pipeline.profiling.summary import summarise, supported_units
 from slicewright.pipeline.profiling.timer import ModelTimer
 from slicewright.pipeline.profiling.transfers import measure_arrival, measure_handover, measure_transfers
 from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units, retime_in_turns
+from slicewright.pipeline.runtime.kinds import memory_key
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.clock_control import ClockControl
 from slicewright.targets.clocks import current_mhz, find_clock
 from slicewright.targets.devices import cpu_model

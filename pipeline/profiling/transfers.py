@@ -13,8 +13,8 @@ from slicewright.pipeline.profiling.statistics import fit_transfer, repeat, typi
 from slicewright.pipeline.profiling.summary import summarise
 from slicewright.pipeline.profiling.timer import ModelTimer, RunTimes, evenly, long_slices, split
 from slicewright.pipeline.runtime.backend import Memory
+from slicewright.pipeline.runtime.kinds import memory_key
 from slicewright.pipeline.runtime.route import LocalSlice
-from slicewright.pipeline.runtime.workspace import memory_key
 from slicewright.targets.processor import Processor
 
 _SAMPLES = 6

@@ -1,22 +1,15 @@
-"""Checks a caller's inputs against what a model was compiled for."""
+"""Makes a caller's inputs arrays of the model's types. The C runtime checks their shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slicewright.pipeline.bundle.manifest import Variant
-from slicewright.targets.errors import SlicewrightError
+from slicewright.pipeline.runtime.errors import InputError
 
 Tensors = dict[str, Any]  # NumPy arrays by ONNX name; a sequence is a list of them
-
-
-class InputError(SlicewrightError, ValueError):
-    """An input with a wrong name, shape or dtype."""
-
-
-class IndexOutOfRange(InputError, IndexError):
-    """An input whose values index past the end of a tensor."""
+MOST_REMEMBERED = 1024  # sets of input shapes, for which what C has said is kept
 
 
 class Signature:
@@ -25,33 +18,32 @@ class Signature:
     def __init__(self, variants: Sequence[Variant]) -> None:
         first = variants[0]
         self._names = dict.fromkeys(first.inputs).keys()
-        typed = [name for name in first.inputs if all(name in variant.types for variant in variants)]
-        self._dtypes = {name: np.dtype(first.types[name].dtype) for name in typed}
-        self._variants = {
-            tuple(variant.types[name].shape for name in typed): index
-            for index, variant in enumerate(variants)
-        }
+        self._dtypes = [
+            (name, np.dtype(first.types[name].dtype) if all(name in v.types for v in variants) else None)
+            for name in first.inputs
+        ]
 
-    def match(self, inputs: Mapping[str, Any]) -> tuple[int, Tensors]:
-        """The number of the variant that takes `inputs`, and those as arrays. No data is copied."""
-        if not isinstance(inputs, Mapping):
+    def convert(self, inputs: Mapping[str, Any]) -> tuple[Tensors, Hashable]:
+        """The inputs as arrays in the model's order, and a key for their shapes. No data is copied."""
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InputError(
                 f"Inputs are a dict of NumPy arrays by name, not a {type(inputs).__name__}. "
                 f"The model takes {_quoted(self._names)}."
             )
         if inputs.keys() != self._names:
             raise self._wrong_names(inputs)
-        arrays = dict(inputs)
-        shapes = []
-        for name, dtype in self._dtypes.items():
-            array = arrays[name]
-            if type(array) is not np.ndarray or array.dtype != dtype:
-                array = arrays[name] = _as_array(name, array, dtype)
-            shapes.append(array.shape)
-        index = self._variants.get(tuple(shapes))
-        if index is None:
-            raise self._wrong_shapes(shapes)
-        return index, arrays
+        arrays = {}
+        shapes: tuple[Hashable, ...] = ()
+        for name, dtype in self._dtypes:
+            array = inputs[name]
+            if dtype is None:  # a sequence, a map or an optional value, which ONNX Runtime checks
+                shapes += ((array.dtype, array.shape) if isinstance(array, np.ndarray) else None,)
+            else:
+                if type(array) is not np.ndarray or array.dtype != dtype:
+                    array = _as_array(name, array, dtype)
+                shapes += (array.shape,)
+            arrays[name] = array
+        return arrays, shapes
 
     def _wrong_names(self, inputs: Mapping[str, Any]) -> InputError:
         unknown = [name for name in inputs if name not in self._names]
@@ -59,16 +51,6 @@ class Signature:
         causes = [f"Unknown input {_quoted(unknown)}."] if unknown else []
         causes += [f"Missing input {_quoted(missing)}."] if missing else []
         return InputError(f"{' '.join(causes)} The model takes {_quoted(self._names) or 'no inputs'}.")
-
-    def _wrong_shapes(self, shapes: Sequence[tuple[int, ...]]) -> InputError:
-        def spell(shapes: Sequence[tuple[int, ...]]) -> str:
-            return ", ".join(f"{name!r} {shape}" for name, shape in zip(self._dtypes, shapes, strict=True))
-
-        return InputError(
-            f"Wrong input shape: got {spell(shapes)}, but the bundle was compiled for "
-            f"{' or '.join(map(spell, self._variants))}. "
-            "Pass one of those, or compile again with --input-shape."
-        )
 
 
 def _as_array(name: str, value: Any, dtype: np.dtype) -> np.ndarray:

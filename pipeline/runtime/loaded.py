@@ -1,23 +1,18 @@
 """An opened bundle: what `load`, profiling and the engine all build on."""
 
 import os
-import threading
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
-from slicewright.pipeline.bundle import kinds
-from slicewright.pipeline.bundle.integrity import check_content, check_size
 from slicewright.pipeline.bundle.manifest import (
     MANIFEST,
     PLAN,
     PROFILE,
     BundleError,
-    FileRecord,
     Variant,
     damaged,
     read_manifest,
@@ -25,16 +20,21 @@ from slicewright.pipeline.bundle.manifest import (
 )
 from slicewright.pipeline.planning.plan import Plan
 from slicewright.pipeline.planning.profile import Profile
-from slicewright.pipeline.runtime.backend import Executor, Program
-from slicewright.pipeline.runtime.inputs import Signature, Tensors
-from slicewright.pipeline.runtime.workspace import FROM_CALLER, Workspace
+from slicewright.pipeline.runtime.backend import Executor, Program, open_draft
+from slicewright.pipeline.runtime.binding import Handle, failure, runtime
+from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Signature, Tensors
+from slicewright.pipeline.runtime.kinds import KINDS
+from slicewright.pipeline.runtime.tensors import CTensors
+from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Kind, Processor
+
+FROM_CALLER = -1  # in place of the number of the unit that makes a tensor
 
 
 class LoadedVariant:
     """The model for one set of input shapes. Safe to share between threads.
 
-    `unchecked` holds the files whose checksums are still to be compared, and is shared between variants.
+    With no `bundle`, it is a draft of the compiler's, which has no manifest yet.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class LoadedVariant:
         variant: Variant,
         processors: Sequence[Processor],
         index: int = 0,
-        unchecked: dict[str, FileRecord] | None = None,
+        bundle: Handle | None = None,
     ) -> None:
         self.folder = folder
         self.variant = variant
@@ -54,12 +54,15 @@ class LoadedVariant:
         self.types = variant.types
         self.units = variant.units
         self.makers = {name: number for number, unit in enumerate(self.units) for name in unit.outputs}
-        self.reads = lru_cache(maxsize=4096)(self._reads)
-        self._unchecked = {} if unchecked is None else unchecked
+        self._reads: dict[tuple[int, int], tuple[tuple[str, int], ...]] = {}
         self._records: dict[Kind, Any] = {}
         self._programs: dict[Kind, Program] = {}
-        self._lock = threading.Lock()
-        self.constants = {name: self._constant(file) for name, file in variant.constants.items()}
+        self._accepted: dict[tuple[str | None, int], bool] = {}
+        if bundle:
+            self.handle = Handle(runtime().sw_bundle_variant(bundle.address, index), None, bundle)
+        else:
+            draft = open_draft(folder, variant)
+            self.handle = Handle(runtime().sw_draft_variant(draft.address), runtime().sw_close_variant, draft)
 
     def path(self, name: str) -> Path:
         """Where this variant keeps its `plan.json`, `profile.json` or `report.html`."""
@@ -88,9 +91,7 @@ class LoadedVariant:
             )
         if kind not in self._records:
             try:
-                self._records[kind] = kinds.record_class(kind).model_validate(
-                    self.variant.programs[kind].record
-                )
+                self._records[kind] = KINDS[kind].record.model_validate(self.variant.programs[kind].record)
             except ValidationError as error:
                 raise damaged(
                     self.folder / MANIFEST, f"its record of the {kind} code is not valid"
@@ -99,52 +100,43 @@ class LoadedVariant:
 
     def program(self, kind: Kind) -> Program:
         """That kind's code and weights, checked and loaded on first use."""
-        with self._lock:
-            if kind not in self._programs:
-                record = self.record(kind)
-                for file in self.variant.programs[kind].files:
-                    self._check(file)
-                self._programs[kind] = kinds.load_program(kind, self.folder, record)
-            return self._programs[kind]
+        if kind not in self._programs:
+            self.record(kind)
+            address = runtime().sw_variant_program(self.handle.address, kind.encode())
+            self._programs[kind] = Program(Handle(address, None, self.handle))
+        return self._programs[kind]
 
     def take_over(self, draft: "LoadedVariant") -> None:
         """Keep what an earlier export of the same model has loaded and is still the same."""
         for kind, program in draft._programs.items():
             if draft.variant.programs[kind] == self.variant.programs[kind]:
-                self._programs[kind] = program
-            elif kind == "cpu":
-                self.program(kind)  # shares the draft's weights, as long as those are held
+                runtime().sw_borrow_program(self.handle.address, program.handle.address)
+                self.handle.needs.append(program.handle)
 
     def supports(self, processor: Processor, unit: int) -> bool:
         """A provider of ONNX Runtime that is present is asked; for the rest, the manifest says."""
         if processor.kind not in self.variant.programs or not self.record(processor.kind).supported[unit]:
             return False
-        if processor.kind != "ort" or not processor.present:
+        if not (KINDS[processor.kind].may_refuse and processor.present):
             return True
-        program: Any = self.program("ort")
-        return program.supports_on(processor, unit)
+        key = processor.provider, unit
+        if key not in self._accepted:
+            self._accepted[key] = self.program(processor.kind).refusal(processor, unit) is None
+        return self._accepted[key]
 
-    def new_executor(self, processor: Processor) -> Executor:
-        return self.program(processor.kind).new_executor(processor)
+    def new_executor(self, processor: Processor, threads: int | None = None) -> Executor:
+        return self.program(processor.kind).new_executor(processor, threads)
 
     def new_workspace(self) -> Workspace:
         return Workspace(self)
 
-    def _reads(self, start: int, end: int) -> tuple[tuple[str, int], ...]:
+    def reads(self, start: int, end: int) -> tuple[tuple[str, int], ...]:
         """What units `start` to `end - 1` read from outside, each with the unit that makes it."""
-        names = dict.fromkeys(name for unit in self.units[start:end] for name in unit.inputs)
-        made = ((name, self.makers.get(name, FROM_CALLER)) for name in names)
-        return tuple((name, maker) for name, maker in made if maker < start)
-
-    def _constant(self, file: str) -> np.ndarray:
-        self._check(file)
-        array = np.load(self.folder / file, allow_pickle=False)
-        return array.astype(object) if array.dtype.kind == "U" else array
-
-    def _check(self, file: str) -> None:
-        if record := self._unchecked.get(file):
-            check_content(self.folder / file, record)
-            self._unchecked.pop(file, None)
+        if (start, end) not in self._reads:
+            names = dict.fromkeys(name for unit in self.units[start:end] for name in unit.inputs)
+            made = ((name, self.makers.get(name, FROM_CALLER)) for name in names)
+            self._reads[start, end] = tuple((name, maker) for name, maker in made if maker < start)
+        return self._reads[start, end]
 
 
 class LoadedBundle:
@@ -154,16 +146,24 @@ class LoadedBundle:
         self.folder = Path(folder).absolute()
         self.manifest = read_manifest(self.folder)
         self.processors = self.manifest.processors
-        for name, record in self.manifest.files.items():
-            check_size(self.folder / name, record)
-        unchecked = dict(self.manifest.files)
+        self.handle = Handle(
+            runtime().sw_open_bundle(os.fsencode(self.folder), None), runtime().sw_close_bundle
+        )
         self.variants = [
-            LoadedVariant(self.folder, variant, self.processors, index, unchecked)
+            LoadedVariant(self.folder, variant, self.processors, index, self.handle)
             for index, variant in enumerate(self.manifest.variants)
         ]
-        self._signature = Signature(self.manifest.variants)
+        self.signature = Signature(self.manifest.variants)
+        self._chosen: dict[Hashable, LoadedVariant] = {}  # by the inputs' shapes
 
     def check_inputs(self, inputs: Mapping[str, Any]) -> tuple[LoadedVariant, Tensors]:
         """The variant that takes `inputs`, and those as arrays, not copied. Raises `InputError`."""
-        index, arrays = self._signature.match(inputs)
-        return self.variants[index], arrays
+        arrays, shapes = self.signature.convert(inputs)
+        if (variant := self._chosen.get(shapes)) is None:
+            tensors = CTensors(arrays)
+            if (index := runtime().sw_choose_variant(self.handle.address, tensors.array, len(arrays))) < 0:
+                raise failure()
+            if len(self._chosen) >= MOST_REMEMBERED:
+                self._chosen.clear()
+            variant = self._chosen[shapes] = self.variants[index]
+        return variant, arrays

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from slicewright.pipeline.runtime.errors import DeviceError
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.cpu import runs_here
 from slicewright.targets.devices import allowed_cores, cpu_model
@@ -12,20 +14,18 @@ from slicewright.targets.resolve import resolve_targets
 
 def local_processor(compiled: Processor) -> Processor:
     """With this machine's cores and `present`. What it was compiled for and what was declared stay."""
-    if compiled.kind == "cpu":
+    if compiled.cpu:
         return _local_cpu(compiled)
     (found,) = resolve_targets([compiled.name])
     cores = found.cores
-    if compiled.kind == "ort":
+    if not KINDS[compiled.kind].is_device:
         cores = tuple(core for core in compiled.cores if core in allowed_cores()) or cores
     return replace(compiled, present=found.present, cores=cores, description=found.description)
 
 
 def started(variant: LoadedVariant, processor: Processor) -> Processor:
     """`processor`, marked absent if it is a device that fails to take the variant's code and weights."""
-    if processor.present and processor.kind in ("gpu", "opencl"):
-        from slicewright.pipeline.runtime.device_program import DeviceError
-
+    if processor.present and KINDS[processor.kind].is_device:
         try:
             variant.new_executor(processor).close()
         except DeviceError as error:

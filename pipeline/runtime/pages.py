@@ -1,14 +1,11 @@
 """Memory in huge pages. Kernels stream weights and stride through images, which is slow in 4 KiB pages."""
 
 import mmap
-import weakref
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 _HUGE_PAGE = 2 << 20
-_files: "weakref.WeakValueDictionary[str, np.ndarray]" = weakref.WeakValueDictionary()
 
 
 def allocate(nbytes: int) -> np.ndarray:
@@ -26,14 +23,3 @@ def allocate(nbytes: int) -> np.ndarray:
         pages.madvise(mmap.MADV_HUGEPAGE)
     start = -array.ctypes.data % _HUGE_PAGE
     return array[start : start + nbytes]
-
-
-def read_shared(path: Path) -> np.ndarray:
-    """The bytes of a file that is named by its content. All who ask for it share one copy."""
-    array = _files.get(path.name)
-    if array is None:
-        array = allocate(path.stat().st_size)
-        with path.open("rb") as file:
-            file.readinto(array.data)
-        _files[path.name] = array
-    return array

@@ -1,4 +1,4 @@
-"""Runs one variant's slices in order. The same code serves a loaded model and the compiler's own checks."""
+"""Runs one variant's slices in order. This serves streams, setting clocks, and the compiler's own checks."""
 
 import threading
 from collections import defaultdict
@@ -18,7 +18,7 @@ SetClock = Callable[[Processor, float], None]
 
 
 def assign_locks(processors: Iterable[Processor]) -> dict[str, Locks]:
-    """What each processor holds while it runs, by name. Those that overlap have a lock in common."""
+    """What each processor holds while it sets its clock and runs, by name. Overlapping ones share a lock."""
     users: dict[str, set[str]] = defaultdict(set)
     for processor in processors:
         for resource in processor.resources:
@@ -39,13 +39,13 @@ class Stage:
     set_clock: SetClock | None
 
     def run(self, workspace: Workspace, held: int = 0) -> None:
-        with self.locks[held]:
-            if held + 1 < len(self.locks):
+        if self.set_clock and held < len(self.locks):
+            with self.locks[held]:
                 return self.run(workspace, held + 1)
-            processor, start, end, mhz = self.part
-            if self.set_clock and mhz:
-                self.set_clock(processor, mhz)
-            workspace.run(processor, self.executor, start, end)
+        processor, start, end, mhz = self.part
+        if self.set_clock and mhz:
+            self.set_clock(processor, mhz)
+        workspace.run(processor, self.executor, start, end)
 
 
 class Runner:
@@ -57,11 +57,12 @@ class Runner:
         route: Sequence[LocalSlice],
         locks: Mapping[str, Locks] | None = None,
         set_clock: SetClock | None = None,
+        threads: int | None = None,
     ) -> None:
         processors = dict.fromkeys(part.processor for part in route)
         locks = locks or assign_locks(processors)
         self._variant = variant
-        self._executors = {processor: variant.new_executor(processor) for processor in processors}
+        self._executors = {processor: variant.new_executor(processor, threads) for processor in processors}
         self._idle: list[Workspace] = []  # `pop` and `append` are atomic
         self.stages = [
             Stage(part, self._executors[part.processor], locks[part.processor.name], set_clock)
@@ -86,6 +87,7 @@ class Runner:
     def finish(self, workspace: Workspace) -> Tensors:
         """The workspace of a request that failed is never finished, and so is never used again."""
         outputs = workspace.outputs()
+        workspace.end()
         self._idle.append(workspace)
         return outputs
 

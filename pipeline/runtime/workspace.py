@@ -1,53 +1,42 @@
 """One request's tensors, wherever its units have run."""
 
-from collections.abc import Hashable, Mapping
-from copy import deepcopy
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from slicewright.pipeline.runtime.backend import Executor, Memory, StopFlag
-from slicewright.pipeline.runtime.inputs import IndexOutOfRange, Tensors
+from slicewright.pipeline.runtime.binding import CView, Handle, c_name, failure, runtime
+from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.tensors import CTensors, from_view
 from slicewright.targets.processor import Processor
 
 if TYPE_CHECKING:
     from slicewright.pipeline.runtime.loaded import LoadedVariant
 
-FROM_CALLER = -1  # in place of the number of the unit that makes a tensor
-
-
-def memory_key(processor: Processor) -> Hashable:
-    """Processors with equal keys share a memory, so a hand-over between them copies nothing."""
-    return processor.kind if processor.kind in ("cpu", "ort") else (processor.kind, processor.device)
-
 
 class Workspace:
     """Serves one request at a time, from any thread, and is reused so that nothing is allocated again.
 
-    Call `begin`, then `run` over consecutive ranges of units, then `outputs`. A unit that was stopped midway
-    must go on in the same memory: it may have overwritten its inputs.
+    Call `begin`, then `run` over consecutive ranges of units, then `outputs` and `end`. A unit that was
+    stopped midway must go on in the same memory: it may have overwritten its inputs.
     """
 
     def __init__(self, variant: "LoadedVariant") -> None:
-        self._variant = variant
-        self._memories: dict[Hashable, Memory] = {}
-        self._inputs: Mapping[str, Any] = {}
-        self._made_in: list[Any] = [None] * len(variant.units)  # the memory in which each unit ran
-        self._written: set[tuple[str, int]] = set()  # tensors copied in, with their memory's id
+        self._variant, self._runtime = variant, runtime()
+        address = self._runtime.sw_new_workspace(variant.handle.address)
+        self._handle = Handle(address, self._runtime.sw_free_workspace, variant.handle)
+        self._memories: dict[int, Memory] = {}  # by address
+        self._inputs: CTensors | None = None
 
     def begin(self, inputs: Mapping[str, Any]) -> None:
         """Start a request on checked inputs, which are read when first needed and must not change."""
-        self._inputs = inputs
-        self._written.clear()
-        for memory in self._memories.values():
-            memory.reset()
+        tensors = CTensors({name: inputs[name] for name in self._variant.inputs})
+        self._runtime.sw_begin_request(self._handle.address, tensors.array)
+        self._inputs = tensors
 
     def memory(self, processor: Processor) -> Memory:
-        key = memory_key(processor)
-        memory = self._memories.get(key)
-        if memory is None:
-            memory = self._memories[key] = self._variant.program(processor.kind).new_memory(processor)
-        return memory
+        return self.hand_over(processor, 0, 0)
 
     def run(
         self,
@@ -59,35 +48,28 @@ class Workspace:
         seconds: np.ndarray | None = None,
     ) -> int:
         """`Executor.run`, after bringing what the units read into the processor's memory."""
-        memory = self.hand_over(processor, start, end)
-        try:
-            reached = executor.run(memory, start, end, stop, seconds)
-        except IndexError as error:
-            raise IndexOutOfRange(f"{error} Check the values of the integer inputs.") from error
-        self._made_in[start:reached] = [memory] * (reached - start)
-        return reached
+        return executor.run(self.hand_over(processor, start, end), start, end, stop, seconds)
 
     def hand_over(self, processor: Processor, start: int, end: int) -> Memory:
         """Copy in whatever units `start` to `end - 1` read that is not in the processor's memory yet."""
-        memory = self.memory(processor)
-        for name, maker in self._variant.reads(start, end):
-            if maker != FROM_CALLER and self._made_in[maker] is memory:
-                continue
-            if (name, id(memory)) not in self._written:
-                memory.write(name, self._inputs[name] if maker == FROM_CALLER else self.read(name))
-                self._written.add((name, id(memory)))
-        return memory
+        program = self._variant.program(processor.kind).handle.address
+        address = self._runtime.sw_hand_over(self._handle.address, program, processor.device, start, end)
+        if address not in self._memories:
+            self._memories[address] = Memory(Handle(address, None, self._handle))
+        return self._memories[address]
 
     def read(self, name: str) -> Any:
         """A copy of a tensor that is still live: an input, a constant output, or what a unit made."""
-        maker = self._variant.makers.get(name)
-        if maker is not None:
-            return self._made_in[maker].read(name)
-        value = self._inputs[name] if name in self._inputs else self._variant.constants[name]
-        return value.copy() if isinstance(value, np.ndarray) else deepcopy(value)
+        view = CView()
+        if not self._runtime.sw_view_workspace(self._handle.address, c_name(name), view):
+            raise failure()
+        return from_view(view)
 
     def outputs(self) -> Tensors:
-        """End the request, after its last unit."""
-        outputs = {name: self.read(name) for name in self._variant.outputs}
-        self._inputs = {}
-        return outputs
+        """After the last unit."""
+        return {name: self.read(name) for name in self._variant.outputs}
+
+    def end(self) -> None:
+        """Let go of the inputs, and give the working memory back for any model's next request."""
+        self._runtime.sw_end_request(self._handle.address)
+        self._inputs = None

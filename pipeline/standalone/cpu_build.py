@@ -46,7 +46,7 @@ def build(layer: KernelLayer, option: Option, processor: Processor) -> bytes:
         describe(layer, option, "cpu", isa.name)
     )
     objects = [stage.path for stages in compiled.values() for stage in stages]
-    return link_source(source, [*_SOURCES, *objects], isa.machine)
+    return link_source(source, [*_SOURCES, *objects], isa.machine, with_driver=True)
 
 
 def lower_kernel(layer: KernelLayer, option: Option, spec: CpuSpec) -> Program[Kernel]:

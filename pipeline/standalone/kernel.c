@@ -31,7 +31,7 @@ _Static_assert(sizeof(Job) <= JOB_BYTES, "the job overlaps the first buffer");
 
 struct SlicewrightKernel {
     Pool *pool;
-    Memory memory;
+    Request request;
     int has_filters;
 };
 
@@ -70,9 +70,9 @@ SlicewrightKernel *slicewright_kernel_open(const int32_t *cores, int32_t count) 
     if (!cores || count < 1 || !(SUPPORTED)) return NULL;
     size_t bytes = (slicewright_kernel_workspace(count + 1) / HUGE_PAGE + 1) * HUGE_PAGE;
     SlicewrightKernel *kernel = calloc(1, sizeof *kernel);
-    if (kernel && (kernel->memory.arena = aligned_alloc(HUGE_PAGE, bytes))) {
-        madvise(kernel->memory.arena, bytes, MADV_HUGEPAGE);
-        kernel->pool = slicewright_open(cores, count, kernel->memory.arena + SCRATCH_START, SCRATCH_BYTES);
+    if (kernel && (kernel->request.arena = aligned_alloc(HUGE_PAGE, bytes))) {
+        madvise(kernel->request.arena, bytes, MADV_HUGEPAGE);
+        kernel->pool = sw_open_pool(cores, count, count);
         if (kernel->pool) return kernel;
     }
     slicewright_kernel_close(kernel);
@@ -82,16 +82,17 @@ SlicewrightKernel *slicewright_kernel_open(const int32_t *cores, int32_t count) 
 int slicewright_kernel_run(SlicewrightKernel *kernel, void *const *arguments) {
     for (int i = 0; i < ARGUMENTS; i++)
         if (!arguments[i] && !(i == 1 && kernel->has_filters)) return 1 + i;
-    Job *job = (Job *)kernel->memory.arena;
+    Job *job = (Job *)kernel->request.arena;
     slicewright_kernel_begin(job, arguments);
-    slicewright_run(kernel->pool, &kernel->memory, job->first_unit, 2, NULL, NULL);
+    Call call = {NULL, kernel->pool, &kernel->request, kernel->request.arena + SCRATCH_START, SCRATCH_BYTES};
+    sw_run_tables(&call, &(Tables){operands, steps, unit_starts}, job->first_unit, 2);
     kernel->has_filters = FIXED_FILTERS;
     return 0;
 }
 
 void slicewright_kernel_close(SlicewrightKernel *kernel) {
     if (!kernel) return;
-    if (kernel->pool) slicewright_close(kernel->pool);
-    free(kernel->memory.arena);
+    if (kernel->pool) sw_close_pool(kernel->pool);
+    free(kernel->request.arena);
     free(kernel);
 }

@@ -20,7 +20,6 @@ from slicewright.pipeline.ir.memory import assign_in_order, lifetimes
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.job import log
 from slicewright.pipeline.profiling.statistics import typical
-from slicewright.pipeline.runtime.cpu import CpuMemory
 from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.pipeline.tuning.worker import HANG_SIGNALS, made_up
 from slicewright.pipeline.verification.reference import run_nodes
@@ -57,10 +56,11 @@ class UnitTrials:
         self.default = self._build(None, folder)
         self.default_checked = False
         random, graph = np.random.default_rng(0), tunable.graph
-        memory = CpuMemory(self._record([self.default], ""), np.zeros(1))
-        for name in self._unit.inputs:
-            memory.write(name, made_up(graph.types[name].shape, graph.types[name].dtype, random))
-        inputs = {name: memory.read(name) for name in self._unit.inputs}  # some may be views of others
+        arena, placed = np.zeros(self.default.record.memory_bytes, np.uint8), self.default.record.tensors
+        views = {name: placed[name].within(arena) for name in self._unit.inputs}
+        for name, view in views.items():
+            view[...] = made_up(graph.types[name].shape, graph.types[name].dtype, random)
+        inputs = {name: view.copy() for name, view in views.items()}  # some may be views of others
         nodes = [node for layer in self._unit.layers for node in layer.nodes]
         try:
             expected = run_nodes(graph, nodes, inputs, self._unit.outputs)

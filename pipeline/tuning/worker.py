@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from slicewright.pipeline.bundle.cpu_record import CpuRecord
 from slicewright.pipeline.runtime import pages
-from slicewright.pipeline.runtime.cpu import CpuExecutor, CpuMemory, load_program
+from slicewright.pipeline.runtime.backend import Executor, Memory, open_program
 from slicewright.pipeline.runtime.npz import read_npz
 from slicewright.pipeline.verification.compare import compare
 from slicewright.targets.cpu import INSTRUCTION_SETS, runs_here
@@ -102,7 +102,7 @@ def time_models(
         name: made_up(types[name].shape, types[name].dtype, random) for s in stretches for name in s.inputs
     }
 
-    def run(memory: CpuMemory, executor: CpuExecutor) -> np.ndarray:
+    def run(memory: Memory, executor: Executor) -> np.ndarray:
         times = np.zeros(len(records[0].supported))
         for stretch in stretches:
             for name in stretch.inputs:
@@ -111,7 +111,7 @@ def time_models(
                 executor.run(memory, stretch.start, stretch.end, None, times)
         return times
 
-    def turn(memory: CpuMemory, executor: CpuExecutor) -> list[float]:
+    def turn(memory: Memory, executor: Executor) -> list[float]:
         runs = int(np.clip(_TURN_SECONDS / max(run(memory, executor).sum(), 1e-6), 1, 20))
         return np.min([run(memory, executor) for _ in range(runs)], axis=0).tolist()
 
@@ -134,8 +134,8 @@ def made_up(shape: tuple[int, ...], dtype: str, random: np.random.Generator) -> 
 
 
 @contextmanager
-def _opened(record: CpuRecord, cores: tuple[int, ...]) -> Iterator[tuple[CpuMemory, CpuExecutor]]:
-    program, processor = load_program(Path(), record), Processor("cpu", "cpu", cores=cores)
+def _opened(record: CpuRecord, cores: tuple[int, ...]) -> Iterator[tuple[Memory, Executor]]:
+    program, processor = open_program("cpu", Path(), record), Processor("cpu", "cpu", cores=cores)
     with closing(program.new_executor(processor)) as executor:
         yield program.new_memory(processor), executor
 
@@ -158,7 +158,7 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _copies(path: Path, count: int) -> np.ndarray:
-    content = pages.read_shared(path)
+    content = np.fromfile(path, np.uint8)
     copies = pages.allocate(count * content.size).reshape(count, -1)
     copies[:] = content
     return copies

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.cuda import needs_toolkit, no_driver, stand_in_driver
 
-from slicewright.pipeline.runtime.device_program import DeviceMemory
+from slicewright.pipeline.runtime.backend import Memory
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -50,8 +50,8 @@ def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys):
 
 @needs_toolkit
 def test_a_wrong_result_fails(kit, monkeypatch, capsys):
-    read = DeviceMemory.read
-    monkeypatch.setattr(DeviceMemory, "read", lambda memory, name: read(memory, name) * 1.001)
+    read = Memory.read
+    monkeypatch.setattr(Memory, "read", lambda memory, name: read(memory, name) * 1.001)
     with stand_in_driver():
         assert check_gpu("--kit", kit, "--no-timing") == 1
     assert "WRONG" in capsys.readouterr().out

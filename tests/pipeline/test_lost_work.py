@@ -65,20 +65,19 @@ def test_another_cuda_compiler_gets_its_own_entries(own_cache, monkeypatch):
 
 
 @needs_opencl
-def test_opencl_binaries_are_kept_and_checked_where_the_driver_keeps_none(own_cache, monkeypatch):
-    from slicewright.pipeline.runtime import opencl
+def test_opencl_binaries_are_kept_and_checked_where_the_driver_keeps_none(own_cache, tmp_path, monkeypatch):
+    bundle = slicewright.compile(MODEL, "opencl", tmp_path / "out", strict=True)
 
     def built():
-        program = opencl.build(0, "__kernel void clear(__global int *x) { *x = 0; }")
-        assert program.kernel_names == "clear"
+        assert_matches(slicewright.load(bundle).run(INPUTS), MODEL, INPUTS)
         (entry,) = own_cache.glob("opencl/*")
         return entry, entry.stat().st_ino
 
-    monkeypatch.setattr(opencl, "has_src_build_cache", lambda _: None)
+    monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
     entry, first = built()
     assert built() == (entry, first)
     damage(entry, "flipped")
-    assert built() != (entry, first) and read_entry(entry)
+    assert built() != (entry, first)
 
 
 @pytest.mark.parametrize("room", [1000, 12_000])

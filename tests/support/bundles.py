@@ -1,13 +1,16 @@
 """A small network with skip connections, and plans forced on its bundles."""
 
 import os
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
 from support.models import make_model, node, normal
 
+from slicewright.pipeline.bundle.manifest import read_manifest, write_manifest
 from slicewright.pipeline.planning.plan import Plan, Slice
 from slicewright.targets import sysfs
+from slicewright.targets.cpu import INSTRUCTION_SETS, runs_here
 
 CORES = sorted(os.sched_getaffinity(0))
 # SMT siblings never run at once, so they are not two cores.
@@ -53,3 +56,12 @@ def force_plan(bundle, processors):
         slices.append(Slice(processor=name, start=start, end=start + len(list(units))))
         start = slices[-1].end
     Plan(slices=slices).write(bundle / "plan.json")
+
+
+def claim_another_machine(bundle):
+    """Makes the manifest say that its CPUs have instructions which this one lacks, and returns their name."""
+    isa = next(isa for isa in INSTRUCTION_SETS.values() if not runs_here(isa))
+    manifest = read_manifest(bundle)
+    manifest.processors = [replace(p, cpu=p.cpu and replace(p.cpu, isa=isa)) for p in manifest.processors]
+    write_manifest(bundle, manifest)
+    return isa.name

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from slicewright.pipeline.runtime.cuda import driver, modules
+from slicewright.pipeline.bundle.device_library import open_library
+from slicewright.pipeline.runtime import backend, hooks, loaded
 from slicewright.targets import devices
 from slicewright.targets.cache import cache_folder
 
+LIBRARY = "libcuda.so.1"
 _HERE = Path(__file__).parent
 _CHECKED_QUADS = """
 #undef load_quad
@@ -56,7 +58,7 @@ def build_for_host(preamble, sources):
 
 class StandIn:
     def __init__(self, patch):
-        self.path = cache_folder("stand-in") / driver.LIBRARY
+        self.path = cache_folder("stand-in") / LIBRARY
         if not self.path.exists():
             compile_cpp((_HERE / "cuda_driver.cpp").read_text(), self.path, toolkit_headers(), "-ldl")
         self._patch, self._library = patch, ctypes.CDLL(self.path)
@@ -75,20 +77,20 @@ class StandIn:
 
 
 def forget_driver():
-    for cached in (driver.driver, driver.device, devices.cuda_devices):
-        cached.cache_clear()
+    devices.cuda_devices.cache_clear()
 
 
 @contextmanager
 def _driver_at(path):
-    load = ctypes.CDLL.__init__
+    load, find = ctypes.CDLL.__init__, hooks.find_library
 
     def redirected(self, name, *arguments, **options):
-        load(self, str(path) if name == driver.LIBRARY else name, *arguments, **options)
+        load(self, str(path) if name == LIBRARY else name, *arguments, **options)
 
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(ctypes.CDLL, "__init__", redirected)
+            patch.setattr(hooks, "find_library", lambda kind: path if kind == "gpu" else find(kind))
             forget_driver()
             yield patch
     finally:
@@ -97,19 +99,29 @@ def _driver_at(path):
 
 def no_driver():
     """A machine without NVIDIA's driver, even if this one has it."""
-    return _driver_at(_HERE / "absent" / driver.LIBRARY)
+    return _driver_at(_HERE / "absent" / LIBRARY)
 
 
 @contextmanager
 def stand_in_driver():
     """A machine with one sm_80 GPU."""
-    load_modules = modules.Modules.__init__
+    open_variant, open_draft = loaded.LoadedVariant.__init__, backend.open_draft
 
-    def with_host_builds(self, device, library):
+    def build(folder, record):
+        library = open_library(folder, record)
         build_for_host(library.preamble, library.sources)
-        load_modules(self, device, library)
 
-    with _driver_at(cache_folder("stand-in") / driver.LIBRARY) as patch:
+    def variant_with_host_builds(self, *arguments):
+        open_variant(self, *arguments)
+        if "gpu" in self.variant.programs:
+            build(self.folder, self.record("gpu"))
+
+    def kernel_with_host_builds(folder, record):
+        build(folder, record)
+        return open_draft(folder, record)
+
+    with _driver_at(cache_folder("stand-in") / LIBRARY) as patch:
         patch.setenv("STAND_IN_KERNELS", str(cache_folder("host-kernels")))
-        patch.setattr(modules.Modules, "__init__", with_host_builds)
+        patch.setattr(loaded.LoadedVariant, "__init__", variant_with_host_builds)
+        patch.setattr(backend, "open_draft", kernel_with_host_builds)
         yield StandIn(patch)

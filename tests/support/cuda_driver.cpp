@@ -2,11 +2,12 @@
 // a current context and live handles, code must suit the device, and queued work only happens when it is waited
 // for. Kernels are host builds of their CUDA source, found as $STAND_IN_KERNELS/SYMBOL.
 //
-// Settings are read from the environment at each call: STAND_IN_CAPABILITY, _MEMORY, _INIT and _FAULT.
+// Settings are read from the environment at each call: STAND_IN_CAPABILITY, _MEMORY, _INIT, _FAULT and _DELAY_US.
 #define __CUDA_API_VERSION_INTERNAL  // every version of each function, under its exported name
 #include <cuda.h>
 #include <dlfcn.h>
 #include <elf.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstring>
@@ -215,6 +216,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
     NEED(holds(device_memory, size_t(pointers.back()), 1), ILLEGAL_ADDRESS);
   }
   graph->nodes.push_back([pointers, launch = *launch]() mutable {
+    usleep(setting("DELAY_US", 0));
     int fault = launch.func->run(launch.gridDimX, launch.blockDimX, pointers.data());
     NEED(fault != 1, MISALIGNED_ADDRESS); NEED(!fault && !setting("FAULT", 0), LAUNCH_FAILED);
     return CUDA_SUCCESS;

@@ -16,7 +16,9 @@ class Hooks:
         self.runs = []  # (processor, start, reached, the worker's cores)
         original = LoadedVariant.new_executor
         monkeypatch.setattr(
-            LoadedVariant, "new_executor", lambda variant, on: _Hooked(original(variant, on), on.name, self)
+            LoadedVariant,
+            "new_executor",
+            lambda variant, on, *rest: _Hooked(original(variant, on, *rest), on.name, self),
         )
 
     def hold(self, processor):

@@ -1,11 +1,13 @@
 """Runs any GPU `Kernel` on NumPy arrays, between margins of NaN that show stray reads and writes."""
 
 import ctypes
+from functools import cache
 
 import numpy as np
 import pytest
 from support.cuda import build_for_host
 
+from slicewright.pipeline.runtime.pocl import name_unknown_cpu
 from slicewright.schedules.gpu.codegen import PREAMBLES, generate
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.devices import opencl_devices
@@ -51,14 +53,28 @@ def run_kernel(kernel, inputs, outputs, language="opencl"):
     return [result.array().copy() for result in results]
 
 
+@cache
+def _opencl_context():
+    import pyopencl as cl
+
+    name_unknown_cpu(device := opencl_devices()[0])
+    return cl.Context([device])
+
+
+def _exact_division():
+    import pyopencl as cl
+
+    exact = _opencl_context().devices[0].single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)
+
+
 def _run_opencl(sources, buffers):
     import pyopencl as cl
 
-    from slicewright.pipeline.runtime import opencl
-
     text = PREAMBLES["opencl"] + "".join({source.symbol: source.text for source in sources}.values())
-    program = opencl.build(0, text, "-cl-opt-disable")  # twice as quick; the bundles' tests do optimise
-    queue = cl.CommandQueue(opencl.context(0))
+    # Not optimising is twice as quick. The bundles' tests do optimise.
+    program = cl.Program(_opencl_context(), text).build(["-w", "-cl-opt-disable", *_exact_division()])
+    queue = cl.CommandQueue(_opencl_context())
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     whole = [cl.Buffer(queue.context, flags, hostbuf=buffer.bytes) for buffer in buffers]
     parts = [memory.get_sub_region(_MARGIN, b.size) for memory, b in zip(whole, buffers, strict=True)]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from slicewright.pipeline.backends.device.backend import DeviceBackend
 from slicewright.pipeline.bundle.device_library import Images
 from slicewright.pipeline.runtime.cuda.compiler import CompilerError, capability, compile_kernels
-from slicewright.pipeline.runtime.cuda.driver import Attribute, device_attribute
 from slicewright.schedules.gpu.codegen import PREAMBLES
 from slicewright.schedules.gpu.spec import GpuSpec, cuda_spec
+from slicewright.targets.devices import cuda_devices
 from slicewright.targets.resolve import DEFAULT_ARCH
 
 
@@ -17,7 +17,7 @@ class CudaBackend(DeviceBackend):
 
     def spec(self) -> GpuSpec:
         first = self._processors[0]
-        count = device_attribute(first.device, Attribute.MULTIPROCESSOR_COUNT) if first.present else None
+        count = cuda_devices()[first.device].multiprocessors if first.present else None
         return cuda_spec(capability(first.arch or DEFAULT_ARCH), count)
 
     def compile(self, sources: Mapping[str, str]) -> Images:

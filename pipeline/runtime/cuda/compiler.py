@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from slicewright.pipeline.runtime.device_program import DeviceError
+from slicewright.pipeline.runtime.errors import DeviceError
 from slicewright.targets.cache import cache_folder, read_entry, write_entry
 
 _NVRTC_NAMES = ("libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2")

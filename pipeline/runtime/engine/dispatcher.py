@@ -22,7 +22,7 @@ from slicewright.pipeline.runtime.engine.user_threads import UserThreads
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.engine.worker import Outcome, Payload, Worker
 from slicewright.pipeline.runtime.inputs import Tensors
-from slicewright.pipeline.runtime.workspace import memory_key
+from slicewright.pipeline.runtime.kinds import KINDS, memory_key
 from slicewright.targets.processor import Processor
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Dispatcher:
                     processor.name,
                     processor.resources,
                     memory_key(processor),
-                    stops_midway=processor.kind == "cpu",
+                    stops_midway=KINDS[processor.kind].runs_on_driver,
                     read_mhz=clock.mhz if clock else lambda: processor.declared.current_mhz,
                 )
                 self.scheduler.add_processor(state)

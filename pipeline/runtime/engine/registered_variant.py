@@ -13,6 +13,7 @@ from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, seed_costs
 from slicewright.pipeline.runtime.engine.work import ProcessorState, Progress
 from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
@@ -31,7 +32,7 @@ def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dic
         beside = [
             replace(ort, name=target.name + FALLBACK_SUFFIX, cores=target.cores)
             for target in targets
-            if target.kind == "cpu"
+            if KINDS[target.kind].runs_on_driver
         ]
         for fallback in beside or [replace(ort, name="cpu" + FALLBACK_SUFFIX)]:
             able[fallback] = [unit in left and variant.supports(fallback, unit) for unit in units]
@@ -68,7 +69,9 @@ class RegisteredVariant:
         self._idle: list[Workspace] = []
         self._most_idle = len(able) + 2
         self._only_cpu: tuple[Processor, ProcessorState] | None = None
-        if [each.kind for each in able] == ["cpu"] and set(loaded.inputs).isdisjoint(loaded.outputs):
+        if [KINDS[each.kind].runs_on_driver for each in able] == [True] and set(loaded.inputs).isdisjoint(
+            loaded.outputs
+        ):
             self._only_cpu = next(iter(able)), states[0]
         self.executors: dict[str, Executor] = {}
         try:
@@ -116,6 +119,7 @@ class RegisteredVariant:
             return self.loaded.new_workspace()
 
     def give_back(self, workspace: Workspace) -> None:
+        workspace.end()
         if len(self._idle) < self._most_idle:
             self._idle.append(workspace)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from queue import SimpleQueue
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from slicewright.pipeline.runtime.engine.future import RequestFuture
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Request
 from slicewright.pipeline.runtime.inputs import InputError, Tensors
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
 
@@ -94,16 +94,15 @@ class Worker:
             if job.request.progress.last_processor is None and payload.inputs is not None:
                 workspace.begin(payload.inputs)
                 payload.device = None
-            if processor.kind not in ("cpu", "ort"):
+            if KINDS[processor.kind].is_device:
                 payload.device = processor.name
             if payload.device:
                 # Copies within the host do not fail, so one that does is the device's doing.
                 outcome.suspect = payload.device
                 workspace.hand_over(processor, start, end)
                 outcome.suspect = processor.name
-            if processor.kind == "cpu":  # clients need a core too, to submit and to take their results
-                memory: Any = workspace.memory(processor)
-                memory.share_core(job.request.queue.name == "background")
+            if KINDS[processor.kind].runs_on_driver:  # clients need a core too, to submit and take results
+                workspace.memory(processor).share_core(job.request.queue.name == "background")
             executor = variant.executors[processor.name]
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
             if outcome.reached == variant.costs.units:

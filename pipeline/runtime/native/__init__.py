@@ -1,5 +1,1 @@
-"""The runtime that is written in C."""
-
-from pathlib import Path
-
-SOURCES = Path(__file__).parent
+"""The runtime that is written in C. docs/architecture.md has a map of its files."""

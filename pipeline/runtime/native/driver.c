@@ -6,7 +6,6 @@
 
    Between cores on different dies a cache line takes five times as long to move, so few are shared: a thread
    watches one counter between steps, and reports its tasks once a step. */
-#define _GNU_SOURCE
 #include "driver.h"
 #include "float_mode.h"
 
@@ -35,8 +34,7 @@ typedef struct {
 typedef struct {
     LINE _Atomic uint32_t awake;
     Pool *pool;
-    int32_t core;
-    char *scratch;
+    int32_t core; /* or -1 for any of the pool's */
     pthread_t thread;
 } Worker;
 
@@ -49,12 +47,22 @@ struct Pool {
     /* Only read by a thread that holds a task, which the step cannot end without. */
     Function function;
     char *operands[MOST_OPERANDS];
-    int32_t count, threads;
-    char *caller_scratch; /* not that of the worker it stands in for, who may be late from the run before */
+    char *scratch; /* the caller's comes first: the worker that it stands in for may be late from the run before */
+    int64_t scratch_bytes;
+    LINE int32_t count, threads;
     cpu_set_t cores;
+    int has_every_core;
     pid_t process;
     double next_offer;
 };
+
+/* A run, as its caller sees it. */
+typedef struct {
+    const Call *call;
+    const Tables *tables;
+    int32_t caller;
+    int yields; /* set only after a task, so that every turn gets somewhere */
+} Walk;
 
 static double now(void) {
     struct timespec time;
@@ -84,7 +92,7 @@ static int64_t take(Lane *lane, int from_front) {
 }
 
 /* Returns whether there was a task to run. */
-static int run_task(Pool *pool, int32_t worker, char *scratch) {
+static int run_task(Pool *pool, int32_t worker, int is_caller) {
     DELAY_IN_TESTS();
     int64_t task = take(&pool->lanes[worker], 1);
     uint32_t lanes = atomic_load(&pool->lanes_in_use);
@@ -92,13 +100,14 @@ static int run_task(Pool *pool, int32_t worker, char *scratch) {
         task = take(&pool->lanes[(worker + other) % lanes], 0);
     if (task < 0) return 0;
     DELAY_IN_TESTS();
+    char *scratch = pool->scratch + (is_caller ? 0 : worker + 1) * pool->scratch_bytes;
     if (pool->function(pool->operands, scratch, task)) atomic_store(&pool->failed, 1);
     return 1;
 }
 
 static void join_step(Pool *pool, int32_t worker) {
     uint32_t ran = 0;
-    while (run_task(pool, worker, pool->workers[worker].scratch)) ran++;
+    while (run_task(pool, worker, 0)) ran++;
     if (ran) atomic_fetch_add(&pool->done, ran);
 }
 
@@ -117,8 +126,8 @@ static void *work(void *argument) {
     int32_t number = (int32_t)(self - pool->workers);
     cpu_set_t core;
     CPU_ZERO(&core);
-    CPU_SET(self->core, &core);
-    sched_setaffinity(0, sizeof core, &core);
+    if (self->core >= 0) CPU_SET(self->core, &core);
+    sched_setaffinity(0, sizeof core, self->core < 0 ? &pool->cores : &core);
     swap_float_mode(KERNEL_FLOAT_MODE);
     uint32_t spins = 0, joined = 0;
     double idle_since = 0;
@@ -144,31 +153,31 @@ static void *work(void *argument) {
     return NULL;
 }
 
-Pool *slicewright_open(const int32_t *cores, int32_t count, char *scratch, int64_t scratch_bytes) {
+Pool *sw_open_pool(const int32_t *cores, int32_t count, int32_t threads) {
     Pool *pool = aligned_alloc(_Alignof(Pool), sizeof(Pool));
     if (!pool) return NULL;
     memset(pool, 0, sizeof(Pool));
-    pool->count = count < MOST_LANES ? count : MOST_LANES;
+    pool->count = threads < MOST_LANES ? threads : MOST_LANES;
     pool->process = getpid();
-    pool->caller_scratch = scratch;
     atomic_store(&pool->caller, -1);
-    for (int32_t i = 0; i < pool->count; i++) {
-        pool->workers[i] = (Worker){.pool = pool, .core = cores[i], .scratch = scratch + (i + 1) * scratch_bytes};
-        CPU_SET(cores[i], &pool->cores);
-    }
-    if (count == 1) return pool;
+    for (int32_t i = 0; i < count; i++) CPU_SET(cores[i], &pool->cores);
+    pool->has_every_core = CPU_COUNT(&pool->cores) == sysconf(_SC_NPROCESSORS_CONF);
+    for (int32_t i = 0; i < pool->count; i++)
+        pool->workers[i] = (Worker){.pool = pool, .core = threads < count ? -1 : cores[i]};
+    /* The caller stands in for the worker on its own core or, if none is pinned, always for the last. */
+    int32_t wanted = pool->count - (threads < count || count == 1);
     sigset_t all, before; /* signals belong to the application's threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (Worker *worker = pool->workers; pool->threads < pool->count; worker++, pool->threads++)
+    for (Worker *worker = pool->workers; pool->threads < wanted; worker++, pool->threads++)
         if (pthread_create(&worker->thread, NULL, work, worker)) break;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (pool->threads == pool->count) return pool;
-    slicewright_close(pool);
+    if (pool->threads == wanted) return pool;
+    sw_close_pool(pool);
     return NULL;
 }
 
-void slicewright_close(Pool *pool) {
+void sw_close_pool(Pool *pool) {
     atomic_store(&pool->closing, 1);
     /* A forked child has none of the threads: its caller runs every task. */
     for (int32_t i = 0; i < pool->threads && pool->process == getpid(); i++) {
@@ -190,29 +199,34 @@ static void offer_core(Pool *pool) {
     pool->next_offer = before + (away > 2e-3 ? 20 * away : 3e-4);
 }
 
-/* Runs the tasks in `memory->left`, and leaves there those that a stop kept back. Returns their number. */
-static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step *step, const int32_t *stop) {
+/* Runs the tasks in `request->left`, and leaves there those that a stop kept back. Returns their number. */
+static uint32_t run_step(Walk *walk, const Step *step) {
+    const Call *call = walk->call;
+    Pool *pool = call->pool;
+    Request *request = call->request;
     for (uint32_t i = 0; i < step->operands; i++) {
-        const Operand *operand = &operands[step->first_operand + i];
-        pool->operands[i] = (operand->in_weights ? memory->weights : memory->arena) + operand->offset;
+        const Operand *operand = &walk->tables->operands[step->first_operand + i];
+        pool->operands[i] = (operand->in_weights ? request->weights : request->arena) + operand->offset;
     }
     pool->function = step->function;
     atomic_store_explicit(&pool->done, 0, memory_order_relaxed);
-    atomic_store_explicit(&pool->lanes_in_use, memory->lanes > pool->count ? memory->lanes : pool->count,
+    atomic_store_explicit(&pool->lanes_in_use, request->lanes > pool->count ? request->lanes : pool->count,
                           memory_order_relaxed);
     uint32_t dealt = 0, ran = 0, left = 0, spins = 0;
-    for (int64_t i = 0; i < memory->lanes; i++) {
-        dealt += length(memory->left[i]);
-        atomic_store_explicit(&pool->lanes[i].tasks, memory->left[i], memory_order_release);
+    for (int64_t i = 0; i < request->lanes; i++) {
+        dealt += length(request->left[i]);
+        atomic_store_explicit(&pool->lanes[i].tasks, request->left[i], memory_order_release);
     }
     /* Only now, or a thread would find its own lane still empty and take from another. */
     if (dealt > 1) atomic_fetch_add(&pool->steps_dealt, 1);
-    while (run_task(pool, caller, pool->caller_scratch)) {
+    while (run_task(pool, walk->caller, 1)) {
         ran++;
-        if (memory->shares_core && !is_set(stop)) offer_core(pool);
-        if (is_set(stop)) {
-            for (int64_t i = 0; i < memory->lanes; i++)
-                left += length(memory->left[i] = atomic_exchange(&pool->lanes[i].tasks, 0));
+        if (request->shares_core && !is_set(call->stop)) offer_core(pool);
+        double yield_at = call->yield_at ? *call->yield_at : 0;
+        walk->yields = yield_at && now() > yield_at;
+        if (walk->yields || is_set(call->stop)) {
+            for (int64_t i = 0; i < request->lanes; i++)
+                left += length(request->left[i] = atomic_exchange(&pool->lanes[i].tasks, 0));
             break;
         }
     }
@@ -220,54 +234,69 @@ static uint32_t run_step(Pool *pool, int32_t caller, Memory *memory, const Step 
     return left;
 }
 
-static void deal(Memory *memory, uint64_t tasks, int32_t lanes, int32_t caller) {
-    memory->lanes = lanes;
+static void deal(Request *request, uint64_t tasks, int32_t lanes, int32_t caller) {
+    request->lanes = lanes;
     for (int32_t i = 0; i < lanes; i++)
-        memory->left[i] = tasks == 1 ? (uint64_t)(i == caller) << 32
+        request->left[i] = tasks == 1 ? (uint64_t)(i == caller) << 32
                                      : tasks * (i + 1) / lanes << 32 | tasks * i / lanes;
 }
 
 /* Returns 1 if the unit has finished, 0 if it was stopped, and -1 after a bad index. */
-static int run_unit(Pool *pool, int32_t caller, Memory *memory, int64_t unit, const int32_t *stop) {
-    int64_t first = unit_starts[unit], end = unit_starts[unit + 1];
-    int resumes = first < memory->stopped && memory->stopped <= end;
-    int64_t step = resumes ? memory->stopped - 1 : first;
-    for (memory->stopped = 0; step < end; step++, resumes = 0) {
-        if (!resumes) deal(memory, steps[step].tasks, pool->count, caller);
-        if (is_set(stop) && step == first && !resumes) return 0;
-        int stopped = is_set(stop) || run_step(pool, caller, memory, &steps[step], stop);
+static int run_unit(Walk *walk, int64_t unit) {
+    Pool *pool = walk->call->pool;
+    Request *request = walk->call->request;
+    const Step *steps = walk->tables->steps;
+    int64_t first = walk->tables->unit_starts[unit], end = walk->tables->unit_starts[unit + 1];
+    int resumes = first < request->stopped && request->stopped <= end;
+    int64_t step = resumes ? request->stopped - 1 : first;
+    for (request->stopped = 0; step < end; step++, resumes = 0) {
+        if (!resumes) deal(request, steps[step].tasks, pool->count, walk->caller);
+        int stopped = walk->yields || is_set(walk->call->stop);
+        if (stopped && step == first && !resumes) return 0;
+        stopped = stopped || run_step(walk, &steps[step]);
         if (atomic_load(&pool->failed)) return -1;
         if (stopped) {
-            memory->stopped = step + 1;
+            request->stopped = step + 1;
             return 0;
         }
     }
     return 1;
 }
 
-int64_t slicewright_run(Pool *pool, Memory *memory, int64_t start, int64_t end, const int32_t *stop,
-                        double *seconds) {
-    cpu_set_t before;
-    int moved = !sched_getaffinity(0, sizeof before, &before) && !CPU_EQUAL(&before, &pool->cores) &&
-                !sched_setaffinity(0, sizeof pool->cores, &pool->cores);
-    int32_t core = sched_getcpu(), caller = pool->count - 1;
-    while (caller > 0 && pool->workers[caller].core != core) caller--;
-    atomic_store(&pool->failed, 0);
-    atomic_store(&pool->caller, caller);
-    for (int32_t i = 0; i < pool->threads; i++)
-        if (i != caller) wake(&pool->workers[i]);
+static int has_tasks_to_share(const Tables *tables, int64_t start, int64_t end) {
+    for (uint32_t step = tables->unit_starts[start]; step < tables->unit_starts[end]; step++)
+        if (tables->steps[step].tasks > 1) return 1;
+    return 0;
+}
+
+int64_t sw_run_tables(const Call *call, const Tables *tables, int64_t start, int64_t end) {
+    Pool *pool = call->pool;
+    double *seconds = call->seconds;
+    cpu_set_t before, within;
+    int moved = !pool->has_every_core && !sched_getaffinity(0, sizeof before, &before);
+    if (moved) CPU_AND(&within, &before, &pool->cores);
+    moved = moved && !CPU_EQUAL(&within, &before) && !sched_setaffinity(0, sizeof pool->cores, &pool->cores);
+    Walk walk = {call, tables, pool->count - 1, 0};
+    for (int32_t core = sched_getcpu(), i = 0; i < pool->count; i++)
+        if (core >= 0 && pool->workers[i].core == core) walk.caller = i;
+    pool->scratch = call->scratch, pool->scratch_bytes = call->scratch_bytes;
+    atomic_store_explicit(&pool->failed, 0, memory_order_relaxed);
+    int shared = pool->threads && has_tasks_to_share(tables, start, end);
+    if (shared) atomic_store(&pool->caller, walk.caller);
+    for (int32_t i = 0; shared && i < pool->threads; i++)
+        if (i != walk.caller) wake(&pool->workers[i]);
     FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
     int64_t unit = start;
     int outcome = 1;
     for (double time = seconds ? now() : 0; unit < end && outcome == 1; unit += outcome == 1) {
-        outcome = run_unit(pool, caller, memory, unit, stop);
+        outcome = run_unit(&walk, unit);
         if (seconds) {
             double began = time;
             time = now();
             seconds[unit] += time - began;
         }
     }
-    atomic_store(&pool->caller, -1);
+    if (shared) atomic_store(&pool->caller, -1);
     swap_float_mode(mode);
     if (moved) sched_setaffinity(0, sizeof before, &before);
     return outcome < 0 ? -1 - unit : unit;

@@ -1,4 +1,7 @@
-/* The interface of a CPU library, and the tables that its driver walks. */
+/* The driver, which walks a CPU library's tables of steps on a pool of threads.
+
+   Libraries are compiled against these structs, so they are a stored format: see bundle/cpu_record.py. */
+#pragma once
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,29 +21,41 @@ typedef struct {
     uint32_t tasks, first_operand, operands;
 } Step;
 
-/* One request's tensors, and how far it got if it was stopped inside a unit. */
+typedef struct {
+    const Operand *operands;
+    const Step *steps;
+    const uint32_t *unit_starts; /* unit i is steps unit_starts[i] to unit_starts[i + 1] - 1 */
+} Tables;
+
+/* One request's tensors, and how far it got if it was stopped inside a unit. Libraries of version 1 read it too, so
+   fields are added only at the end. */
 typedef struct {
     char *arena, *weights;
     int64_t stopped; /* 1 + the step to go on with, or 0 */
     int64_t lanes;
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
     int64_t shares_core;       /* whether the caller offers its core to other threads between tasks */
-} Memory;
+} Request;
 
 typedef struct Pool Pool;
 
-/* A thread for each core. `scratch` holds `scratch_bytes` for each of them and for the caller.
+/* What a library's functions take. They hand it to `run` with their tables, so a library needs no driver itself. */
+typedef struct Call {
+    int64_t (*run)(const struct Call *, const Tables *, int64_t start, int64_t end);
+    Pool *pool;
+    Request *request;
+    char *scratch; /* `scratch_bytes` for each of the pool's threads and for the caller */
+    int64_t scratch_bytes;
+    /* Each of these may be NULL. */
+    const int32_t *stop;            /* the run returns early once this is set, */
+    const _Atomic double *yield_at; /* or once this time on the monotonic clock has come, unless it is 0 */
+    double *seconds;                /* each unit's time is added to its element */
+} Call;
+
+/* With a thread for each of the `count` cores, each is pinned to its own. Fewer move freely among them.
    NULL if the threads cannot start. */
-Pool *slicewright_open(const int32_t *cores, int32_t count, char *scratch, int64_t scratch_bytes);
-void slicewright_close(Pool *pool);
+Pool *sw_open_pool(const int32_t *cores, int32_t count, int32_t threads);
+void sw_close_pool(Pool *pool);
 
-/* Runs units `start` to `end - 1`, until `*stop` is set, and adds each one's time to `seconds[unit]`.
-   Both may be NULL. Returns the first unit that has not finished, or -1 - unit after a bad index. */
-int64_t slicewright_run(Pool *pool, Memory *memory, int64_t start, int64_t end, const int32_t *stop,
-                        double *seconds);
-
-#pragma GCC visibility push(hidden)
-extern const Operand operands[];
-extern const Step steps[];
-extern const uint32_t unit_starts[]; /* unit i is steps unit_starts[i] to unit_starts[i + 1] - 1 */
-#pragma GCC visibility pop
+/* Runs units `start` to `end - 1`. Returns the first that has not finished, or -1 - unit after a bad index. */
+int64_t sw_run_tables(const Call *call, const Tables *tables, int64_t start, int64_t end);

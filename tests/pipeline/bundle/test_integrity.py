@@ -1,15 +1,14 @@
 """A bundle that is damaged, too new or for another CPU is refused before any of its code is loaded."""
 
-import ctypes
 import json
 import shutil
+from pathlib import Path
 
 import pytest
-from support.bundles import force_plan, skipping_network
+from support.bundles import claim_another_machine, force_plan, skipping_network
 
 import slicewright
 from slicewright import SlicewrightError
-from slicewright.targets import cpu
 
 
 @pytest.fixture(scope="module")
@@ -18,10 +17,9 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture
-def bundle(original, tmp_path, monkeypatch):
-    slicewright.load(original)  # so that every module is imported
-    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: pytest.fail("code was loaded"))
-    return shutil.copytree(original, tmp_path / "bundle")
+def bundle(original, tmp_path):
+    yield shutil.copytree(original, tmp_path / "bundle")
+    assert f"{tmp_path}/bundle/cpu" not in Path("/proc/self/maps").read_text()
 
 
 def edit_manifest(bundle, change):
@@ -30,7 +28,9 @@ def edit_manifest(bundle, change):
     (bundle / "manifest.json").write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("pattern", ["*.so", "cpu-weights*", "manifest.json", "plan.json"])
+@pytest.mark.parametrize(
+    "pattern", ["cpu-*.so", "libslicewright.so", "cpu-weights*", "manifest.json", "plan.json"]
+)
 @pytest.mark.parametrize("kept", [0, 0.5, None])
 def test_a_truncated_or_missing_file(bundle, pattern, kept):
     path = min(bundle.glob(pattern))
@@ -42,7 +42,7 @@ def test_a_truncated_or_missing_file(bundle, pattern, kept):
         slicewright.load(bundle)
 
 
-@pytest.mark.parametrize("pattern", ["*.so", "cpu-weights*"])
+@pytest.mark.parametrize("pattern", ["cpu-*.so", "cpu-weights*"])
 def test_one_flipped_bit(bundle, pattern):
     path = min(bundle.glob(pattern))
     content = bytearray(path.read_bytes())
@@ -55,7 +55,7 @@ def test_one_flipped_bit(bundle, pattern):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda content: content.update(version=2, variants="anything"), "version 2, newer.*Upgrade"),
+        (lambda content: content.update(version=3, variants="anything"), "version 3, newer.*Upgrade"),
         (lambda content: content.update(format="other"), "not a bundle"),
         (lambda content: content.pop("variants"), "damaged"),
         (lambda content: content["variants"][0]["types"]["x"].update(shape=[1, 3, 600, 5]), "damaged"),
@@ -74,8 +74,7 @@ def test_the_plan_of_another_model(bundle, placement):
         slicewright.load(bundle)
 
 
-def test_instructions_that_this_cpu_lacks(bundle, monkeypatch):
-    name = cpu.host_instruction_set().name
-    monkeypatch.setattr(cpu, "host_features", frozenset)
+def test_instructions_that_this_cpu_lacks(bundle):
+    name = claim_another_machine(bundle)
     with pytest.raises(SlicewrightError, match=f"this machine has no {name}.*compile it for this one"):
         slicewright.load(bundle)

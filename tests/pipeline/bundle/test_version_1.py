@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.bundles import claim_another_machine
 from support.command import slicewright_command
 
 import slicewright
-from slicewright.targets import cpu
 
 SAMPLE = Path(__file__).parent / "version_1"
 INPUTS, EXPECTED = (dict(np.load(SAMPLE / name)) for name in ("inputs.npz", "expected.npz"))
@@ -56,8 +56,8 @@ def test_the_engine_runs_it(bundle):
         assert_expected(engine.register(bundle).submit(INPUTS).result())
 
 
-def test_on_another_architecture_onnx_runtime_stands_in(bundle, monkeypatch):
-    monkeypatch.setattr(cpu, "host_features", frozenset)
-    with pytest.warns(UserWarning, match="has no sse4. Using ort instead"):
+def test_on_another_architecture_onnx_runtime_stands_in(bundle):
+    name = claim_another_machine(bundle)
+    with pytest.warns(UserWarning, match=f"has no {name}. Using ort instead"):
         model = slicewright.load(bundle)
     assert_expected(model.run(INPUTS))

@@ -43,7 +43,7 @@ def test_compiled_slices_on_two_cores(cut, unsplit, tmp_path):
         (second, cut, UNITS),
     ]
     assert set(slices[0].outputs) == LIVE_ACROSS[cut]
-    assert len(list(bundle.glob("*.so"))) == 2
+    assert len(list(bundle.glob("cpu-*.so"))) == 2
     for name, array in slicewright.load(bundle).run(skipping_inputs()).items():
         np.testing.assert_array_equal(array, unsplit[name])
 

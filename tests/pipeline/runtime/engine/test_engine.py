@@ -130,7 +130,7 @@ def test_only_background_work_offers_its_core_to_other_threads(bundle):
             model.submit(INPUTS, policy).result(PATIENCE)
             with engine._dispatcher.lock:  # by then its workspace is back
                 (memory,) = model._loaded[1][0]._idle[-1]._memories.values()
-            assert memory._request.shares_core == (policy == "background")
+            assert memory.request.shares_core == (policy == "background")
 
 
 def test_waiting_and_running_requests_can_be_cancelled(bundle, network, hooks):

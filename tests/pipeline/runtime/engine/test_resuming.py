@@ -1,5 +1,6 @@
 """A CPU unit that is stopped midway goes on where it was, on an executor with any number of cores."""
 
+import ctypes
 from dataclasses import replace
 from itertools import cycle
 
@@ -51,7 +52,10 @@ class Stepper:
         self.units = len(variant.units)
         self.random = np.random.default_rng(seed)
         self.begin()
-        self.words = self.memory._arena.view(np.int32)
+        words = ctypes.c_int32 * (variant.record("cpu").memory_bytes // 4)
+        self.words = np.ctypeslib.as_array(words.from_address(self.memory.request.arena))
+        self.words[:] = 0
+        self.begin()
         self.workspace.run(self.cpu, variant.new_executor(self.cpu), 0, self.units)
         self.written = self.words != 0
         self.words[:] = 0
@@ -71,7 +75,7 @@ class Stepper:
 
     @property
     def is_inside_a_unit(self):
-        return self.memory._request.stopped != 0
+        return self.memory.request.stopped != 0
 
 
 @pytest.mark.parametrize("core_counts", [(1,), (1, 2), (2, 1), (3, 1, 2)], ids=str)

@@ -16,9 +16,10 @@ from zoo import NETWORKS
 
 import slicewright
 from slicewright.pipeline.bundle.device_library import open_library
-from slicewright.pipeline.runtime.cuda import compiler, driver
-from slicewright.pipeline.runtime.device_program import DeviceError
+from slicewright.pipeline.runtime.cuda import compiler
+from slicewright.pipeline.runtime.errors import DeviceError
 from slicewright.pipeline.runtime.loaded import LoadedBundle
+from slicewright.pipeline.runtime.native.build import SOURCES
 from slicewright.targets.resolve import resolve_targets
 
 
@@ -67,11 +68,6 @@ def counting(gpu, *names):
 
 @needs_toolkit
 def test_every_signature_and_constant_is_the_headers(tmp_path):
-    def shape(kind):
-        if kind is ctypes.c_void_p or kind is ctypes.c_char_p:
-            return "-1"
-        return str(-ctypes.sizeof(kind._type_) if hasattr(kind, "contents") else ctypes.sizeof(kind))
-
     lines = [
         "#define __CUDA_API_VERSION_INTERNAL",
         "#include <cuda.h>\n#include <cstddef>\n#include <utility>",
@@ -81,18 +77,24 @@ def test_every_signature_and_constant_is_the_headers(tmp_path):
         "template <class T> constexpr long shape = sizeof(T);",
         "template <class T> constexpr long shape<T*> = -target<T>;",
         "template <class... P> std::integer_sequence<long, shape<P>...> shapes(CUresult (*)(P...));",
-        "#define SAME(f, ...) static_assert(std::is_same_v<decltype(shapes(f)), "
-        "std::integer_sequence<long, __VA_ARGS__>>, #f);",
-        *(f"SAME({name}, {', '.join(map(shape, kinds))})" for name, kinds in driver.SIGNATURES.items()),
+        'namespace ours {\n#include "cuda_api.h"\n#define DECLARE(f, ...) CUresult f(__VA_ARGS__);',
+        "CUDA_FUNCTIONS(DECLARE)\n}",
+        "#define SAME(f, ...) static_assert(std::is_same_v<decltype(shapes(f)), decltype(shapes(ours::f))>);",
+        "CUDA_FUNCTIONS(SAME)",
     ]
-    values = {f"CU_DEVICE_ATTRIBUTE_{item.name}": item.value for item in driver.Attribute}
-    values |= {f"CUDA_ERROR_{item.name}": item.value for item in driver.Status}
-    values["CU_STREAM_NON_BLOCKING"] = driver.STREAM_NON_BLOCKING
-    values["CU_EVENT_BLOCKING_SYNC"] = driver.EVENT_BLOCKING_SYNC
-    for field, _ in driver.KernelNode._fields_:
-        values[f"offsetof(CUDA_KERNEL_NODE_PARAMS_v1, {field})"] = getattr(driver.KernelNode, field).offset
-    lines += [f"static_assert({name} == {value});" for name, value in values.items()]
-    compile_cpp("\n".join(lines), tmp_path / "checked.so", toolkit_headers(), "-w")
+    prefixes = {
+        "CU_": ["STREAM_NON_BLOCKING", "EVENT_BLOCKING_SYNC"],
+        "CU_DEVICE_ATTRIBUTE_": ["COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR"],
+        "CUDA_ERROR_": ["OUT_OF_MEMORY", "NO_DEVICE"],
+    }
+    lines += [
+        f"static_assert({prefix}{x} == +ours::{x});" for prefix, names in prefixes.items() for x in names
+    ]
+    lines += [
+        f"static_assert(offsetof(CUDA_KERNEL_NODE_PARAMS_v1, {x}) == offsetof(ours::KernelNode, {x}));"
+        for x in ("func", "gridDimX", "blockDimX", "sharedMemBytes", "kernelParams", "extra")
+    ]
+    compile_cpp("\n".join(lines), tmp_path / "checked.so", toolkit_headers(), f"-I{SOURCES}", "-w")
 
 
 @needs_toolkit
@@ -107,13 +109,12 @@ def test_weights_go_up_once_and_a_slice_is_one_replayed_graph(bundle, gpu):
 
 
 @needs_toolkit
-@pytest.mark.parametrize(("longest_spin", "sleeps"), [(0, 2), (1e9, 0)])
-def test_long_work_is_slept_through(bundle, gpu, monkeypatch, longest_spin, sleeps):
-    monkeypatch.setattr("slicewright.pipeline.runtime.gpu._LONGEST_SPIN", longest_spin)
+def test_long_work_is_slept_through(bundle, gpu):
+    gpu.set(delay_us=2000)
     model, risen = slicewright.load(bundle), counting(gpu, "cuEventSynchronize")
     for seed in range(3):
         check(model, seed)
-    assert risen() == [sleeps]
+    assert risen() == [2]  # the first run cannot know
 
 
 @needs_toolkit
@@ -137,7 +138,7 @@ def test_crossing_plans_from_several_threads(bundle, gpu, tmp_path):
 
 
 @needs_toolkit
-def test_each_executor_has_a_stream_and_times_by_events(bundle, gpu):
+def test_units_are_timed_by_events_on_the_requests_own_stream(bundle, gpu):
     (variant,), (device,) = LoadedBundle(bundle).variants, resolve_targets("gpu")
     workspace, seconds = variant.new_workspace(), np.zeros(5)
     workspace.begin(skipping_inputs())
@@ -145,7 +146,7 @@ def test_each_executor_has_a_stream_and_times_by_events(bundle, gpu):
     risen = counting(gpu, "cuStreamCreate", "cuEventElapsedTime")
     workspace.run(device, variant.new_executor(device), 0, 2, seconds=seconds)
     workspace.run(device, variant.new_executor(device), 2, 5, ctypes.c_int32(0), seconds)
-    assert risen() == [2, 5]
+    assert risen() == [0, 5]
     assert (seconds > 0).all()
     assert_matches(workspace.outputs(), skipping_network(), skipping_inputs())
 
@@ -232,7 +233,7 @@ def test_no_driver_and_no_compiler(monkeypatch, tmp_path):
     assert ctypes.string_at(ctypes.CDLL(library).slicewright_archive, 2) == b"PK"
     with no_driver():
         with pytest.raises(DeviceError, match="NVIDIA driver is missing"):
-            LoadedBundle(folder).variants[0].program("gpu")
+            LoadedBundle(folder).variants[0].new_executor(*resolve_targets("gpu"))
         with pytest.warns(UserWarning, match="Using cpu"):
             check(slicewright.load(folder))
 

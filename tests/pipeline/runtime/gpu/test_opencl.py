@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,11 @@ from support.models import assert_matches, make_model, node, normal
 from zoo import NETWORKS
 
 import slicewright
+from slicewright.pipeline.bundle.device_library import archive_of, open_library
 from slicewright.pipeline.bundle.gpu_record import GpuRecord
-from slicewright.pipeline.bundle.kinds import load_program
 from slicewright.pipeline.cli.summary import print_summary
-from slicewright.pipeline.runtime.device_program import DeviceError
+from slicewright.pipeline.runtime.backend import open_program
+from slicewright.pipeline.runtime.errors import DeviceError
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.targets.resolve import resolve_targets
 
@@ -43,10 +43,7 @@ def bundle(tmp_path_factory):
 )
 def test_whole_network(tmp_path, monkeypatch, name, options, algorithms):
     if name == "mobilenetv2":  # optimising its many small kernels takes PoCL far longer than running them
-        opencl = import_module("slicewright.pipeline.runtime.opencl")
-        monkeypatch.setattr(
-            opencl, "build", lambda *given, build=opencl.build: build(*given, "-cl-opt-disable")
-        )
+        monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     model, inputs = NETWORKS[name](**options), {"input": normal(1, 3, options["size"], options["size"])}
     folder = slicewright.compile(model, "opencl", tmp_path / "bundle", strict=True)
     variant = LoadedBundle(folder).variants[0].variant
@@ -110,18 +107,11 @@ def test_the_engine_runs_requests_across_both(bundle):
 
 
 def test_a_run_stops_between_units_and_times_them(bundle):
-    class StopsAtTheThirdLook:
-        looks = 0
-
-        @property
-        def value(self):
-            self.looks += 1
-            return self.looks >= 3
-
     (variant,), (device,) = LoadedBundle(bundle).variants, resolve_targets("opencl")
     workspace, executor, seconds = variant.new_workspace(), variant.new_executor(device), np.zeros(5)
     workspace.begin(skipping_inputs())
-    assert workspace.run(device, executor, 0, 5, StopsAtTheThirdLook(), seconds) == 2
+    assert workspace.run(device, executor, 0, 2, ctypes.c_int32(0), seconds) == 2
+    assert workspace.run(device, executor, 2, 5, ctypes.c_int32(1), seconds) == 2
     assert list(seconds > 0) == [True, True, False, False, False]
     assert workspace.run(device, executor, 2, 5, ctypes.c_int32(0)) == 5
     assert_matches(workspace.outputs(), skipping_network(), skipping_inputs())
@@ -136,9 +126,15 @@ def test_an_index_out_of_range_fails_only_its_own_request(tmp_path):
     assert_matches(loaded.run(good), model, good)
 
 
-def test_an_arena_that_the_device_cannot_hold(bundle):
-    program = LoadedBundle(bundle).variants[0].program("opencl")
-    program.library.table.arena_bytes = 1 << 50
+def test_an_arena_that_the_device_cannot_hold(bundle, tmp_path):
+    record = LoadedBundle(bundle).variants[0].record("opencl")
+    code = open_library(bundle, record)
+    archive = archive_of(
+        code.table.model_copy(update={"arena_bytes": 1 << 50}), code.preamble, code.sources, {}
+    )
+    (tmp_path / record.library).write_bytes(archive)
+    (tmp_path / record.weights).symlink_to(bundle / record.weights)
+    program = open_program("opencl", tmp_path, record.model_copy(update={"archive": (0, len(archive))}))
     with pytest.raises(DeviceError, match=r"out of memory.*smaller batch"):
         program.new_executor(*resolve_targets("opencl"))
 
@@ -157,10 +153,10 @@ def test_running_needs_no_compiler(bundle):
 def test_a_version_1_library_runs_and_a_newer_one_is_refused():
     """The sample computes max(x + [1, 2, 3], 0)."""
     record = GpuRecord.model_validate(json.loads((SAMPLE / "record.json").read_bytes()))
-    program, (device,) = load_program("opencl", SAMPLE, record), resolve_targets("opencl")
+    program, (device,) = open_program("opencl", SAMPLE, record), resolve_targets("opencl")
     memory = program.new_memory(device)
     memory.write("x", np.float32([[-5, 0.5, 4]]))
     program.new_executor(device).run(memory, 0, 1)
     assert memory.read("y").tolist() == [[0, 2.5, 7]]
     with pytest.raises(slicewright.SlicewrightError, match="version 2, newer"):
-        load_program("opencl", SAMPLE, record.model_copy(update={"version": 2}))
+        open_program("opencl", SAMPLE, record.model_copy(update={"version": 2}))

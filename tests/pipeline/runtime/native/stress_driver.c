@@ -33,16 +33,16 @@ const uint32_t unit_starts[] = {0, 1, 2};
 int main(int, char **arguments) {
     int32_t cores[] = {atoi(arguments[1]), atoi(arguments[2])}, counts[TASKS] = {0};
     static char scratch[3 * SCRATCH_BYTES];
-    Pool *pool = slicewright_open(cores, 2, scratch, SCRATCH_BYTES);
-    Memory memory = {.arena = (char *)counts};
+    Pool *pool = sw_open_pool(cores, 2, 2);
+    Call call = {NULL, pool, &(Request){.arena = (char *)counts}, scratch, SCRATCH_BYTES};
     for (int run = 0; run < RUNS; run++) {
         cpu_set_t core;
         CPU_ZERO(&core);
         CPU_SET(cores[run % 2], &core);
         sched_setaffinity(0, sizeof core, &core);
-        slicewright_run(pool, &memory, 0, 2, NULL, NULL);
+        sw_run_tables(&call, &(Tables){operands, steps, unit_starts}, 0, 2);
     }
-    slicewright_close(pool);
+    sw_close_pool(pool);
     for (int task = 0; task < TASKS; task++)
         if (counts[task] != 2 * RUNS) printf("task %d ran %d times\n", task, counts[task]);
     if (clashes) printf("%d tasks shared their scratch\n", clashes);

@@ -10,7 +10,7 @@ from support.bundles import CORES, needs_two_cores
 from support.models import make_model, node
 
 import slicewright
-from slicewright.pipeline.runtime.native import SOURCES
+from slicewright.pipeline.runtime.native.build import SOURCES
 
 STRESS = Path(__file__).with_name("stress_driver.c")
 

@@ -1,0 +1,67 @@
+"""Runs a whole request in one call of the C runtime, with as little Python around it as can be."""
+
+from collections.abc import Callable
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from slicewright.pipeline.runtime.binding import CTensor, CView, Handle, failure, runtime
+from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.tensors import DTYPES, CTensors, address_of, from_view
+
+_pointer = Struct("P").pack
+_HEAD_BYTES = CTensor.data.offset  # all of a tensor but the address of its data
+
+
+def infer(model: Handle, output_names: list[str], inputs: Tensors) -> Tensors:
+    """For any inputs and outputs."""
+    outputs = _call(runtime().slicewright_infer, model, inputs)
+    return {name: from_view(CView(_output(outputs, index))) for index, name in enumerate(output_names)}
+
+
+def prepare_call(model: Handle, output_names: list[str], inputs: Tensors) -> Callable[[Tensors], Tensors]:
+    """A function for inputs of the same types and shapes as these, which must be in the model's order."""
+    shapes = _call(runtime().slicewright_output_shapes, model, inputs)
+    outputs = [_output(shapes, index) for index in range(len(output_names))]
+    given = CTensors(inputs)
+    arrays = all(isinstance(value, np.ndarray) for value in inputs.values())
+    if arrays and all(tensor.type in DTYPES and tensor.rank >= 0 for tensor in (*given.array, *outputs)):
+        return _IntoArrays(model, given, shapes, dict(zip(output_names, outputs, strict=True))).run
+    return lambda inputs: infer(model, output_names, inputs)
+
+
+class _IntoArrays:
+    """Arrays of numbers whose shapes are known beforehand: C writes straight into those that are returned."""
+
+    def __init__(self, model: Handle, inputs: CTensors, shapes: Handle, outputs: dict[str, CTensor]) -> None:
+        self._held = model, inputs.array, shapes  # the heads point to names and shapes in these
+        self._model, self._infer = model.address, runtime().slicewright_infer_into
+        self._inputs = [bytes(tensor)[:_HEAD_BYTES] for tensor in inputs.array]
+        self._outputs = [
+            (name, tuple(tensor.shape[: tensor.rank]), DTYPES[tensor.type], bytes(tensor)[:_HEAD_BYTES])
+            for name, tensor in outputs.items()
+        ]
+
+    def run(self, inputs: Tensors) -> Tensors:
+        given = wanted = b""
+        copies, outputs = [], {}
+        for head, array in zip(self._inputs, inputs.values(), strict=False):
+            if not array.flags.c_contiguous:
+                copies.append(array := np.ascontiguousarray(array))
+            given += head + _pointer(address_of(array))
+        for name, shape, dtype, head in self._outputs:
+            outputs[name] = array = np.empty(shape, dtype)
+            wanted += head + _pointer(address_of(array))
+        if self._infer(self._model, given, len(inputs), wanted, len(outputs)):
+            raise failure()
+        return outputs
+
+
+def _call(function: Any, model: Handle, inputs: Tensors) -> Handle:
+    tensors = CTensors(inputs)
+    return Handle(function(model.address, tensors.array, len(inputs)), runtime().slicewright_release)
+
+
+def _output(outputs: Handle, index: int) -> CTensor:
+    return runtime().slicewright_output_at(outputs.address, index).contents
