@@ -37,7 +37,7 @@ def test_tuned_kernels_are_recorded_exported_and_compiled(cache, tmp_path, monke
 
     monkeypatch.setattr(ModelRacer, "race", won)
     monkeypatch.setattr(Study, "finalists", lambda self: list(self.ratios))
-    monkeypatch.setattr(Study, "promise", property(lambda self: -len(self.asked)))
+    monkeypatch.setattr(Study, "priority", property(lambda self: -len(self.asked)))
     model, file = small_model(tmp_path), tmp_path / "tuning.jsonl"
     result = slicewright_command("tune", model, *TARGET, "--trials", 8)
     assert result.code == 0, result.stderr
