@@ -88,6 +88,12 @@ def test_running_needs_neither_the_compiler_nor_onnx_runtime(errors_without, tmp
         assert_matches(dict(np.load(tmp_path / result)), NATIVE, INPUTS)
 
 
+def test_ort_slices_need_only_onnx_runtime(errors_without, tmp_path):
+    assert errors_without(set(MODULES.values()) - {"onnxruntime"}, running("mixed")) == [None] * 5
+    for result in ("run.npz", "engine.npz"):
+        assert_matches(dict(np.load(tmp_path / result)), MIXED, INPUTS)
+
+
 def test_what_needs_more_says_what_to_install(errors_without):
     compiling = [
         "slicewright compile",
