@@ -27,7 +27,7 @@ def run_program(command, bundle, inputs, folder):
     for number, name in enumerate(variant.inputs):
         inputs[name].tofile(folder / f"input{number}")
     done = subprocess.run([*command, bundle], cwd=folder, env=c_environment(), capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", ""), done
     types = [variant.types[name] for name in variant.outputs]
     arrays = (np.fromfile(folder / f"output{i}", x.dtype).reshape(x.shape) for i, x in enumerate(types))
     return dict(zip(variant.outputs, arrays, strict=True))

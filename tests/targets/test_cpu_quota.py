@@ -3,6 +3,7 @@
 import pytest
 from support.machine import tree_fixture, write  # noqa: F401
 
+from slicewright.pipeline.runtime.binding import runtime
 from slicewright.targets import cpu_quota, devices
 from slicewright.targets.resolve import resolve_targets
 
@@ -23,6 +24,10 @@ def mount(tree, tmp_path, monkeypatch):
         return tmp_path / "control groups"
 
     return mount
+
+
+def quota_in_c():
+    return min(64, runtime().sw_cpu_quota(bytes(cpu_quota.PROCESS)))
 
 
 @pytest.mark.parametrize(
@@ -47,13 +52,14 @@ def test_the_tightest_of_nested_quotas_sets_the_threads(mount, version, outer, i
         write(root / group, **(older if version == 1 else {"cpu.max": f"{quota} 100000"}))
     cpu, ort, one = resolve_targets("cpu,ort,cpu@5")
     assert (cpu.threads, cpu.cpu.threads, ort.threads, one.threads) == (threads, threads, threads, 1)
+    assert quota_in_c() == threads
     assert len(cpu.cores) == 64  # or every container of a host would crowd onto its first cores
 
 
 def test_a_container_that_mounts_only_its_own_group(mount):
     root = mount("3:cpu:/docker/4f2a", "cgroup cgroup rw,cpu", top="/docker/4f2a")
     write(root, **{"cpu.cfs_quota_us": 100000, "cpu.cfs_period_us": 50000})
-    assert cpu_quota.thread_count(64) == 2
+    assert cpu_quota.thread_count(64) == quota_in_c() == 2
 
 
 def test_another_machines_cpu_keeps_its_threads(mount, tmp_path):

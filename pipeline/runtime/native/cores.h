@@ -15,7 +15,7 @@ int32_t sw_physical_core(int32_t core);
 int32_t sw_thread_count(int32_t cores);
 
 /* The quota in whole cores, or INT32_MAX, of the process that `process` describes as /proc/self does. */
-int32_t sw_cpu_quota(const char *process);
+FOR_PYTHON int32_t sw_cpu_quota(const char *process);
 
 /* By its name in targets/cpu.py. */
 bool sw_has_instructions(const char *instruction_set);

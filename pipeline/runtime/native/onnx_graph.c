@@ -3,7 +3,8 @@
 /* Fields, as onnx.proto numbers them. */
 enum { MODEL_GRAPH = 7 };
 enum { GRAPH_NODE = 1, GRAPH_NAME = 2, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
-enum { NODE_NAME = 3, TENSOR_NAME = 8, VALUE_NAME = 1 };
+enum { NODE_NAME = 3, TENSOR_NAME = 8, VALUE_NAME = 1, VALUE_TYPE = 2 };
+enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_OPTIONAL = 9, ELEMENT_TYPE = 1 };
 /* Protocol Buffers' wire types. */
 enum { VARINT = 0, EIGHT_BYTES = 1, DELIMITED = 2, FOUR_BYTES = 5 };
 
@@ -71,6 +72,13 @@ bool sw_read_onnx(Region *region, Span model, OnnxGraph *graph) {
     qsort(graph->constants.items, graph->constants.count, sizeof(Piece), by_name);
     qsort(graph->types.items, graph->types.count, sizeof(Piece), by_name);
     return true;
+}
+
+int32_t sw_sequence_type(const Piece *value) {
+    Span type = find_field(value->bytes, VALUE_TYPE), optional = find_field(type, TYPE_OPTIONAL);
+    if (optional.size) type = find_field(optional, ELEMENT_TYPE);
+    Span tensor = find_field(find_field(find_field(type, TYPE_SEQUENCE), ELEMENT_TYPE), TYPE_TENSOR);
+    return tensor.size >= 2 && tensor.data[0] == (ELEMENT_TYPE << 3 | VARINT) ? tensor.data[1] : 0;
 }
 
 /* With no data it only counts. */

@@ -38,3 +38,6 @@ bool sw_read_onnx(Region *region, Span model, OnnxGraph *graph);
 
 /* The file of a model with only these nodes. Its data are NULL if the graph lacks any part of the cut. */
 Span sw_cut_onnx(Region *region, const OnnxGraph *graph, const Cut *cut);
+
+/* The element type of the tensors in a sequence that one of the graph's `types` describes, or 0. */
+int32_t sw_sequence_type(const Piece *type);

@@ -112,6 +112,13 @@ static bool explain_failure(const Session *session) {
     return sw_fail(code, "ONNX Runtime failed in %s: %s", session->label.text, cause);
 }
 
+static OrtValue *make_value(const OrtMemory *memory, int32_t slot) {
+    const OrtProgram *ort = (OrtProgram *)memory->memory.program;
+    const Tensor *tensor = &memory->slots[slot].tensor;
+    if (tensor->type != SLICEWRIGHT_SEQUENCE || sw_elements(tensor)) return sw_to_ort(tensor);
+    return sw_empty_sequence(&ort->program, sw_sequence_type(&ort->graph.types.items[slot]));
+}
+
 /* `names` and `values` have room for the session's inputs and outputs. */
 static bool run_session(const Session *session, OrtMemory *memory, const char **names, OrtValue **values) {
     const Names *inputs = &session->cut.inputs, *outputs = &session->cut.outputs;
@@ -120,7 +127,7 @@ static bool run_session(const Session *session, OrtMemory *memory, const char **
         Slot *slot = &memory->slots[session->slots[i]];
         if (!slot->is_set) return fail_for_lack(&memory->memory, session->slots[i]);
         if (!slot->value && slot->tensor.type == SLICEWRIGHT_NONE) continue; /* an optional input that is left out */
-        if (!slot->value && !(slot->value = sw_to_ort(&slot->tensor))) return explain_failure(session);
+        if (!slot->value && !(slot->value = make_value(memory, session->slots[i]))) return explain_failure(session);
         names[given] = inputs->items[i], values[given++] = slot->value;
     }
     if (!sw_ort_ok(ORT.Run(session->handle, NULL, names, values, given, outputs->items, outputs->count, values + given)))

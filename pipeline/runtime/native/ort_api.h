@@ -91,5 +91,8 @@ void *sw_new_ort_session(const Program *program, const Processor *processor, Thr
 /* A value of ONNX Runtime's. It refers to the data of a tensor of numbers, and copies anything else. */
 OrtValue *sw_to_ort(const Tensor *tensor);
 
+/* The interface makes no empty sequence, so this runs a model that does. */
+OrtValue *sw_empty_sequence(const Program *program, int32_t type);
+
 /* A new tensor, for `sw_free_tensor`. With `borrow`, numbers are not copied and last as long as `value`. */
 bool sw_from_ort(OrtValue *value, Tensor *tensor, bool borrow);

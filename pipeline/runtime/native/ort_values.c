@@ -5,7 +5,7 @@ enum { ONNX_TENSOR = 1, ONNX_SEQUENCE = 2, ONNX_MAP = 3 };
 
 static OrtValue *collection_to_ort(const Tensor *tensor) {
     int64_t count = sw_elements(tensor), made = 0;
-    if (!count) return FAIL_NULL(SLICEWRIGHT_BAD_ARGUMENT, "ONNX Runtime's C library takes no empty sequence.");
+    if (!count) return FAIL_NULL(SLICEWRIGHT_BAD_ARGUMENT, "An empty sequence inside another is not supported.");
     OrtValue **items = sw_allocate(count, sizeof *items), *value = NULL;
     while (items && made < count && (items[made] = sw_to_ort((Tensor *)tensor->data + made))) made++;
     if (made == count)
@@ -25,6 +25,22 @@ OrtValue *sw_to_ort(const Tensor *tensor) {
                !sw_ort_ok(ORT.FillStringTensor(value, tensor->data, sw_elements(tensor)))) {
         return ORT.ReleaseValue(value), NULL;
     }
+    return value;
+}
+
+OrtValue *sw_empty_sequence(const Program *program, int32_t type) {
+    /* ONNX of version 7 and operator set 13, with one node, y = SequenceEmpty(dtype), and the type at the end. */
+    char model[] = "\x08\x07\x42\x02\x10\x0d\x3a\x2a\x12\x01g\x62\x03\x0a\x01y"
+                   "\x0a\x20\x12\x01y\x22\x0dSequenceEmpty\x2a\x0c\x0a\x05" "dtype\xa0\x01\x02\x18";
+    model[sizeof model - 1] = type;
+    OrtValue *value = NULL;
+    pthread_mutex_lock(&sw_loading);
+    void *session = sw_new_ort_session(program, &(Processor){0}, ONE_THREAD, model, sizeof model, NULL);
+    if (session) {
+        sw_ort_ok(ORT.Run(session, NULL, NULL, NULL, 0, &(const char *){"y"}, 1, &value));
+        ORT.ReleaseSession(session);
+    }
+    pthread_mutex_unlock(&sw_loading);
     return value;
 }
 

@@ -111,6 +111,22 @@ def test_outputs_that_are_inputs_or_constants(outputs, tmp_path):
     np.testing.assert_equal(model.run(inputs), {name: expected[name] for name in outputs.split()})
 
 
+def test_constant_outputs_of_any_type_and_order(tmp_path):
+    constants = {
+        "table": normal(2, 3),
+        "flag": np.array(True),
+        "words": np.array(["é", "模型😀", ""], object),
+    }
+    network = make_model(
+        [node("Transpose", "table", "turned")], {"x": normal(1)}, constants, "turned flag words"
+    )
+    outputs = slicewright.load(slicewright.compile(network, "cpu", tmp_path / "bundle")).run({"x": normal(1)})
+    for found, wanted in zip(
+        outputs.values(), (normal(2, 3).T, constants["flag"], constants["words"]), strict=True
+    ):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
 def test_running_leaves_the_callers_cores_alone(tmp_path):
     bundle = slicewright.compile(NETWORK, f"cpu@{CORES[-1]}", tmp_path / "bundle")
     slicewright.load(bundle).run(skipping_inputs())

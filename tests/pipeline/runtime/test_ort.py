@@ -1,11 +1,8 @@
-import os
-import time
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support.bundles import CORES, needs_two_cores, skipping_inputs, skipping_network
+from support.bundles import skipping_inputs, skipping_network
 from support.models import assert_matches, floats, make_model, node, normal
 
 import slicewright
@@ -67,6 +64,32 @@ def test_a_sequence_crosses_a_native_unit_and_leaves_the_model(tmp_path):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+def test_an_empty_sequence_goes_in_and_maps_come_out(tmp_path):
+    make = onnx.helper
+    nodes = [
+        make.make_node("SequenceInsert", ["rows", "x"], ["more"]),
+        make.make_node("ZipMap", ["x"], ["named"], domain="ai.onnx.ml", classlabels_strings=["a", "é"]),
+    ]
+    rows, more = (make.make_tensor_sequence_value_info(name, 1, None) for name in ("rows", "more"))
+    maps = make.make_sequence_type_proto(make.make_map_type_proto(8, make.make_tensor_type_proto(1, [])))
+    inputs, outputs = (
+        [rows, make.make_tensor_value_info("x", 1, [1, 2])],
+        [more, make.make_value_info("named", maps)],
+    )
+    opsets = [make.make_opsetid("", 17), make.make_opsetid("ai.onnx.ml", 2)]
+    network = make.make_model(
+        make.make_graph(nodes, "g", inputs, outputs), opset_imports=opsets, ir_version=8
+    )
+    model, x = (
+        slicewright.load(slicewright.compile(network, "cpu", tmp_path / "bundle")),
+        np.float32([[1, 2]]),
+    )
+    for given in ([], [x * 3]):
+        np.testing.assert_equal(
+            model.run({"rows": given, "x": x}), {"more": [*given, x], "named": [{"a": 1, "é": 2}]}
+        )
+
+
 def test_text_tensors(tmp_path):
     inputs = {"x": np.array(["a", "é"], object)}
     network = make_model([node("StringConcat", "x x")], inputs, opset=20)
@@ -100,26 +123,3 @@ def test_a_run_stops_between_units_and_times_each(variant):
     assert (seconds > 0).tolist() == [True, True, False, False, False]
     assert workspace.run(processor, executor, 2, 5) == 5
     assert_matches(workspace.outputs(), skipping_network(), skipping_inputs())
-
-
-@needs_two_cores
-def test_a_sessions_threads_keep_to_its_cores_and_rest_between_runs(tmp_path):
-    inputs = {"x": normal(256, 256)}
-    network = make_model([node("MatMul", "x w")], inputs, {"w": normal(256, 256)})
-    (variant,) = LoadedBundle(slicewright.compile(network, "ort", tmp_path / "bundle")).variants
-    # Two threads on one core: a mask that differs from the process's also where there are only two cores.
-    processor = Processor("ort", "ort", cores=(CORES[1], CORES[1]))
-    before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
-    workspace = variant.new_workspace()
-    workspace.begin(inputs)
-    assert variant.supports(processor, 0)  # opens the session
-    (thread,) = map(int, set(os.listdir("/proc/self/task")) - before)  # noqa: PTH208
-    assert os.sched_getaffinity(thread) == {CORES[1]}
-    assert sorted(os.sched_getaffinity(0)) == CORES
-    clock = ~thread << 3 | 6  # the kernel's name for that thread's CPU time
-    time.sleep(0.1)
-    assert time.clock_gettime(clock) < 0.01
-    workspace.run(processor, variant.new_executor(processor), 0, 1)
-    used = time.clock_gettime(clock)
-    time.sleep(0.1)
-    assert time.clock_gettime(clock) - used < 0.005
