@@ -5,13 +5,12 @@ import os
 import statistics
 import time
 
-from networks.arrays import load_arrays
 from networks.cases import Sizes, make_case
-from networks.engines import OURS
 from networks.prepare import prepare
-from networks.processes import pinned
 
 import slicewright
+from slicewright.pipeline.benchmark.engines import OURS
+from slicewright.pipeline.benchmark.processes import pinned
 
 
 def seconds_an_image(model: str, batch: int, cores: list[int], rounds: int) -> list[tuple[float, float]]:
@@ -19,7 +18,7 @@ def seconds_an_image(model: str, batch: int, cores: list[int], rounds: int) -> l
     cases = [make_case(model, Sizes(size, shapes={})) for size in (1, batch)]
     bundles = [prepare(OURS, case, cores) for case in cases]
     with pinned(cores):
-        loaded = [(slicewright.load(b), load_arrays(c.inputs)) for b, c in zip(bundles, cases, strict=True)]
+        loaded = [(slicewright.load(b), c.sample().inputs) for b, c in zip(bundles, cases, strict=True)]
 
         def turn(which: int, runs: int) -> float:
             runner, inputs = loaded[which]

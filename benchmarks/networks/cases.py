@@ -3,18 +3,20 @@
 import hashlib
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx
-import onnxruntime
 import zoo
 
 from networks import pretrained
-from networks.arrays import Arrays, save_arrays
+from slicewright.pipeline.benchmark.measure import make_up_sample
 from slicewright.pipeline.frontend import zoo as built_in
+from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.model_cache import files_digest
+from slicewright.pipeline.runtime.npz import read_npz, write_npz
+from slicewright.pipeline.verification.samples import Sample
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
@@ -34,11 +36,14 @@ class Case:
 
     @property
     def inputs(self) -> Path:
-        return self.folder / "inputs.json"
+        return self.folder / "inputs.npz"
 
     @property
     def expected(self) -> Path:
-        return self.folder / "expected.json"
+        return self.folder / "outputs.npz"
+
+    def sample(self) -> Sample:
+        return Sample(read_npz(self.inputs), read_npz(self.expected))
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ def make_case(source: str, sizes: Sizes) -> Case:
     """`source` is a network of the zoo, a pretrained model's name or an ONNX file."""
     if source in zoo.NETWORKS:
         builders = (file for module in (zoo, built_in) for file in Path(module.__file__).parent.glob("*.py"))
-        name, path, origin = source, None, fingerprint(builders)
+        name, path, origin = source, None, files_digest(builders)
     else:
         path = _obtain(source) if source in pretrained.PRETRAINED else Path(source).resolve()
         name, origin = path.stem, f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
@@ -69,17 +74,10 @@ def make_case(source: str, sizes: Sizes) -> Case:
         model = _read(path) if path else zoo.NETWORKS[name](batch=sizes.batch)
         _fix_shapes(model, sizes)
         onnx.save(model, case.model)
-        inputs = _sample_inputs(model, case.model)
-        save_arrays(case.inputs, inputs)
-        save_arrays(case.expected, _reference(case.model, inputs))
+        sample = make_up_sample(case.model, load_graph(case.model, {}))
+        write_npz(case.inputs, sample.inputs)
+        write_npz(case.expected, sample.expected)
     return case
-
-
-def fingerprint(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for file in sorted(files):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
 
 
 def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -140,29 +138,3 @@ def _default_shape(value: onnx.ValueInfoProto, sizes: Sizes) -> Shape:
     if any(extent <= 0 for extent in shape):
         raise SlicewrightError(f"The shape of {value.name} is open. Give --input-shape {value.name}=1,3,...")
     return tuple(shape)
-
-
-def _sample_inputs(model: onnx.ModelProto, path: Path) -> Arrays:
-    types = {value.name: value.type.tensor_type for value in graph_inputs(model)}
-    if all(tensor.elem_type == onnx.TensorProto.FLOAT for tensor in types.values()):
-        random = np.random.default_rng(0)
-        return {
-            name: random.standard_normal([dim.dim_value for dim in tensor.shape.dim], np.float32)
-            for name, tensor in types.items()
-        }
-    # Integers must be valid indices and masks, which takes a look at the graph.
-    from slicewright.pipeline.frontend.load import load_graph
-    from slicewright.pipeline.frontend.samples import sample_inputs
-
-    samples = sample_inputs(load_graph(path, {}))
-    return {name: samples[name] for name in types}
-
-
-def _reference(path: Path, inputs: Arrays) -> Arrays:
-    """ONNX Runtime with no optimisation, so that it computes what the file says, operator by operator."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, inputs), strict=True))

@@ -2,9 +2,7 @@
 
 import importlib.metadata
 import importlib.util
-import os
 import platform
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +13,20 @@ from typer import Argument, Option
 
 from networks.cases import NAMES, Case, Sizes, check_source, make_case
 from networks.chart import draw_chart
-from networks.engines import ENGINES, OURS
+from networks.engines import ENGINES
 from networks.prepare import compile_times, prepare
-from networks.processes import EngineFailure
-from networks.race import race
-from networks.results import Comparison, Results, read_results
-from networks.roofs import measure_roofs
+from networks.results import Entry, Results, read_results
 from networks.tables import all_tables, cores_text, machine_line
+from slicewright.pipeline.benchmark.engines import OURS
+from slicewright.pipeline.benchmark.layers import time_layers
+from slicewright.pipeline.benchmark.measure import first_cores
+from slicewright.pipeline.benchmark.processes import EngineFailure
+from slicewright.pipeline.benchmark.race import Entrant, race
+from slicewright.pipeline.benchmark.roofs import measure_roofs
 from slicewright.pipeline.cli.console import output, progress
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.cpu import host_instruction_set
+from slicewright.targets.devices import cpu_model
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.files import write_file
 
@@ -82,7 +84,8 @@ def benchmark(
         settings = Settings(_engines(engines), seconds, prepare_only, keep_bundles, compile_time, layers)
         shapes = dict(map(_shape, input_shape or []))
         sizes = [Sizes(count, tokens, shapes) for count in _numbers("--batch", batch)]
-        results = _measure(models or DEFAULT_MODELS, sizes, _core_sets(threads), settings, json_file)
+        core_sets = [first_cores(count) for count in _numbers("--threads", threads)]
+        results = _measure(models or DEFAULT_MODELS, sizes, core_sets, settings, json_file)
     if not prepare_only:
         _report(results, json_file, markdown, chart)
     if any(OURS in comparison.failures for comparison in results.comparisons):
@@ -112,7 +115,7 @@ def _measure(
     return results
 
 
-def _compare(case: Case, cores: list[int], settings: Settings) -> Comparison:
+def _compare(case: Case, cores: list[int], settings: Settings) -> Entry:
     prepared, failures = {}, {}
     for engine in settings.engines:
         try:
@@ -120,15 +123,21 @@ def _compare(case: Case, cores: list[int], settings: Settings) -> Comparison:
         except EngineFailure as failure:
             failures[engine] = str(failure)
     if settings.prepare_only:
-        return Comparison(model=case.name, batch=case.batch, cores=cores, failures=failures)
+        return Entry(model=case.name, batch=case.batch, cores=cores, failures=failures)
     progress(f"{case.name}: timing batch {case.batch} on {cores_text(len(cores))}")
-    comparison = race(case, cores, prepared, settings.seconds)
-    comparison.failures |= failures
+    entrants = {
+        name: Entrant(ENGINES[name].load, path, ENGINES[name].tolerance) for name, path in prepared.items()
+    }
+    sample = case.sample()
+    timings, failed = race(entrants, sample, cores, settings.seconds)
+    comparison = Entry(
+        model=case.name, batch=case.batch, cores=cores, timings=timings, failures=failed | failures
+    )
     if settings.layers and OURS in comparison.timings:
-        from networks.layers import time_layers
-
         comparison.roofs = measure_roofs(tuple(cores))
-        comparison.layers = time_layers(case, prepared[OURS], cores, settings.seconds / 4)
+        comparison.layers = time_layers(
+            case.model, prepared[OURS], sample.inputs, cores, settings.seconds / 4
+        )
     if settings.compile_time and OURS in prepared:
         progress(f"{case.name}: compiling with a cold cache, then a warm one")
         comparison.compile_seconds = compile_times(case, cores)
@@ -175,19 +184,8 @@ def _engines(text: str) -> list[str]:
     return names
 
 
-def _core_sets(text: str) -> list[list[int]]:
-    allowed = sorted(os.sched_getaffinity(0))
-    counts = _numbers("--threads", text)
-    if max(counts) > len(allowed):
-        raise SlicewrightError(
-            f"--threads {max(counts)} is more than the {cores_text(len(allowed))} allowed."
-        )
-    return [allowed[:count] for count in counts]
-
-
 def _cpu_name() -> str:
-    found = re.search(r"(?m)^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text())
-    return f"{found[1] if found else platform.machine()} ({host_instruction_set().name})"
+    return f"{cpu_model() or platform.machine()} ({host_instruction_set().name})"
 
 
 def main() -> None:

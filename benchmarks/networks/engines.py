@@ -1,44 +1,14 @@
-"""How each engine is loaded and called, at its best float32 setting.
-
-Each loader imports its engine itself, so that a worker's memory and load time are that engine's alone.
-A run goes from NumPy arrays to new NumPy arrays, in the order of the model's outputs.
-"""
+"""The engines in the race. OpenVINO and ncnn are loaded here, each at its best float32 setting."""
 
 import json
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from networks.arrays import Arrays
-
-Run = Callable[[Arrays], list[np.ndarray]]
-
-
-def load_slicewright(bundle: Path, threads: int, outputs: list[str]) -> Run:
-    import slicewright
-
-    model = slicewright.load(bundle)
-
-    def run(inputs: Arrays) -> list[np.ndarray]:
-        results = model.run(inputs)
-        return [results[name] for name in outputs]
-
-    return run
-
-
-def load_onnxruntime(model: Path, threads: int, outputs: list[str]) -> Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = threads
-    options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda inputs: session.run(outputs, inputs)
+from slicewright.pipeline.benchmark.engines import OURS, Load, Run, load_onnxruntime, load_slicewright
 
 
 def load_openvino(model: Path, threads: int, outputs: list[str]) -> Run:
@@ -72,7 +42,7 @@ def load_ncnn(folder: Path, threads: int, outputs: list[str]) -> Run:
     dtypes = json.loads((folder / "dtypes.json").read_bytes())
     pool = ncnn.UnlockedPoolAllocator()  # or each input's copy would fault in fresh pages
 
-    def run(inputs: Arrays) -> list[np.ndarray]:
+    def run(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         results = []
         with net.create_extractor() as extractor:
             for index, (name, array) in enumerate(inputs.items()):
@@ -92,12 +62,11 @@ def load_ncnn(folder: Path, threads: int, outputs: list[str]) -> Run:
 @dataclass(frozen=True)
 class Engine:
     title: str
-    load: Callable[[Path, int, list[str]], Run]
+    load: Load
     # The error over the peak beyond which a result is wrong. A peer is not put out of the race for rounding.
     tolerance: float = 1e-3
 
 
-OURS = "slicewright"
 # By the name of their package.
 ENGINES = {
     OURS: Engine("Slicewright", load_slicewright, tolerance=1e-4),

@@ -10,18 +10,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-import slicewright
-from networks.cases import Case, fingerprint, graph_inputs
-from networks.engines import OURS
-from networks.processes import EngineFailure, last_words, pinned
+from networks.cases import Case, graph_inputs
+from slicewright.pipeline.benchmark.engines import OURS
+from slicewright.pipeline.benchmark.processes import EngineFailure, last_words, pinned
 from slicewright.pipeline.cli.console import progress
+from slicewright.pipeline.model_cache import source_digest
 
 # pnnx traces a model with random integers below this, whatever tables they index.
 _PNNX_INDICES = 10
@@ -47,22 +46,13 @@ def compile_times(case: Case, cores: Sequence[int]) -> tuple[float, float]:
 def _bundle(case: Case, cores: Sequence[int], refresh: bool) -> Path:
     bundle = case.folder / f"bundle-{'-'.join(map(str, cores))}"
     stamp = bundle.with_suffix(".source")
-    stale = not stamp.exists() or (refresh and stamp.read_text() != _source_fingerprint())
+    stale = not stamp.exists() or (refresh and stamp.read_text() != source_digest())
     if stale or not bundle.exists():
         progress(f"{case.name}: compiling for {len(cores)} of the cores")
-        source = _source_fingerprint()
+        source = source_digest()
         _compile(case, cores, bundle, os.environ)
         stamp.write_text(source)
     return bundle
-
-
-@cache
-def _source_fingerprint() -> str:
-    package = Path(slicewright.__file__).parent
-    parts = [package / part for part in ("pipeline", "schedules", "targets")]
-    return fingerprint(
-        file for part in parts for pattern in ("*.py", "*.[ch]") for file in part.rglob(pattern)
-    )
 
 
 def _compile(case: Case, cores: Sequence[int], bundle: Path, environment: Mapping[str, str]) -> float:

@@ -7,7 +7,9 @@ from rich import box
 from rich.table import Table as RichTable
 
 from networks.engines import ENGINES
-from networks.results import Comparison, Results, quartiles
+from networks.results import Entry, Results
+from slicewright.pipeline.benchmark.results import quartiles
+from slicewright.pipeline.cli.benchmark_report import LAYER_FIGURES, layer_figures, roofs_text
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def cores_text(count: int) -> str:
     return "1 core" if count == 1 else f"{count} cores"
 
 
-def _speed(comparisons: list[Comparison], engines: list[str]) -> Table:
+def _speed(comparisons: list[Entry], engines: list[str]) -> Table:
     rows = []
     for comparison in comparisons:
         cells = [
@@ -77,7 +79,7 @@ def _speed(comparisons: list[Comparison], engines: list[str]) -> Table:
     )
 
 
-def _resources(comparisons: list[Comparison], engines: list[str]) -> Table:
+def _resources(comparisons: list[Entry], engines: list[str]) -> Table:
     rows = [
         [
             *_subject(comparison),
@@ -96,7 +98,7 @@ def _resources(comparisons: list[Comparison], engines: list[str]) -> Table:
     )
 
 
-def _compile_times(comparisons: list[Comparison]) -> Table:
+def _compile_times(comparisons: list[Entry]) -> Table:
     rows = [
         [*_subject(comparison), *(f"{seconds:.1f}" for seconds in comparison.compile_seconds)]
         for comparison in comparisons
@@ -105,7 +107,7 @@ def _compile_times(comparisons: list[Comparison]) -> Table:
     return Table("Seconds to compile", ["model", "cores", "cold cache", "warm cache"], rows)
 
 
-def _failures(comparisons: list[Comparison]) -> Table:
+def _failures(comparisons: list[Entry]) -> Table:
     rows = [
         [*_subject(comparison), ENGINES[engine].title, cause]
         for comparison in comparisons
@@ -114,50 +116,22 @@ def _failures(comparisons: list[Comparison]) -> Table:
     return Table("Could not run", ["model", "cores", "engine", "cause"], rows, text_columns=4)
 
 
-def _layers(comparison: Comparison) -> Table:
-    roofs = comparison.roofs
+def _layers(comparison: Entry) -> Table:
+    roofs, layers = comparison.roofs, comparison.layers
     assert roofs
-    total = sum(layer.ms for layer in comparison.layers)
-
-    def figures(ms: float, flops: int, traffic: int) -> list[str]:
-        if ms == 0:
-            return ["0", "0.0%", "-", "-", "-", "-"]
-        gflops, gigabytes = flops / ms / 1e6, traffic / ms / 1e6
-        return [
-            f"{ms:.3f}",
-            f"{ms / total:.1%}",
-            f"{gflops:.0f}" if flops else "-",
-            f"{gflops / roofs.gflops:.0%}" if flops else "-",
-            f"{gigabytes:.1f}",
-            f"{gigabytes / roofs.gigabytes_per_second:.0%}",
-        ]
-
+    total = sum(layer.ms for layer in layers)
     rows = []
-    for layer in comparison.layers:
+    for layer in layers:
         what = [layer.name, " ".join(layer.ops), "x".join(map(str, layer.output_shape)), layer.algorithm]
-        rows.append(what + figures(layer.ms, layer.flops, layer.bytes))
-    flops = sum(layer.flops for layer in comparison.layers)
-    rows.append(["all", "", "", "", *figures(total, flops, sum(layer.bytes for layer in comparison.layers))])
+        rows.append(what + layer_figures([layer], total, roofs))
+    rows.append(["all", "", "", "", *layer_figures(layers, total, roofs)])
     title = (
-        f"Layers of {comparison.label} on {cores_text(len(comparison.cores))}, against "
-        f"a measured {roofs.gflops:.0f} GFLOP/s of FMA and {roofs.gigabytes_per_second:.0f} GB/s from memory"
+        f"Layers of {comparison.label} on {cores_text(len(comparison.cores))}, against {roofs_text(roofs)}"
     )
-    header = [
-        "layer",
-        "operators",
-        "output",
-        "kernel",
-        "ms",
-        "share",
-        "GFLOP/s",
-        "of peak",
-        "GB/s",
-        "of memory",
-    ]
-    return Table(title, header, rows, text_columns=4)
+    return Table(title, ["layer", "operators", "output", "kernel", *LAYER_FIGURES], rows, text_columns=4)
 
 
-def _subject(comparison: Comparison) -> list[str]:
+def _subject(comparison: Entry) -> list[str]:
     return [comparison.label, str(len(comparison.cores))]
 
 

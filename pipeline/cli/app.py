@@ -16,6 +16,7 @@ from slicewright.targets.installation import naming_what_to_install
 COMMANDS: list[str] = [
     "compile",
     "run",
+    "benchmark",
     "targets",
     "profile",
     "plan",

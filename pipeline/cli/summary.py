@@ -1,15 +1,18 @@
 """The tables that `compile` ends with, read back from the finished bundle."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from rich import box
 from rich.table import Table
 
-from slicewright.pipeline.bundle.manifest import ChoiceRecord
-from slicewright.pipeline.cli.console import output
+from slicewright.pipeline.cli.console import output, plain_table
 from slicewright.pipeline.planning.report.page import unit_times
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
+from slicewright.pipeline.runtime.unit_labels import kernel_name, label_unit
+
+_SLOWEST = 5
 
 
 def print_summary(folder: Path) -> None:
@@ -17,32 +20,26 @@ def print_summary(folder: Path) -> None:
     for variant in bundle.variants:
         shapes = [f"{name} {variant.types[name].shape}" for name in variant.inputs if name in variant.types]
         console.print(f"{bundle.manifest.name}: {', '.join(shapes)}", style="bold", soft_wrap=True)
-        for table in (_convolutions(variant), _slices(variant)):
+        for table in (_convolutions(variant), _slices(variant), _slowest(variant)):
             if table.row_count:
                 console.print(table)
         console.print("\n".join(_results(variant)), end="\n\n", soft_wrap=True)
     console.print(f"Wrote {folder}", soft_wrap=True)
 
 
-def _table(*headers: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for header in headers:
-        table.add_column(header, justify="right" if header.endswith("ms") else "left", overflow="fold")
-    return table
-
-
 def _convolutions(variant: LoadedVariant) -> Table:
     programs = {kind: program for kind, program in variant.variant.programs.items() if kind != "ort"}
     algorithms = [f"{kind} algorithm (t, q)" for kind in programs]
-    table = _table("unit", "convolution", "runs on", *algorithms, "unit ms")
+    table = plain_table(["unit", "convolution", "runs on", *algorithms], ["unit ms"])
     times = unit_times(variant.profile, variant.plan)
     for part in variant.plan.slices if programs else ():
         for number in range(part.start, part.end):
             seconds = times[part.processor][number] if part.processor in times else None
             for layer in variant.units[number].layers:
                 if layer.ops[0] in ("Conv", "ConvTranspose"):
-                    choices = [_algorithm(program.choices.get(layer.name)) for program in programs.values()]
-                    table.add_row(str(number), layer.name, part.processor, *choices, _milliseconds(seconds))
+                    choices = [program.choices.get(layer.name) for program in programs.values()]
+                    kernels = [kernel_name(choice) if choice else "-" for choice in choices]
+                    table.add_row(str(number), layer.name, part.processor, *kernels, _milliseconds(seconds))
     return table
 
 
@@ -50,15 +47,8 @@ def _milliseconds(seconds: float | None) -> str:
     return "-" if seconds is None else f"{seconds * 1e3:.3f}"
 
 
-def _algorithm(choice: ChoiceRecord | None) -> str:
-    if choice is None:
-        return "-"
-    tile = f" ({choice.t}, {choice.q})" if choice.t else ""
-    return f"{choice.algorithm}{tile}{', tuned' * choice.tuned}"
-
-
 def _slices(variant: LoadedVariant) -> Table:
-    table = _table("slice", "processor", "units", "first layer", "last layer", "predicted ms")
+    table = plain_table(["slice", "processor", "units", "first layer", "last layer"], ["predicted ms"])
     for number, part in enumerate(variant.plan.slices):
         table.add_row(
             str(number),
@@ -71,8 +61,51 @@ def _slices(variant: LoadedVariant) -> Table:
     return table
 
 
+class _UnitTime(NamedTuple):
+    name: str
+    kind: str
+    processor: str
+    kernel: str
+    seconds: float
+    share: float
+
+
+def _slowest_first(variant: LoadedVariant) -> list[_UnitTime]:
+    """As profiled on the processors of the plan. Empty unless all were measured."""
+    times = unit_times(variant.profile, variant.plan)
+    placed = [part.processor for part in variant.plan.slices for _ in range(part.start, part.end)]
+    if not times.keys() >= set(placed):
+        return []
+    seconds = [times[processor][number] or 0.0 for number, processor in enumerate(placed)]
+    choices = {each.name: variant.variant.programs[each.kind].choices for each in variant.processors}
+    rows, total = [], sum(seconds) or 1.0
+    for unit, processor, time in zip(variant.units, placed, seconds, strict=True):
+        label = label_unit(unit, choices[processor])
+        rows.append(_UnitTime(unit.name, label.kind, processor, label.kernel, time, time / total))
+    return sorted(rows, key=lambda row: -row.seconds)
+
+
+def _slowest(variant: LoadedVariant) -> Table:
+    table = plain_table(["slowest layers", "kind", "runs on", "kernel"], ["ms", "share"])
+    for row in _slowest_first(variant)[:_SLOWEST]:
+        table.add_row(
+            row.name, row.kind, row.processor, row.kernel, _milliseconds(row.seconds), f"{row.share:.1%}"
+        )
+    return table
+
+
+def _shares(variant: LoadedVariant) -> Iterator[str]:
+    shares: dict[str, float] = defaultdict(float)
+    for row in _slowest_first(variant):
+        shares[row.kind] += row.share
+    largest = sorted(shares.items(), key=lambda item: -item[1])[:_SLOWEST]
+    if parts := [f"{kind} {share:.0%}" for kind, share in largest if share >= 0.005]:
+        yield f"Where the time goes: {', '.join(parts)}"
+
+
 def _results(variant: LoadedVariant) -> Iterator[str]:
     plan, verification = variant.plan, variant.variant.verification
+    yield from _shares(variant)
     times = [
         f"{label} {seconds * 1e3:.3f} ms"
         for label, seconds in (("predicted", plan.seconds), ("measured", plan.measured_seconds))

@@ -25,6 +25,10 @@ def read_model(path: Path) -> onnx.ModelProto:
         content = np.memmap(path, np.uint8, mode="r").data if path.stat().st_size else memoryview(b"")
     except OSError as error:
         raise ModelError(f"The model {path} cannot be read: {error.strerror}.") from error
+    return parse_model(content, str(path))
+
+
+def parse_model(content: memoryview, name: str) -> onnx.ModelProto:
     check_encoded(content)
     try:
         model = onnx.ModelProto.FromString(content)
@@ -33,9 +37,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     if model.HasField("graph"):
         return model
     if bytes(content[:64]).startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not an ONNX model. Fetch it with `git lfs pull`.")
+        raise ModelError(f"{name} is a Git LFS pointer, not an ONNX model. Fetch it with `git lfs pull`.")
     raise ModelError(
-        f"{path} is not a valid ONNX model: it is empty, truncated, of another format, or nested past the "
+        f"{name} is not a valid ONNX model: it is empty, truncated, of another format, or nested past the "
         f"limit of {MAX_NESTING} levels. Export or download it again."
     )
 

@@ -65,7 +65,7 @@ class ModelTimer:
         self.workspace.begin(self._inputs)
         call = time.perf_counter() - began
         for index, (part, executor) in enumerate(zip(slices, executors, strict=True)):
-            seconds = times.units if part.processor is by_unit else None
+            seconds = times.units if part.processor == by_unit else None
             if between:
                 between()
             began = time.perf_counter()

@@ -6,7 +6,7 @@ from itertools import count, groupby
 from typing import NamedTuple
 
 from slicewright.pipeline.runtime.binding import Handle, runtime
-from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.targets.processor import Processor
 
 
@@ -31,6 +31,12 @@ def local_route(model: Handle, variant: LoadedVariant) -> list[LocalSlice]:
         mhz = float(part.mhz) if part.mhz else None
         slices.append(LocalSlice(processor, part.start, part.end, mhz))
     return slices
+
+
+def planned_route(bundle: LoadedBundle, variant: LoadedVariant) -> list[LocalSlice]:
+    """The route that `load` would take."""
+    address = runtime().sw_open_model(bundle.handle.address, 0)
+    return local_route(Handle(address, runtime().slicewright_unload, bundle.handle), variant)
 
 
 def routes_to_verify(variant: LoadedVariant) -> list[list[LocalSlice]]:

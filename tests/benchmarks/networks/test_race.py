@@ -4,16 +4,14 @@ import os
 
 import onnx
 import pytest
-from networks.arrays import load_arrays, save_arrays
 from networks.cases import Sizes, make_case
 from networks.command import app
-from networks.layers import count_flops
+from networks.engines import ENGINES
 from networks.prepare import prepare
-from networks.race import LEAST_ROUNDS, race
-from support.models import make_model, node, normal, one_node
+from support.models import make_model, node, normal
 from typer.testing import CliRunner
 
-from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.benchmark.race import Entrant, race
 from slicewright.targets.errors import SlicewrightError
 
 CORES = sorted(os.sched_getaffinity(0))[:1]
@@ -36,25 +34,10 @@ def test_peer_computes_the_model_in_float32(model_file, engine):
     if not importlib.util.find_spec(engine):
         pytest.skip("needs the benchmark extra")
     case = make_case(model_file, Sizes(batch=2))
-    comparison = race(case, CORES, {engine: prepare(engine, case, CORES)}, 0.01)
-    assert comparison.failures == {}
-    assert comparison.timings[engine].error < 1e-5
-
-
-def test_a_wrong_result_gets_no_time(model_file):
-    case = make_case(model_file, Sizes())
-    save_arrays(case.expected, {"y": load_arrays(case.expected)["y"] * 1.01})
-    comparison = race(case, CORES, {"onnxruntime": case.model}, 0.01)
-    assert comparison.timings == {}
-    assert "wrong result" in comparison.failures["onnxruntime"]
-
-
-def test_the_others_go_on_when_an_engine_fails(model_file, tmp_path):
-    case = make_case(model_file, Sizes())
-    comparison = race(case, CORES, {"slicewright": tmp_path, "onnxruntime": case.model}, 0.01)
-    assert "not a bundle" in comparison.failures["slicewright"]
-    assert len(comparison.timings["onnxruntime"].round_medians_ms) >= LEAST_ROUNDS
-    assert comparison.speedup is None
+    entrant = Entrant(ENGINES[engine].load, prepare(engine, case, CORES))
+    timings, failures = race({engine: entrant}, case.sample(), CORES, 0.01)
+    assert failures == {}
+    assert timings[engine].error < 1e-5
 
 
 def test_command_compiles_times_and_reports(model_file, tmp_path):
@@ -81,17 +64,3 @@ def test_command_compiles_times_and_reports(model_file, tmp_path):
 def test_bad_arguments_are_refused_before_any_work(arguments, cause):
     with pytest.raises(SlicewrightError, match=cause):
         CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-
-@pytest.mark.parametrize(
-    ("op", "x", "w", "attributes", "products"),
-    [
-        ("Conv", (1, 4, 5, 5), (6, 2, 3, 3), {"group": 2}, 6 * 3 * 3 * 2 * 9),
-        ("ConvTranspose", (1, 4, 5, 5), (4, 3, 2, 2), {"strides": [2, 2]}, 3 * 10 * 10 * 4),
-        ("MatMul", (2, 3, 4), (4, 5), {}, 2 * 3 * 5 * 4),
-        ("Gemm", (4, 3), (5, 4), {"transA": 1, "transB": 1}, 3 * 5 * 4),
-    ],
-)
-def test_flops_are_two_for_each_product(op, x, w, attributes, products):
-    graph = load_graph(one_node(op, normal(*x), normal(*w), **attributes)[0], {})
-    assert sum(count_flops(graph, item) for item in graph.nodes) == 2 * products

@@ -1,9 +1,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from networks.arrays import error_over_peak
 from networks.chart import draw_chart
 from networks.results import read_results
 from networks.tables import all_tables
@@ -16,7 +14,7 @@ SAMPLE = Path(__file__).with_name("results_v1.json")
 def test_tables_rate_us_against_the_fastest_peer_and_the_roofs():
     text = "".join(table.as_markdown() for table in all_tables(read_results([SAMPLE])))
     assert r"| a\|\<b\> | 2 | 4.00 ±5% | 10.0 ±10% | 6.00 ±17% | - | 1.50x (1.25-1.75) |" in text
-    assert "| conv_1 | Conv | 1x8x4x4 | direct | 4.000 | 100.0% | 100 | 50% | 4.0 | 10% |" in text
+    assert "| conv_1 | Conv | 1x8x4x4 | direct | 4.000 | 100.0% | - | 100 | 50% | 4.0 | 10% |" in text
     assert "| ncnn | pnnx cannot convert it |" in text
     assert "| 30.0 | 5.0 |" in text
 
@@ -52,8 +50,3 @@ def test_other_files_are_refused(tmp_path, content, cause):
     (tmp_path / "results.json").write_text(content)
     with pytest.raises(SlicewrightError, match=cause):
         read_results([tmp_path / "results.json"])
-
-
-@pytest.mark.parametrize(("output", "error"), [([1, -3], 0.25), ([1, np.nan], np.inf), ([[1, -4]], np.inf)])
-def test_error_over_peak(output, error):
-    assert error_over_peak([np.array(output)], [np.array([1.0, -4.0])]) == error

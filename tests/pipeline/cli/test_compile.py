@@ -27,6 +27,9 @@ def test_the_main_job():
     assert compiled.code == 0, compiled.stderr
     assert "Compiling 5 units for cpu" in compiled.stderr and "Compiling" not in compiled.stdout
     assert re.search(r"0 +cpu.* 0-4 +conv0 +conv4", compiled.stdout)
+    slowest = re.findall(r"conv\d +Conv +cpu +\w.* ([\d.]+)%", compiled.stdout)
+    assert len(slowest) == 5 and sorted(slowest, key=float, reverse=True) == slowest
+    assert "Where the time goes: Conv 100%" in compiled.stdout
     assert re.search(r"predicted [\d.]+ ms, measured [\d.]+ ms", compiled.stdout)
     assert float(re.search(r"against ONNX Runtime: (\S+)", compiled.stdout)[1]) < 1e-4
     assert re.search("gpu@7 .*built but not measured", compiled.stdout)

@@ -1,14 +1,13 @@
 """Starting the benchmark's other processes on given cores, and talking to workers."""
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -36,19 +35,17 @@ def last_words(output: str, code: int) -> str:
 class Worker:
     """Runs only while it is asked something, so its spinning threads take no time from the next engine."""
 
-    def __init__(self, arguments: Sequence[str | Path], cores: Sequence[int]) -> None:
+    def __init__(self, cores: Sequence[int]) -> None:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         # NumPy's BLAS is not used, and would start threads that spin.
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
         with pinned(cores):
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "networks.worker", *arguments],
-                cwd=Path(__file__).parents[1],
+                [sys.executable, "-P", "-m", f"{__package__}.worker"],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                text=True,
             )
 
     def ask(self, method: str, *arguments: Any) -> Any:
@@ -56,21 +53,19 @@ class Worker:
         assert self._process.stdin and self._process.stdout
         self._process.send_signal(signal.SIGCONT)
         try:
-            os.write(self._process.stdin.fileno(), f"{json.dumps([method, *arguments])}\n".encode())
-            line = self._process.stdout.readline()
-        except BrokenPipeError:
-            line = ""
-        if not line:
+            pickle.dump((method, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            failure, value = pickle.load(self._process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             code = self._process.wait()
             self._log.seek(0)
-            raise EngineFailure(last_words(self._log.read(), code))
+            raise EngineFailure(last_words(self._log.read(), code)) from None
         self._process.send_signal(signal.SIGSTOP)
-        answer = json.loads(line)
-        if "failure" in answer:
-            raise EngineFailure(" ".join(answer["failure"].split()))
-        return answer["value"]
+        if failure:
+            raise EngineFailure(" ".join(failure.split()))
+        return value
 
     def close(self) -> None:
         self._process.kill()
-        self._process.communicate()
-        self._log.close()
+        with suppress(BrokenPipeError), self._log, self._process:
+            pass

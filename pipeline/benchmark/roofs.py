@@ -2,7 +2,6 @@
 
 import ctypes
 import platform
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from networks.processes import pinned
-from networks.results import Roofs
+from slicewright.pipeline.benchmark.processes import pinned
+from slicewright.pipeline.benchmark.results import Roofs
 from slicewright.targets.cpu import host_instruction_set, host_spec
+from slicewright.targets.toolchain import run_c_compiler
 
 _STEPS = 10_000_000
 _TRIES = 4
@@ -71,7 +71,7 @@ def _build_probes() -> ctypes.CDLL:
     ]
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/probes.so"
-        subprocess.run(["cc", *flags, Path(__file__).with_name("probes.c"), "-o", library], check=True)
+        run_c_compiler([*flags, str(Path(__file__).with_name("probes.c")), "-o", library], Path(folder))
         probes = ctypes.CDLL(library)
     probes.multiply_add.argtypes = [ctypes.c_long, ctypes.c_float, ctypes.c_float, ctypes.c_void_p]
     probes.read_memory.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_void_p]

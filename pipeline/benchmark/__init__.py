@@ -1,0 +1,1 @@
+"""Times a bundle against other engines, and finds where its time goes."""
