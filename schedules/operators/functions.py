@@ -73,7 +73,7 @@ def at_most(x: Value, bound: float) -> Value:
     return tirx.Select(x > like(x, bound), like(x, bound), x)
 
 
-def _fit(
+def fit_polynomial(
     function: Callable[[float], float], weight: Callable[[float], float], low: float, high: float, degree: int
 ) -> list[float]:
     """Coefficients, lowest first, with nearly the least weighted maximum error (Lawson's iteration)."""
@@ -90,19 +90,19 @@ def _fit(
 @cache
 def _expm1_series() -> list[float]:
     """P with exp(r) = 1 + r + r^2 P(r) for |r| <= ln(2) / 2."""
-    return _fit(lambda r: (math.expm1(r) - r) / r**2, abs, -0.35, 0.35, 4)
+    return fit_polynomial(lambda r: (math.expm1(r) - r) / r**2, abs, -0.35, 0.35, 4)
 
 
 @cache
 def _exp2_series() -> list[float]:
     """P with 2^r = 1 + r P(r) for |r| <= 1/2."""
-    return _fit(lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 4)
+    return fit_polynomial(lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 4)
 
 
 @cache
 def _erf_series() -> list[float]:
     """P with erfc(a) = exp(a P(a))."""
-    return _fit(
+    return fit_polynomial(
         lambda a: math.log(math.erfc(a)) / a, lambda a: a * math.erfc(a) / math.erf(a), 0, _ERF_REACH, 8
     )
 
@@ -114,7 +114,7 @@ def _normal_tail_series() -> list[float]:
     def tails(a: float) -> float:
         return math.erfc(a / math.sqrt(2))
 
-    return _fit(lambda a: math.log2(tails(a)) / a, lambda a: a * max(a, 1) * tails(a), 0, _GELU_REACH, 5)
+    return fit_polynomial(lambda a: math.log2(tails(a)) / a, lambda a: a * max(a, 1) * tails(a), 0, _GELU_REACH, 5)
 
 
 class LibraryFunctions:

@@ -94,7 +94,7 @@ class _Model:
             a_task = costs.LONGEST_TASK // (vectors * self.context * (self.depth + self.width))
             for rows in sorted({most, 1 << most.bit_length() - 1}):
                 for keys in sorted(
-                    {-(-min(keys, self.context) // rows) * rows for keys in (32, 64, 128, 256)}
+                    {min(keys // rows, -(-self.context // rows)) * rows for keys in (64, 128, 256)}
                 ):
                     for count in (1, 2, 4, 8):
                         if count == 1 or (count <= min(a_task, tiles) and not self.open):

@@ -10,6 +10,7 @@ from tvm import tirx
 from slicewright.schedules.composites import Triangle
 from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem
 from slicewright.schedules.cpu.attention.scores import Matrix, modify_scores
+from slicewright.schedules.cpu.attention.weights import decay, unit
 from slicewright.schedules.cpu.generic.memory import bind
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, divide, fma, index, minimum, splat
 from slicewright.schedules.cpu.product import Accumulators
@@ -53,6 +54,9 @@ class TileWriter:
         self._first = nest.let(first * self._lanes)
         self._packed, self._weights, self._results, _ = accumulate(_region_rows(problem, config))
         self._functions = InlineFunctions(partial(bind, nest))
+        self._masked = bool(self._workload.operands or self._workload.operations)
+        # Scores that nothing modifies are made in the exponential's unit, which saves a product for each.
+        self._early_unit = 1.0 if self._masked else unit(problem.spec.isa)
         self._guarded = self._workload.drops_nan or self._workload.dropped is not None
 
     def write(self) -> None:
@@ -82,6 +86,7 @@ class TileWriter:
     def _begin(self) -> None:
         """Scales and transposes the queries, and clears the state."""
         nest, lanes, queries, depth = self._nest, self._lanes, self._queries, self._problem.depth
+        scale = self._workload.scale * self._early_unit
         with nest.loop(self._vectors + nest.zero) as vector:
             rows = self._query_rows(vector)
             with nest.loop(-(-depth // lanes) + nest.zero) as i:
@@ -89,7 +94,7 @@ class TileWriter:
                     nest.let(nest.load(queries.buffer, queries.at(row, i * lanes), lanes)) for row in rows
                 ]
                 for j, column in enumerate(transpose(nest, lines, lanes)):
-                    self._set(self._packed + i * lanes + j, vector, column * self._workload.scale)
+                    self._set(self._packed + i * lanes + j, vector, column * scale)
             with nest.loop(self._problem.width) as channel:
                 self._set(self._results + channel, vector, 0.0)
             # With a finite peak, a block of scores that are all -inf has weights of 0, and not NaN.
@@ -110,29 +115,33 @@ class TileWriter:
         return values[workload.result]
 
     def _score(self, block: Index, start: Index, count: Index) -> None:
-        modified = bool(self._workload.operands or self._workload.operations)
         nest, config, problem = self._nest, self._config, self._problem
         for vector in range(self._vectors):
             self._set(_EARLIER_PEAK, vector, self._get(_PEAK, vector))
 
         def score(first: Index, rows: int) -> None:
             keys, values = self._keys.below(nest, first), self._values.below(nest, first)
-            for row in range(rows):
-                self._prefetch(keys, row + 2 * config.rows)
-                self._prefetch(values, row)
             tile = Accumulators(nest, FMA, rows, self._vectors, self._lanes)
-            tile.add_products(
-                problem.depth, keys.scalar, lambda k, i: self._get(self._packed + k, i), _UNROLL
-            )
+
+            def add(channel: Index, steps: int) -> None:
+                part, queries = keys.below(nest, 0, channel), self._packed + channel
+                tile.add_products(steps, part.scalar, lambda k, i: self._get(queries + k, i), steps)
+
+            rounds, rest = divmod(problem.depth, _UNROLL)
+            with nest.loop(rounds + nest.zero) as i:
+                self._prefetch((keys.below(nest, config.rows), values), rows, i)
+                add(i * _UNROLL, _UNROLL)
+            if rest:
+                add(rounds * _UNROLL, rest)
             for row, vector in np.ndindex(rows, self._vectors):
                 self._set(self._weights + first - start + row, vector, tile[row, vector])
-            for vector in range(0 if modified else self._vectors):
+            for vector in range(0 if self._masked else self._vectors):
                 peak = reduce(tirx.max, (tile[row, vector] for row in range(rows)))
                 self._set(_PEAK, vector, tirx.max(self._get(_PEAK, vector), peak))
 
         groups = config.keys // config.rows
         nest.runs(problem.context, config.rows, block * groups, (block + 1) * groups, score)
-        if modified:
+        if self._masked:
             self._modify(start, count)
 
     def _modify(self, first: Index, count: Index) -> None:
@@ -146,14 +155,22 @@ class TileWriter:
         for vector, peak in enumerate(peaks):
             self._set(_PEAK, vector, peak.get())
 
-    def _prefetch(self, matrix: Matrix, row: int) -> None:
-        if matrix.view.strides[-1] == 1:
-            for column in range(0, matrix.view.shape[-1], LINE):
-                self._nest.prefetch(matrix.buffer, matrix.at(row, column), 2)
+    def _prefetch(self, matrices: Sequence[Matrix], rows: int, step: Index) -> None:
+        """The steps of a product share out the lines of `rows` rows. Asked for at once, they would stall."""
+        line, turn = divide(step, LINE // _UNROLL)
+        each = -(-rows * _UNROLL // LINE)
+        for matrix in (matrix for matrix in matrices if matrix.view.strides[-1] == 1):
+            first = self._nest.let(matrix.at(turn * each, line * LINE))
+            for row in range(each):
+                self._nest.prefetch(matrix.buffer, first + row * matrix.view.strides[-2], 2)
 
     def _weigh(self, count: Index) -> None:
         """Turns scores into weights, relative to the largest score so far."""
         nest, functions, vectors = self._nest, self._functions, range(self._vectors)
+
+        def weigh(score: Value, peak: Value) -> Value:
+            isa = self._problem.spec.isa
+            return functions.let(decay(functions, (score - peak) * (unit(isa) / self._early_unit), isa))
 
         def usable(weight: Value) -> Value:
             """The total keeps a NaN, but the results must stay finite for a factor of 0 to clear them."""
@@ -162,13 +179,13 @@ class TileWriter:
 
         peaks, totals = [functions.let(self._get(_PEAK, vector)) for vector in vectors], []
         for vector, peak in enumerate(peaks):
-            fade = functions.let(functions.decay(self._get(_EARLIER_PEAK, vector) - peak))
+            fade = weigh(self._get(_EARLIER_PEAK, vector), peak)
             self._set(_FADE, vector, usable(fade))
             self._set(_TOTAL, vector, self._get(_TOTAL, vector) * fade)
             totals.append(nest.register(splat(0.0, self._lanes)))
         with nest.loop(count + nest.zero) as key:
             for vector, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
-                weight = functions.let(functions.decay(self._get(self._weights + key, vector) - peak))
+                weight = weigh(self._get(self._weights + key, vector), peak)
                 total.set(total.get() + weight)
                 self._set(self._weights + key, vector, usable(weight))
         for vector, total in enumerate(totals):
