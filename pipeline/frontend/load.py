@@ -23,6 +23,7 @@ from slicewright.pipeline.frontend.protos import (
 )
 from slicewright.pipeline.frontend.read import TensorReader, read_model
 from slicewright.pipeline.frontend.rewrites import FOLDING, NORMALISING
+from slicewright.pipeline.frontend.rewrites.merge_projections import merge_projections
 from slicewright.pipeline.frontend.upgrade import WORKING_OPSET, supported_opset, upgrade
 from slicewright.pipeline.ir.graph import Graph
 from slicewright.schedules.workloads import Shape
@@ -43,6 +44,13 @@ def _fold(first: Builder) -> Graph:
     graph = first.finish()
     builder = Builder(graph, first.names, FOLDING)
     builder.exact = exact_sums(graph)
+    graph = _rebuild(graph, builder)
+    if merge := merge_projections(graph):
+        graph = _rebuild(graph, Builder(graph, first.names, [merge]))
+    return graph
+
+
+def _rebuild(graph: Graph, builder: Builder) -> Graph:
     for node in graph.nodes:
         builder.add_node(node)
     return builder.finish()

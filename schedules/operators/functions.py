@@ -114,7 +114,9 @@ def _normal_tail_series() -> list[float]:
     def tails(a: float) -> float:
         return math.erfc(a / math.sqrt(2))
 
-    return fit_polynomial(lambda a: math.log2(tails(a)) / a, lambda a: a * max(a, 1) * tails(a), 0, _GELU_REACH, 5)
+    return fit_polynomial(
+        lambda a: math.log2(tails(a)) / a, lambda a: a * max(a, 1) * tails(a), 0, _GELU_REACH, 5
+    )
 
 
 class LibraryFunctions:

@@ -30,11 +30,13 @@ from slicewright.schedules.workloads import (
 _VIEWS = ("Reshape", "Transpose", "Slice")
 
 
-def new_tensor(tensor: TensorType, order: Shape | None = None, spaced: bool = True) -> BufferView:
-    """Rows of a multiple of 1 KiB are `spaced` by a cache line, or they would share a few cache sets."""
+def new_tensor(
+    tensor: TensorType, order: Shape | None = None, spaced: bool = True, period: int = 1024
+) -> BufferView:
+    """Rows of a multiple of `period` bytes are `spaced` by a cache line, or they would share a few sets."""
     size, shape = np.dtype(tensor.dtype).itemsize, list(tensor.shape)
     last = order[-1] if order else -1
-    if spaced and shape and shape[last] * size % 1024 == 0 and tensor.size >= 8 * shape[last]:
+    if spaced and shape and shape[last] * size % period == 0 and tensor.size >= 8 * shape[last]:
         shape[last] += 64 // size
     return BufferView.new(
         View(tensor.shape, View.dense(TensorType(tuple(shape)), order).strides, tensor.dtype)
@@ -84,7 +86,7 @@ class _Placer:
         self.model = model
         self.layers = layers = [layer for layer in every_layer if layer.workload is not None]
         self.places: dict[str, BufferView] = {}
-        self.images = self._images()
+        self.images, self.scanned = self._images(), self._scanned()
         # The caller's arrays and ONNX Runtime's stay as they are, so that handing them over is a plain copy.
         made = {name for layer in layers for name in layer.outputs}
         for name in dict.fromkeys(name for layer in layers for name in layer.inputs):
@@ -144,9 +146,22 @@ class _Placer:
                 images.difference_update(layer.outputs)
         return {name for name in images if len(self.model.types[name].shape) == 4}
 
+    def _scanned(self) -> set[str]:
+        """The products of which attention reads a narrow strip again and again: its keys and values."""
+        found, makers = set(), self.model.makers
+        for layer in self.model.layers:
+            if isinstance(layer.workload, Attention):
+                for operand in (layer.workload.keys, layer.workload.values):
+                    maker = makers.get(layer.inputs[operand.position])
+                    while maker and is_view(maker):
+                        maker = makers.get(maker.inputs[0])
+                    found.update(maker.outputs if maker and isinstance(maker.workload, Dense) else ())
+        return found
+
     def _new(self, name: str) -> BufferView:
         order = CHANNELS_LAST if name in self.images else None
-        return new_tensor(self.model.types[name], order, spaced=name not in self.model.outputs)
+        period = 128 if name in self.scanned else 1024
+        return new_tensor(self.model.types[name], order, name not in self.model.outputs, period)
 
     def _place_concat(self, whole: str, parts: list[tuple[str, int]], axis: int) -> None:
         types, places = self.model.types, self.places

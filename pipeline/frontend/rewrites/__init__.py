@@ -12,6 +12,7 @@ from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
 from slicewright.pipeline.frontend.rewrites.keep_rounding import keep_rounding
 from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
+from slicewright.pipeline.frontend.rewrites.lower_fused import lower_fused
 from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
 from slicewright.pipeline.frontend.rewrites.lower_split import lower_split
 from slicewright.pipeline.frontend.rewrites.merge_reshapes import merge_reshapes
@@ -29,6 +30,7 @@ NORMALISING: tuple[Rewrite, ...] = (
     fold_constants,
     widen_float16,
     expand_functions,
+    lower_fused,
     merge_reshapes,
     spell_out_windows,
     absorb_pad,

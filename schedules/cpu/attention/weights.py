@@ -30,9 +30,13 @@ def decay(functions: InlineFunctions, x: Value, isa: InstructionSet) -> Value:
     x, dtype, every_lane = functions.let(x), x.ty.dtype, tirx.const(-1, "int16")
     down, current = (tirx.const(mode, "int32") for mode in (_ROUND_DOWN, _CURRENT_ROUNDING))
     fraction = functions.let(
-        tirx.call_llvm_pure_intrin(dtype, "llvm.x86.avx512.mask.reduce.ps.512", x, down, x, every_lane, current)
+        tirx.call_llvm_pure_intrin(
+            dtype, "llvm.x86.avx512.mask.reduce.ps.512", x, down, x, every_lane, current
+        )
     )
     *lower, power = (splat(number, isa.lanes) for number in (1.0, *_series()))
     for coefficient in reversed(lower):
         power = fma(power, fraction, coefficient)
-    return tirx.call_llvm_pure_intrin(dtype, "llvm.x86.avx512.mask.scalef.ps.512", power, x, x, every_lane, current)
+    return tirx.call_llvm_pure_intrin(
+        dtype, "llvm.x86.avx512.mask.scalef.ps.512", power, x, x, every_lane, current
+    )

@@ -68,6 +68,14 @@ def test_an_attention_scale_folds_through_the_split_into_heads():
     assert ops(*case) == ["MatMul", "Add", "Reshape", "Transpose"]
 
 
+@pytest.mark.parametrize(("outputs", "products"), [("q k v", 1), ("q k v d", 2), ("q k v b d", 3)])
+def test_the_projections_into_heads_merge(outputs, products):
+    text = "a = MatMul x w; b = Add bias a; q = Reshape b heads; c = MatMul x wide; k = Reshape c heads;"
+    text += "d = MatMul x w; e = Add d gain; v = Reshape e heads"
+    weights = {"w": normal(5, 4), "wide": normal(5, 6), "heads": ints(3, -1, 2)}
+    assert ops(*program(text, {"x": normal(3, 5)}, weights, outputs)).count("MatMul") == products
+
+
 ERF = "a = Div x root2; b = Erf a; g = Add b one;"
 TANH = "a = Pow x three; b = Mul cubic a; c = Add x b; d = Mul c slope; e = Tanh d; g = Add one e;"
 RELU6 = "a = Add x three; g = Clip a zero six;"
@@ -175,5 +183,5 @@ def test_shapes_that_depend_on_data_stay_open():
 
 
 def test_onnx_runtimes_own_operators_get_static_shapes():
-    nodes = [node("BiasGelu", "x bias", domain="com.microsoft")]
+    nodes = [node("Inverse", "x", domain="com.microsoft")]
     assert normalised(make_model(nodes, IMAGE, NORM), IMAGE).types["y"].shape == (2, 4, 4, 4)
