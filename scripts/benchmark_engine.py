@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure the engine: deadlines, overhead, decision time, a slowed processor and a soak. See `--help`."""
+"""Measure the engine: deadlines, overload, its own cost, serving, batching and a soak. See `--help`."""
 
 import sys
 from pathlib import Path

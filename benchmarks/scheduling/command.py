@@ -4,11 +4,12 @@ import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import typer
 from rich.table import Table
 
-from scheduling import deadlines, overhead, slowed, soak
+from scheduling import batched, deadlines, mixed, overhead, served, slowed, soak
 from scheduling.models import CORES, EACH_CORE, bundle
 from slicewright.pipeline.cli.console import output
 
@@ -25,15 +26,39 @@ def _on_two_cores() -> None:
 @app.command("prepare")
 def _prepare() -> None:
     """Compile the networks again. The other commands compile only those that are missing."""
-    for name in (*deadlines.PERIODIC, deadlines.BACKGROUND):
+    for name in (*mixed.MODELS, deadlines.BACKGROUND):
         bundle(name, EACH_CORE, again=True)
-    bundle("resnet18", ["cpu"], again=True)
+    for name in ("resnet18", "mobilenetv2"):
+        bundle(name, ["cpu"], again=True)
+
+
+@app.command("mixed")
+def _mixed(seconds: float = 3.0, rounds: int = 2, only_engine: bool = False) -> None:
+    """Changing deadlines, bursts, overload and a slowed core, against the best fixed priorities."""
+    _print(mixed.measure(seconds, rounds, only_engine))
+
+
+@app.command("served")
+def _served(model: str = "mobilenetv2", blocks: int = 60) -> None:
+    """What `slicewright serve` adds to a request."""
+    _print(served.measure(model, blocks))
+
+
+@app.command("batched")
+def _batched(
+    encoder: Path, tokens: str = "8,16,64,8:24", clients: int = 32, seconds: float = 1.5, rounds: int = 3
+) -> None:
+    """What batching gains on the bundle of a BERT-like encoder with open sizes, such as MiniLM."""
+    bounds = [[int(number) for number in each.split(":")] for each in tokens.split(",")]
+    _print(
+        batched.measure(encoder, [range(each[0], each[-1] + 1) for each in bounds], clients, seconds, rounds)
+    )
 
 
 @app.command("deadlines")
-def _deadlines(seconds: float = 5.0, rounds: int = 3, only_engine: bool = False) -> None:
+def _deadlines(seconds: float = 5.0, rounds: int = 3, peers: Literal["all", "best", "none"] = "all") -> None:
     """Deadlines met and background work done, against threads of ONNX Runtime and of our own kernels."""
-    _print(deadlines.measure(seconds, rounds, only_engine))
+    _print(deadlines.measure(seconds, rounds, peers))
 
 
 @app.command("overhead")

@@ -1,30 +1,24 @@
 """Two periodic models with deadlines and three background streams on two cores, five ways, in turn."""
 
 import os
-import statistics
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 import slicewright
-from scheduling.affinity import on_cores
-from scheduling.models import CORES, EACH_CORE, IMAGE, bundle, network
+from scheduling.models import EACH_CORE, IMAGE, Run, bundle, network, on_calling_thread, time_alone
 from slicewright.pipeline.runtime.loaded import LoadedBundle
-from slicewright.targets.resolve import resolve_targets
 
 # The period and the deadline, in T: the model's time alone on one core in ONNX Runtime.
 PERIODIC = {"mobilenetv2": (3.3, 2.0), "resnet18": (2.0, 1.5)}
 BACKGROUND, BACKGROUND_STREAMS = "vgg16", 3
-PEER = "ONNX Runtime, background at nice 19"
-_NO_CORE = 1023  # an executor cannot pin its caller to a core that does not exist
-
-Run = Callable[[], object]
+PEER = "Slicewright's kernels, background at nice 19"
 
 
 @dataclass
@@ -34,22 +28,24 @@ class Tally:
     seconds: float = 0.0
 
 
-def measure(seconds: float, rounds: int, only_engine: bool) -> Iterator[list[str]]:
+def measure(seconds: float, rounds: int, peers: str) -> Iterator[list[str]]:
     """The rows of a table, headings first."""
     streams = [*PERIODIC, *[BACKGROUND] * BACKGROUND_STREAMS]
     theirs = {name: _onnx_runtime(name) for name in dict.fromkeys(streams)}
-    alone = {name: _alone(theirs[name]) for name in PERIODIC}
+    alone = {name: time_alone(theirs[name]) for name in PERIODIC}
     with slicewright.Engine(EACH_CORE) as engine:
         models = {name: engine.register(bundle(name, EACH_CORE)) for name in theirs}
         contenders: dict[str, Callable[[Tally], None]] = {}
-        if not only_engine:
+        if peers != "none":
             loaded = {name: LoadedBundle(bundle(name, EACH_CORE)) for name in theirs}
             for label, runs in (
                 ("ONNX Runtime", [theirs[name] for name in streams]),
-                ("Slicewright's kernels", [_our_kernels(loaded[name]) for name in streams]),
+                ("Slicewright's kernels", [on_calling_thread(loaded[name]) for name in streams]),
             ):
                 contenders[f"{label}, a thread a stream"] = partial(_threads, runs, 0, alone, seconds)
                 contenders[f"{label}, background at nice 19"] = partial(_threads, runs, 19, alone, seconds)
+        if peers == "best":
+            contenders = {PEER: contenders[PEER]}
         contenders["Slicewright's engine"] = partial(_engine, models, alone, seconds)
         tallies = {label: Tally() for label in contenders}
         for _ in range(rounds):
@@ -61,7 +57,7 @@ def measure(seconds: float, rounds: int, only_engine: bool) -> Iterator[list[str
 
 def _rows(tallies: Mapping[str, Tally], alone: Mapping[str, float]) -> Iterator[list[str]]:
     headings = [[f"{name} (T = {alone[name] * 1e3:.1f} ms) met", "p50 ms", "p99 ms"] for name in PERIODIC]
-    yield ["", *headings[0], *headings[1], f"{BACKGROUND} a second", "to the niced peer"]
+    yield ["", *headings[0], *headings[1], f"{BACKGROUND} a second", "to our niced kernels"]
     rates = {label: sum(tally.background) / tally.seconds for label, tally in tallies.items()}
     for label, tally in tallies.items():
         row = [label]
@@ -70,7 +66,7 @@ def _rows(tallies: Mapping[str, Tally], alone: Mapping[str, float]) -> Iterator[
             met = int((latencies <= deadline * alone[name]).sum())
             row.append(f"{met}/{len(latencies)} = {met / len(latencies):.2%}")
             row += [f"{np.percentile(latencies, rank, method='inverted_cdf') * 1e3:.1f}" for rank in (50, 99)]
-        yield [*row, f"{rates[label]:.2f}", f"{rates[label] / rates[PEER]:.2f}x" if PEER in rates else "-"]
+        yield [*row, f"{rates[label]:.2f}", f"{rates[label] / rates[PEER]:.3f}x" if PEER in rates else "-"]
 
 
 def _onnx_runtime(name: str) -> Run:
@@ -81,31 +77,6 @@ def _onnx_runtime(name: str) -> Run:
     session = onnxruntime.InferenceSession(network(name), options, ["CPUExecutionProvider"])
     session.run(None, IMAGE)
     return partial(session.run, None, IMAGE)
-
-
-def _our_kernels(loaded: LoadedBundle) -> Run:
-    """On the calling thread alone, which the operating system may move between the cores."""
-    variant = loaded.variants[0]
-    processor = replace(resolve_targets(EACH_CORE[0])[0], cores=(_NO_CORE,))
-    executor, workspace = variant.new_executor(processor), variant.new_workspace()
-
-    def run() -> object:
-        workspace.begin(IMAGE)
-        workspace.run(processor, executor, 0, len(variant.units))
-        return workspace.outputs()
-
-    run()
-    return run
-
-
-def _alone(run: Run) -> float:
-    times = []
-    with on_cores({CORES[0]}):
-        for _ in range(25):
-            began = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - began)
-    return statistics.median(times)
 
 
 def _arrivals(start: float, seconds: float, period: float) -> Iterator[float]:

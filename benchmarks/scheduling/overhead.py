@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import slicewright
-from scheduling.models import EACH_CORE, IMAGE, bundle
+from scheduling.models import EACH_CORE, IMAGE, Run, bundle
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
 from slicewright.pipeline.runtime.engine.settings import new_scheduler
 from slicewright.pipeline.runtime.engine.simulator import Simulator
@@ -31,8 +31,8 @@ def lone_request(pairs: int) -> Iterator[list[str]]:
             model = engine.register(path)
             plain, scheduled = [], []
             for _ in range(pairs // _BLOCK):
-                plain.append(_block(direct.run, IMAGE))
-                scheduled.append(_block(_through, model))
+                plain.append(block_time(lambda direct=direct: direct.run(IMAGE)))
+                scheduled.append(block_time(lambda model=model: model.submit(IMAGE).result()))
         ratio = statistics.median(map(truediv, scheduled, plain))  # of neighbours, since machines drift
         times = (f"{statistics.median(each) * 1e3:.2f}" for each in (plain, scheduled))
         yield [",".join(targets), *times, f"{ratio:.3f}"]
@@ -104,16 +104,12 @@ def _timing(scheduler: Scheduler) -> Iterator[list[float]]:
         yield times
 
 
-def _through(model: slicewright.RegisteredModel) -> object:
-    return model.submit(IMAGE).result()
-
-
-def _block(call, argument) -> float:
+def block_time(call: Run) -> float:
     """The median of a few calls, after one that brings this side's buffers into the caches."""
-    call(argument)
+    call()
     times = []
     for _ in range(_BLOCK):
         began = time.perf_counter()
-        call(argument)
+        call()
         times.append(time.perf_counter() - began)
     return statistics.median(times)

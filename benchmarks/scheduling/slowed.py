@@ -1,15 +1,13 @@
 """How many lone requests it takes for work to leave a core that is slowed."""
 
 import contextlib
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
 import slicewright
+from scheduling import host
 from scheduling.models import CORES, EACH_CORE, IMAGE, bundle
 from slicewright.targets import sysfs
 
@@ -19,7 +17,7 @@ _WATCHED = 40
 def measure(trials: int) -> Iterator[list[str]]:
     yield ["cause", "model", "requests until the first elsewhere, by trial", "later ones on the slowed core"]
     for name in ("mobilenetv2", "resnet18"):
-        yield ["a competing process", name, *_trials(name, trials, _competitor)]
+        yield ["a competing process", name, *_trials(name, trials, host.slowed)]
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(sysfs, "SYSFS", Path(folder)):
         for core in CORES:
             _clock(core).parent.mkdir(parents=True)
@@ -53,18 +51,6 @@ def _placements(model: slicewright.RegisteredModel, count: int) -> list[str]:
         future.result()
         placements.append(future.processors[-1])
     return placements
-
-
-@contextlib.contextmanager
-def _competitor(core: int) -> Iterator[None]:
-    command = [sys.executable, "-S", "-c", "print(flush=True)\nwhile True: pass"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            os.sched_setaffinity(process.pid, {core})
-            process.stdout.readline()
-            yield
-        finally:
-            process.kill()
 
 
 @contextlib.contextmanager

@@ -1,42 +1,58 @@
-"""The engine's timer: it brings a decision when no arrival and no end of a job comes first."""
+"""The engine's timer: it brings a decision when no arrival and no end of a job comes first.
 
+Most alarms are moved before they are due. A timer of the kernel's is moved without waking its thread.
+"""
+
+import ctypes
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
-_LONGEST_SLEEP = 3600.0
+_libc = ctypes.PyDLL(
+    None, use_errno=True
+)  # its calls keep the GIL, which another thread would not soon return
+_ABSOLUTE = 1  # TFD_TIMER_ABSTIME
+_NEVER = 2**31 - 1  # seconds since the machine started
 
 
 class Alarm:
-    """Set it under the engine's lock. `ring` is to take that lock and `clear` it."""
+    """Times are those of `time.perf_counter`. Set it under the engine's lock."""
 
     def __init__(self, ring: Callable[[], None]) -> None:
         self._ring = ring
         self._due = math.inf
-        self._calls: SimpleQueue[bool] = SimpleQueue()
+        self._closed = False
+        self._timer = _libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+        if self._timer < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, os.close, self._timer).atexit = False
+        self._setting = (ctypes.c_long * 4)()  # an interval and a time, each in seconds and nanoseconds
         self._thread = threading.Thread(target=self._serve, name="slicewright timer", daemon=True)
         self._thread.start()
 
-    def ring_by(self, when: float) -> None:
-        if when < self._due:
+    def set(self, when: float) -> None:
+        if when != self._due and not self._closed:
+            self._arm(when)
             self._due = when
-            self._calls.put(True)
 
-    def clear(self) -> None:
-        self._due = math.inf
+    def forget(self) -> None:
+        """After it has rung, so that the same time can be set again."""
+        self._due = math.nan
 
     def close(self) -> None:
-        self._calls.put(False)
-        self._thread.join()
+        """Not under the lock, which a ring may be waiting for."""
+        self._closed = True
+        while self._thread.is_alive():
+            self._arm(0.0)
+            self._thread.join(0.1)  # in case a last `set` came in between
+
+    def _arm(self, when: float) -> None:
+        self._setting[2:] = divmod(max(math.ceil(min(max(when, 0), _NEVER) * 1e9), 1), 10**9)
+        _libc.timerfd_settime(self._timer, _ABSOLUTE, self._setting, None)
 
     def _serve(self) -> None:
-        while True:
-            due = self._due
-            delay = None if due == math.inf else min(max(due - time.perf_counter(), 0), _LONGEST_SLEEP)
-            try:
-                if not self._calls.get(timeout=delay):
-                    return
-            except Empty:
-                self._ring()
+        while os.read(self._timer, 8) and not self._closed:
+            self._ring()

@@ -21,6 +21,7 @@ class Decision:
         self.now = allocation.now
         self.processors: Sequence[str] = allocation.working
         self.previous = queue.previous  # the processor on which this queue last started a request
+        self.overloaded = allocation.now < queue.overloaded_until  # lately, not all deadlines could be kept
         self._allocation = allocation
         self._queue = queue
         self._rank = rank

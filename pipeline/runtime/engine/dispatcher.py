@@ -5,6 +5,7 @@ therefore goes from one job to the next without waking anyone.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -48,6 +49,7 @@ class Dispatcher:
         self._callbacks = UserThreads("slicewright callbacks", 1)
         self.functions = UserThreads("slicewright chains", 0)
         self._clocks = ClockWatcher(self._busy_seconds)
+        self._chain_expiry = math.inf  # no chain expires before this
         self._alarm = Alarm(self._ring)
 
     def add_processor(self, processor: Processor) -> ProcessorState:
@@ -116,7 +118,8 @@ class Dispatcher:
                 chain.queue, sum(each.queue is chain.queue for each in self._chains.values())
             )
             self._chains[chain.future] = chain
-            self._alarm.ring_by(chain.expires)
+            self._chain_expiry = min(self._chain_expiry, chain.expires)
+            self._set_alarm()
 
     def submit_stage(
         self, chain: "ChainRun", parts: list[Request], share: Callable[[Sequence[Request], float], None]
@@ -224,16 +227,20 @@ class Dispatcher:
                 self._settle(request, None, error)
             if not probing:
                 break
-        self._alarm.ring_by(scheduler.wake)
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        if not self._chains:
+            self._chain_expiry = math.inf
+        self._alarm.set(min(self.scheduler.wake, self._chain_expiry))
 
     def _ring(self) -> None:
         with self.lock:
-            self._alarm.clear()
-            for chain in list(self._chains.values()):
-                if time.perf_counter() >= chain.expires:
-                    self._cancel(self._settle_chain(chain, None, chain.missed()))
-                else:
-                    self._alarm.ring_by(chain.expires)
+            self._alarm.forget()
+            now = time.perf_counter()
+            for chain in [chain for chain in self._chains.values() if now >= chain.expires]:
+                self._cancel(self._settle_chain(chain, None, chain.missed()))
+            self._chain_expiry = min((chain.expires for chain in self._chains.values()), default=math.inf)
             self._decide()
 
     def _report(self, job: Job, outcome: Outcome) -> None:
@@ -309,8 +316,7 @@ class Dispatcher:
         for future in [future for future in self._live if future.done()]:
             del self._live[future]
         self.scheduler.rebuild(self._live.values())
-        self._alarm.clear()
-        self._alarm.ring_by(0.0)
+        self._alarm.forget()
         self._decide()
         self._released.notify_all()
         for worker in self._workers.values():

@@ -29,6 +29,7 @@ class Queue:
     has_turn: bool = False
     starved: bool = False  # since the last decision
     served: bool = False
+    overloaded_until: float = -math.inf
 
     def enter(self, request: Request) -> None:
         self.size += 1

@@ -8,6 +8,7 @@ from slicewright.pipeline.runtime.engine.allocation import TURN_RANK, Allocation
 from slicewright.pipeline.runtime.engine.batching import Batch, best_batch
 from slicewright.pipeline.runtime.engine.decision import Decision
 from slicewright.pipeline.runtime.engine.errors import ProcessorFailed, QueueFull, deadline_missed
+from slicewright.pipeline.runtime.engine.overload import watch_for_overload
 from slicewright.pipeline.runtime.engine.queues import Queue
 from slicewright.pipeline.runtime.engine.work import Job, ProcessorState, Progress, Request
 
@@ -150,15 +151,17 @@ class Scheduler:
         self._decided = now
         active = [queue for queue in self.queues.values() if queue.size]
         if active:
+            self._expire_running(now)
+        if any(queue.waiting or queue.owed for queue in active):
             for state in self.processors.values():
                 state.read_clock()
             while self._routes_changed:
                 self._reroute()
-            self._expire_running(now)
             allocation = Allocation(now, self.processors)
             for queue in active:
                 if queue.with_deadline:
                     self._expire_waiting(queue, allocation)
+                    watch_for_overload(queue, allocation)
             self._consult(active, allocation)
             self._commit(allocation)
             self._plan_wake(active, allocation)
@@ -268,8 +271,8 @@ class Scheduler:
             last_chance = request.expires - OPTIMISM * need
             if now >= last_chance:
                 self._drop(request, now, need)
-            elif last_chance < wake:
-                wake = last_chance
+            else:  # in an overload most drops can wait for the next decision, which saves one of their own
+                wake = min(wake, request.expires if now < queue.overloaded_until else last_chance)
         self.wake = wake
 
     def _drop(self, request: Request, now: float, need: float) -> None:

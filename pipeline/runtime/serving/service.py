@@ -1,6 +1,7 @@
 """The HTTP application: the Open Inference Protocol's routes, over one engine."""
 
 import asyncio
+import ctypes
 import logging
 import time
 from concurrent.futures import Future
@@ -26,6 +27,7 @@ from slicewright.pipeline.runtime.serving.metrics import Metrics
 from slicewright.pipeline.runtime.serving.settings import ServerSettings
 
 _log = logging.getLogger("slicewright.serve")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CODES = {ValueError: 400, QueueFull: 429, EngineClosed: 503, DeadlineMissed: 504}
 
 
@@ -39,6 +41,7 @@ class Service:
     """Loads the bundles, and measures them on this machine's processors. `app` is the ASGI application."""
 
     def __init__(self, settings: ServerSettings) -> None:
+        _keep_freed_memory()
         bundles = {name: LoadedBundle(path) for name, path in settings.bundles.items()}
         metadata = {name: describe(name, bundle) for name, bundle in bundles.items()}
         targets = settings.targets or default_targets(bundles.values())
@@ -117,6 +120,13 @@ class Service:
 
     async def _show_metrics(self, request: Request) -> Response:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc gives each body's pages back to the kernel, and the next body pays a fault for every one."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 async def _result(future: Future[Any]) -> Any:

@@ -1,5 +1,7 @@
 """Each policy on a virtual clock, against schedules worked out by hand."""
 
+import random
+
 import pytest
 from pytest import approx
 from support.scheduling import Board, chain, even
@@ -64,6 +66,26 @@ def test_a_deadline_request_stops_another(long_deadline, short_deadline, short_e
     board.run()
     assert (board.ended(short), board.ended(long)) == approx((short_ends, long_ends))
     assert board.error(short) is board.error(long) is None
+
+
+def test_in_an_overload_the_short_requests_are_saved():
+    board = Board({"long": even(30, ONE), "short": even(5, ONE)})
+    long = board.submit("long", deadline_ms=36)
+    shorts = [board.submit("short", deadline_ms=37) for _ in range(6)]
+    board.run()
+    assert isinstance(board.error(long), DeadlineMissed) and not any(map(board.error, shorts))
+
+
+def test_a_lasting_overload_wastes_little_and_then_ends():
+    board, rng = Board({"long": even(30), "short": even(5)}), random.Random(0)
+    while board.now < 2000:  # twice what the cores can do
+        board.run(board.now + rng.expovariate(1 / 2.5))
+        board.submit(rng.choice(["long", *["short"] * 4]), deadline_ms=rng.uniform(40, 90))
+    board.run(3000)
+    useful = sum(ended - began for request, *_, began, ended in board.jobs if not board.error(request))
+    assert useful > 0.95 * 2 * 2000
+    assert sum(error is None for _, error in board.ends.values()) > 0.75 * len(board.ends)
+    assert board.scheduler.queues["deadline"].overloaded_until < 2.3
 
 
 def test_a_request_is_not_sacrificed_for_another():
