@@ -16,7 +16,7 @@ from slicewright.targets.resolve import resolve_targets
 if TYPE_CHECKING:
     import onnx
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int | tuple[int, int]]]
 Arrays = Mapping[str, np.ndarray]
 BUILT_IN = "resnet18"
 

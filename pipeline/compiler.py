@@ -14,6 +14,7 @@ from slicewright.pipeline.bundle.staging import staged
 from slicewright.pipeline.dump import Dump
 from slicewright.pipeline.frontend.import_graph import import_graph
 from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.frontend.sizes.fixing import load_for_sample
 from slicewright.pipeline.ir.read import read_model
 from slicewright.pipeline.job import Case, Job, log
 from slicewright.pipeline.passes.check_request import check_request
@@ -100,8 +101,12 @@ def compile_bundle(job: Job, output: Path) -> None:
 def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: int) -> LoadedVariant:
     """Runs the passes, and runs them again with repairs for as long as verification asks for more."""
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
-    graph = load_graph(job.model, case.shapes)
-    verifier, backends = Verifier(job.model, graph, case.samples), backends_for(job.processors, log.info)
+    backends = backends_for(job.processors, log.info)
+    if case.samples and not case.shapes:
+        graph = load_for_sample(job.model, case.sampled, all(x.takes_open_sizes for x in backends.values()))
+    else:
+        graph = load_graph(job.model, case.shapes, case.sampled)
+    verifier = Verifier(job.model, graph, case.samples)
     dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None
     repairs = verifier.first_repairs
     while True:

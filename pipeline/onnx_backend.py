@@ -13,8 +13,7 @@ import onnx
 from onnx.backend import base
 
 from slicewright.pipeline.api import compile
-from slicewright.pipeline.frontend.errors import ModelError
-from slicewright.pipeline.frontend.inputs import fix_inputs, run_time_inputs
+from slicewright.pipeline.frontend.inputs import has_open_shape, run_time_inputs
 from slicewright.pipeline.frontend.upgrade import NEWEST_OPSET
 from slicewright.pipeline.runtime.inputs import InputError
 from slicewright.pipeline.runtime.model import Model, load
@@ -37,11 +36,8 @@ class PreparedModel(base.BackendRep):
         self._lock = threading.Lock()
         self._folder = Path(tempfile.mkdtemp(prefix="slicewright-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        try:
-            fix_inputs(self._inputs, {})
-        except ModelError:
-            self._open = [value.name for value in self._inputs if value.type.HasField("tensor_type")]
-        else:
+        self._open = [value.name for value in self._inputs if value.type.HasField("tensor_type")]
+        if not any(map(has_open_shape, self._inputs)):
             self._open = []
             self._model_for({})
 

@@ -13,6 +13,7 @@ import numpy as np
 from slicewright.schedules.sizes import exact_quotient
 
 Shape = tuple[int, ...]  # an extent may be open: see `schedules.sizes`
+Promise = tuple[int | tuple[int, int], ...]  # a shape in which an extent may be a range: lowest and highest
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -31,7 +31,46 @@ def export_resnet50(output: Path) -> None:
     )
 
 
+def export_distilgpt2(output: Path) -> None:
+    """With its cache as inputs and outputs. An empty cache starts a text."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", attn_implementation="eager").eval()
+
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids, attention_mask, past):
+            cache = DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+            logits = self.model(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
+            return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    parts = [f"{layer}.{part}" for layer in range(model.config.n_layer) for part in ("key", "value")]
+    past = [torch.zeros(2, model.config.n_head, 5, model.config.n_embd // model.config.n_head) for _ in parts]
+    torch.onnx.export(
+        Step().eval(),
+        (torch.zeros(2, 3, dtype=torch.int64), torch.ones(2, 8, dtype=torch.int64), past),
+        output,
+        input_names=["input_ids", "attention_mask", *(f"past_key_values.{part}" for part in parts)],
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_shapes=(
+            {0: "batch", 1: "new"},
+            {0: "batch", 1: "total"},
+            [{0: "batch", 2: "past"}] * len(parts),
+        ),
+        external_data=False,
+        verbose=False,
+    )
+
+
 PRETRAINED = {"minilm": fetch_minilm, "resnet50_hf": export_resnet50}
+EXPORTS = {
+    **PRETRAINED,
+    "distilgpt2": export_distilgpt2,
+}  # only the benchmark of open sizes can feed that one
 
 if __name__ == "__main__":
-    PRETRAINED[sys.argv[1]](Path(sys.argv[2]))
+    EXPORTS[sys.argv[1]](Path(sys.argv[2]))

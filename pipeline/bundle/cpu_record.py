@@ -6,14 +6,17 @@ The libraries' interface, in `driver.h`, is part of the format.
 import numpy as np
 from pydantic import BaseModel
 
+from slicewright.pipeline.bundle.sizes_record import OpenArena
 from slicewright.schedules.workloads import View
 
 VERSION = 2  # in version 1, each library had a driver of its own
+ARENA, WEIGHTS, FIRST_MOVABLE = range(3)  # as in driver.h
 
 
 class ArenaTensor(BaseModel):
     offset: int  # bytes
     view: View
+    base: int = 0  # `Operand.base` in driver.h
 
     def within(self, arena: np.ndarray) -> np.ndarray:
         dtype = np.dtype(self.view.dtype)
@@ -32,6 +35,9 @@ class CpuRecord(BaseModel):
     supported: list[bool]
     weight_bytes: list[int]
     memory_bytes: int
+    # The inputs and outputs that fill a buffer each, for which the caller's own memory can stand in.
+    movable: list[str] = []
+    open_arena: OpenArena | None = None  # with it, the sizes and offsets above are a typical request's
 
 
 def slice_symbol(start: int, end: int) -> str:

@@ -4,10 +4,11 @@ import json
 import re
 import zlib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from slicewright.pipeline.bundle.sizes_record import SizesRecord
 from slicewright.schedules.workloads import TensorType
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Kind, Processor
@@ -80,19 +81,30 @@ class VerificationRecord(BaseModel):
     repairs: list[str] = []  # what was changed to make the model pass
 
 
+class Declared(NamedTuple):
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
 class Variant(BaseModel):
     """The model compiled for one set of input shapes."""
 
     inputs: list[str]
     outputs: list[str]  # may name inputs and constants
-    types: dict[
-        str, TensorType
-    ]  # a tensor that is missing has a shape that depends on data, or is a sequence
+    # In a typical request. A tensor that is missing has a shape that depends on data, or is a sequence.
+    types: dict[str, TensorType]
+    sizes: SizesRecord | None = None
     constants: dict[str, str] = {}  # the .npy file of each output that is a constant
     units: list[UnitRecord]
     programs: dict[Kind, ProgramRecord]
     slices: list[SliceRecord] = []  # those exported as functions; planning again does not change them
     verification: VerificationRecord = VerificationRecord()
+
+    def declared(self, name: str) -> "Declared | None":
+        """A tensor's type, with a name for each open size. None if not even its rank is known."""
+        if self.sizes and (tensor := self.sizes.types.get(name)) and tensor.values is None:
+            return Declared(tuple(map(self.sizes.label, tensor.shape)), tensor.dtype)
+        return Declared(self.types[name].shape, self.types[name].dtype) if name in self.types else None
 
 
 class Manifest(BaseModel):

@@ -15,6 +15,7 @@ from slicewright.pipeline.cli.plan_options import (
     PlatformOption,
     SetClocksOption,
 )
+from slicewright.schedules.workloads import Promise
 from slicewright.targets.errors import SlicewrightError
 
 
@@ -32,7 +33,8 @@ def command(
     input_shape: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=1,3,224,224", help="An input's shape. Give a name again for another set of shapes."
+            metavar="NAME=1,3,224,224",
+            help="An input's shape, with LOW:HIGH for a range. Give a name again for another set of shapes.",
         ),
     ] = None,
     sample_inputs: Annotated[
@@ -82,18 +84,21 @@ def command(
     print_summary(output)
 
 
-def parse_shape_sets(flags: Sequence[str]) -> list[dict[str, tuple[int, ...]]]:
+def parse_shape_sets(flags: Sequence[str]) -> list[dict[str, Promise]]:
     """A name's first shape goes to the first set, its second to the second. One given once goes to all."""
     shapes = defaultdict(list)
     for flag in flags:
         name, _, text = flag.rpartition("=")
         text = text.strip().strip("()[]").strip().removesuffix(",")
         sizes = re.split(r"\s*[,xX]\s*", text) if text else []
-        if not name.strip() or not all(re.fullmatch(r"[0-9]{1,18}", size) for size in sizes):
+        if not name.strip() or not all(
+            re.fullmatch(r"[0-9]{1,18}(\s*:\s*[0-9]{1,18})?", size) for size in sizes
+        ):
             raise SlicewrightError(
-                f"--input-shape {flag!r} is not an input's name and its sizes. Write it as NAME=1,3,224,224."
+                f"--input-shape {flag!r} is not an input's name and its sizes. Write it as NAME=1,3,224,224, "
+                "or with ranges as NAME=1:8,3,224,224."
             )
-        shapes[name.strip()].append(tuple(map(int, sizes)))
+        shapes[name.strip()].append(tuple(map(_extent, sizes)))
     count = max(map(len, shapes.values()), default=0)
     for name, given in shapes.items():
         if len(given) not in (1, count):
@@ -102,3 +107,8 @@ def parse_shape_sets(flags: Sequence[str]) -> list[dict[str, tuple[int, ...]]]:
                 f"Give it {count}, or one for all of them."
             )
     return [{name: given[number % len(given)] for name, given in shapes.items()} for number in range(count)]
+
+
+def _extent(text: str) -> int | tuple[int, int]:
+    low, _, high = text.partition(":")
+    return (int(low), int(high)) if high else int(low)

@@ -11,6 +11,7 @@ from slicewright.pipeline.cli.console import output, plain_table
 from slicewright.pipeline.planning.report.page import unit_times
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.unit_labels import kernel_name, label_unit
+from slicewright.schedules.sizes import LARGEST
 
 _SLOWEST = 5
 
@@ -18,13 +19,27 @@ _SLOWEST = 5
 def print_summary(folder: Path) -> None:
     console, bundle = output(), LoadedBundle(folder)
     for variant in bundle.variants:
-        shapes = [f"{name} {variant.types[name].shape}" for name in variant.inputs if name in variant.types]
+        known = [(name, tensor) for name in variant.inputs if (tensor := variant.variant.declared(name))]
+        shapes = [f"{name} ({', '.join(map(str, x.shape))}{',' * (len(x.shape) == 1)})" for name, x in known]
         console.print(f"{bundle.manifest.name}: {', '.join(shapes)}", style="bold", soft_wrap=True)
+        if open_sizes := _open_sizes(variant):
+            console.print(
+                f"Open sizes, with the typical one that is timed below: {open_sizes}", soft_wrap=True
+            )
         for table in (_convolutions(variant), _slices(variant), _slowest(variant)):
             if table.row_count:
                 console.print(table)
         console.print("\n".join(_results(variant)), end="\n\n", soft_wrap=True)
     console.print(f"Wrote {folder}", soft_wrap=True)
+
+
+def _open_sizes(variant: LoadedVariant) -> str:
+    symbols = variant.variant.sizes.symbols if variant.variant.sizes else []
+    return ", ".join(
+        f"{x.name} {x.low}:{x.high if x.high < LARGEST else ''} ({x.typical})"
+        for x in symbols
+        if x.tensor in variant.inputs
+    )
 
 
 def _convolutions(variant: LoadedVariant) -> Table:

@@ -6,7 +6,7 @@ So one pass, in time linear in the nodes, reaches a fixed point. No rewrite chan
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,11 @@ import onnx
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.infer import describe, infer_types
 from slicewright.pipeline.frontend.protos import Names, copy_node, rename_reads
+from slicewright.pipeline.frontend.sizes.broadcast import expanded_operands
+from slicewright.pipeline.frontend.sizes.equations import settled
+from slicewright.pipeline.frontend.sizes.late import late_tensors_in, name_late_sizes, rename_tensors
 from slicewright.pipeline.ir.graph import Graph, Node
+from slicewright.schedules.sizes import Undecided, is_open
 from slicewright.schedules.workloads import Shape, TensorType
 
 Rewrite = Callable[["Builder", Node], bool]
@@ -46,6 +50,9 @@ class Builder:
             node = describe(proto, self.graph.opsets)
             for name in filter(None, node.inputs):
                 self._require(name, f"node {node.name!r} reads")
+            if self.graph.sizes.sources and (operands := expanded_operands(self, node)):
+                proto.input[:] = operands
+                node = describe(proto, self.graph.opsets)
             infer_types(self.graph, node)
             self.add_node(node)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -58,9 +65,19 @@ class Builder:
         """Add a node whose output types are known."""
         if any(name in self._aliases for name in node.inputs):
             self.add_changed(node)
-        elif not any(rewrite(self, node) for rewrite in self._rewrites):
+        elif not any(self._takes(rewrite, node) for rewrite in self._rewrites):
             self.graph.nodes.append(node)
             self._makers.update(dict.fromkeys(node.outputs, node))
+            name_late_sizes(self.graph, node)
+
+    def _takes(self, rewrite: Rewrite, node: Node) -> bool:
+        unchecked = self.graph.sizes.unchecked
+        if any(name in unchecked and name in self.graph.types for name in node.outputs):
+            return False
+        try:
+            return rewrite(self, node)
+        except Undecided:  # it would only be right for some requests
+            return False
 
     def add(self, name: str, op: str, inputs: Sequence[str], output: str = "", **attributes: Any) -> str:
         """Add a node with one output, freshly named unless given. Returns the name to read it by."""
@@ -84,7 +101,11 @@ class Builder:
 
     def reshape(self, name: str, source: str, shape: Sequence[int], output: str = "") -> str:
         return self.add(
-            name, "Reshape", [source, self.integers(name, shape)], output, allowzero=int(0 in shape)
+            name,
+            "Reshape",
+            [source, self.integers(name, shape)],
+            output,
+            allowzero=int(0 in shape or is_open(tuple(shape))),
         )
 
     def define(self, name: str, array: np.ndarray) -> None:
@@ -98,7 +119,26 @@ class Builder:
         return name
 
     def integers(self, owner: str, values: Sequence[int]) -> str:
-        return self.new_constant(f"{owner}/operand", np.array(values, np.int64))
+        name = self.names.fresh(f"{owner}/operand")
+        self.define_sizes(name, np.array(values, object), "int64")
+        return name
+
+    def define_sizes(self, name: str, array: np.ndarray, dtype: str) -> None:
+        """A constant that is open if any of its values is."""
+        values = settled(self.graph, tuple(array.flat))
+        if is_open(values):
+            self.graph.open_constants[name] = np.array(values, object).reshape(array.shape)
+            self.graph.types[name] = TensorType(array.shape, dtype)
+            self.graph.open_types.pop(name, None)
+        else:
+            self.define(name, np.array(values, np.int64).astype(dtype).reshape(array.shape))
+
+    def sizes(self, name: str) -> np.ndarray | None:
+        """An integer constant, fixed or open, as an array of Python values."""
+        array = self.graph.constants.get(name)
+        if array is not None and array.dtype.kind in "bi":
+            return array.astype(np.int64).astype(object)
+        return self.graph.open_constants.get(name)
 
     def alias(self, name: str, source: str) -> None:
         """Let later nodes read `source` for `name`."""
@@ -106,9 +146,9 @@ class Builder:
         self._aliases[name] = source
 
     def maker(self, name: str, *ops: str) -> Node | None:
-        """The node that writes this tensor, if it is one of `ops`."""
+        """The node that writes this tensor, if it is one of `ops` and its shapes are certain."""
         node = self._makers.get(name)
-        return node if node and node.op in ops else None
+        return node if node and node.op in ops and name not in self.graph.sizes.unchecked else None
 
     def shape(self, name: str) -> Shape | None:
         return self.graph.types[name].shape if name in self.graph.types else None
@@ -129,12 +169,21 @@ class Builder:
         """The graph, with its outputs under their own names and nothing that they do not need."""
         graph = self.graph
         self._name_outputs()
-        live = {*graph.inputs, *graph.outputs}
+        live = {*graph.inputs, *late_tensors_in(graph, tuple(graph.sizes.requirements))}
         nodes = []
+
+        def keep(names: Iterable[str]) -> None:
+            for name in filter(None, names):
+                live.add(name)
+                if graph.sizes.sources:
+                    values = tuple(graph.open_constants[name].flat) if name in graph.open_constants else ()
+                    live.update(late_tensors_in(graph, (graph.types.get(name), values)))
+
+        keep(graph.outputs)
         for node in reversed(graph.nodes):
             if not live.isdisjoint(node.outputs):
                 nodes.append(node)
-                live.update(filter(None, (*node.inputs, *node.outputs)))
+                keep((*node.inputs, *node.outputs))
         names = Names()
         for node in reversed(nodes):
             node.proto.name = names.fresh(node.name)
@@ -144,6 +193,7 @@ class Builder:
             types={name: kind for name, kind in graph.types.items() if name in live},
             open_types={name: kind for name, kind in graph.open_types.items() if name in live},
             constants={name: array for name, array in graph.constants.items() if name in live},
+            open_constants={name: array for name, array in graph.open_constants.items() if name in live},
         )
 
     def _name_outputs(self) -> None:
@@ -157,11 +207,14 @@ class Builder:
                 continue
             if source in graph.constants:
                 self.define(output, graph.constants[source])
+            elif source in graph.open_constants:
+                self.define_sizes(output, graph.open_constants[source], graph.types[source].dtype)
             elif source in fixed or source in renamed:
                 copy = onnx.helper.make_node("Identity", [source], [output], output)
                 graph.nodes.append(describe(copy, graph.opsets))
             else:
                 renamed[source] = output
+        rename_tensors(graph, renamed)
         for index, node in enumerate(graph.nodes):
             if any(name in renamed for name in (*node.inputs, *node.outputs)):
                 rename_reads(node.proto, renamed)

@@ -16,6 +16,8 @@ def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
     """A workload with a kernel of its own, an operation for the generic kernels, or None if not native."""
     if any(name and name not in graph.types for name in (*node.inputs, *node.outputs)):
         return None
+    if not graph.sizes.unchecked.isdisjoint(node.outputs):
+        return None
     outputs = [name for name in node.outputs if name]
     if tuple(outputs) != node.outputs[: len(outputs)]:
         return None
@@ -24,7 +26,7 @@ def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
         node.attributes,
         graph.opsets[""],
         [graph.types.get(name) for name in node.inputs],
-        [graph.constants.get(name) for name in node.inputs],
+        [graph.constants.get(name, graph.open_constants.get(name)) for name in node.inputs],
         [graph.types[name] for name in outputs],
     )
 

@@ -14,13 +14,14 @@ from slicewright.schedules.workloads import Epilogue, Generic, Operation, Pool
 
 
 def import_graph(graph: Graph, on_ort: Collection[str] = ()) -> tvm.IRModule:
-    """Constants are `main`'s last parameters. The nodes named in `on_ort` are left to ONNX Runtime."""
+    """Open constants, then constants, are `main`'s last parameters. Nodes in `on_ort` go to ONNX Runtime."""
     layers = [_foreign(node) if node.name in on_ort else _layer(graph, node) for node in graph.nodes]
     used = [*(name for layer in layers for name in (*layer.inputs, *layer.outputs)), *graph.outputs]
     variables = {name: new_variable(name, graph.types.get(name)) for name in {*graph.inputs, *used}}
+    computed = dict.fromkeys(name for name in used if name in graph.open_constants)
     constants = dict.fromkeys(name for name in used if name in graph.constants)
     main = write_function(
-        [variables[name] for name in (*graph.inputs, *constants)],
+        [variables[name] for name in (*graph.inputs, *computed, *constants)],
         [layer_call(layer, variables) for layer in layers],
         [variables[name] for name in graph.outputs],
         {"global_symbol": "main", "num_input": len(graph.inputs)},

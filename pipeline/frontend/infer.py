@@ -1,5 +1,6 @@
 """The attributes and output types of one node."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,9 +11,11 @@ from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.evaluate import runtime_types
 from slicewright.pipeline.frontend.limits import check_tensor
 from slicewright.pipeline.frontend.protos import captured_names, subgraphs
+from slicewright.pipeline.frontend.sizes.shapes import open_shapes
 from slicewright.pipeline.frontend.upgrade import find_schema
 from slicewright.pipeline.ir.graph import Graph, Node
-from slicewright.schedules.workloads import TensorType
+from slicewright.schedules.sizes import Size, Undecided, is_open
+from slicewright.schedules.workloads import Shape, TensorType
 
 _INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
@@ -49,18 +52,19 @@ def _value(attribute: onnx.AttributeProto) -> Any:
     return convert(helper.get_attribute_value(attribute))
 
 
-def record_type(graph: Graph, name: str, kind: onnx.TypeProto) -> None:
+def record_type(
+    graph: Graph, name: str, kind: onnx.TypeProto, extents: Sequence[int | None] | None = None
+) -> None:
+    """`extents` take the place of the type's own, and may be open."""
     tensor = kind.tensor_type
+    if extents is None and tensor.HasField("shape"):
+        extents = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
     graph.types.pop(name, None)
     graph.open_types.pop(name, None)
-    if (
-        tensor.elem_type
-        and tensor.HasField("shape")
-        and all(d.HasField("dim_value") for d in tensor.shape.dim)
-    ):
-        shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+    if tensor.elem_type and extents is not None and None not in extents:
+        shape = tuple(extent for extent in extents if extent is not None)
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        check_tensor(name, shape, dtype.itemsize)
+        check_tensor(name, [1 if isinstance(n, Size) else n for n in shape], dtype.itemsize)
         graph.types[name] = TensorType(shape, dtype.name)
     else:
         graph.open_types[name] = kind
@@ -68,7 +72,7 @@ def record_type(graph: Graph, name: str, kind: onnx.TypeProto) -> None:
 
 def infer_types(graph: Graph, node: Node) -> None:
     """Check the node and record its outputs' types. The shapes that the file declares are not trusted."""
-    proto = node.proto
+    proto, shapes = node.proto, _open_shapes(graph, node)
     version = graph.opsets.get(proto.domain, 1)
     if node.op in ("AveragePool", "LpPool", "MaxPool"):
         version = max(version, 22)  # older schemas count a last window that ONNX Runtime drops
@@ -89,8 +93,28 @@ def infer_types(graph: Graph, node: Node) -> None:
                 ) from error
             # A branch that is never taken may be invalid for these shapes.
             inferred = _declared_results(node)
-    for name in filter(None, node.outputs):
-        record_type(graph, name, inferred.get(name, onnx.TypeProto()))
+    for position, name in enumerate(node.outputs):
+        if name:
+            kind = inferred.get(name, onnx.TypeProto())
+            known = (
+                graph.extents(kind.tensor_type.shape, node) if kind.tensor_type.HasField("shape") else None
+            )
+            record_type(graph, name, kind, shapes[position] if shapes else known)
+
+
+def _open_shapes(graph: Graph, node: Node) -> list[Shape] | None:
+    """None if ONNX's inference is all there is."""
+    names = list(filter(None, node.inputs))
+    graph.sizes.unchecked.difference_update(node.outputs)
+    if not graph.sizes.sources or any(name not in graph.types for name in names):
+        return None
+    if not any(name in graph.open_constants or is_open(graph.types[name]) for name in names):
+        return None
+    try:
+        return open_shapes(graph, node)
+    except Undecided:
+        graph.sizes.unchecked.update(node.outputs)
+        return None
 
 
 def _ask_onnx(
@@ -116,7 +140,8 @@ def _round_resize(graph: Graph, node: Node, result: onnx.TypeProto) -> None:
     if scales is not None and scales.size and node.inputs[0] in graph.types:
         shape = graph.types[node.inputs[0]].shape
         for axis, scale in zip(node.attributes.get("axes", range(len(shape))), scales, strict=True):
-            result.tensor_type.shape.dim[axis].dim_value = int(scale * shape[axis])
+            if not isinstance(shape[axis], Size):
+                result.tensor_type.shape.dim[axis].dim_value = int(scale * shape[axis])
 
 
 def _ask_runtime(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
@@ -140,5 +165,5 @@ def _declared_results(node: Node) -> dict[str, onnx.TypeProto]:
 
 
 def _for_shapes(graph: Graph, node: Node) -> str:
-    shapes = [str(list(graph.types[name].shape)) for name in node.inputs[:6] if name in graph.types]
+    shapes = [graph.spell(graph.types[name].shape) for name in node.inputs[:6] if name in graph.types]
     return f" for inputs of shape {', '.join(shapes)}" if shapes else ""

@@ -1,12 +1,17 @@
-"""Fixing the shapes of a model's inputs."""
+"""The shapes of a model's inputs, with a symbol for each size that stays open."""
 
+import math
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 
 from slicewright.pipeline.frontend.errors import ModelError
-from slicewright.schedules.workloads import Shape
+from slicewright.pipeline.ir.open_sizes import OpenSizes, Source
+from slicewright.schedules.sizes import LARGEST, Symbol, new_symbol
+from slicewright.schedules.workloads import Promise, Shape
 
 Declared = list[int | str]  # an open extent is its symbol, or "?"
 
@@ -18,38 +23,80 @@ def run_time_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def fix_inputs(
-    inputs: Sequence[onnx.ValueInfoProto], input_shapes: Mapping[str, Shape]
-) -> dict[str, onnx.TypeProto]:
-    """Each input's type. A symbol such as `batch` that one given shape fixes is fixed in the other inputs."""
+def has_open_shape(value: onnx.ValueInfoProto) -> bool:
+    declared = _declared(value.type) if value.type.HasField("tensor_type") else []
+    return declared is None or any(isinstance(extent, str) for extent in declared)
+
+
+def shape_inputs(
+    inputs: Sequence[onnx.ValueInfoProto], promised: Mapping[str, Promise], sampled: Mapping[str, Shape]
+) -> tuple[dict[str, Shape], OpenSizes]:
+    """The shape of each input that is a tensor. What is said of a named size holds in every input."""
     tensors = {value.name: _declared(value.type) for value in inputs if value.type.HasField("tensor_type")}
-    symbols: dict[int | str, int] = {}
-    for name, shape in input_shapes.items():
+    for name in promised:
         if name not in tensors:
             raise ModelError(
                 f"--input-shape names {name!r}, which is not an input of the model. "
                 f"Its inputs are: {', '.join(map(repr, tensors)) or 'none'}."
             )
-        _check(name, tensors[name], shape)
-        symbols.update(zip(tensors[name] or (), shape, strict=False))
-    symbols.pop("?", None)
+        _check(name, tensors[name], promised[name])
+    symbols, shapes = _Symbols(), {}
+    for name in sorted(tensors, key=lambda name: name not in promised):
+        declared, promise, sample = tensors[name], promised.get(name), sampled.get(name)
+        if declared is None:
+            if promise is None and sample is None:
+                raise ModelError(
+                    f"Input {name!r} is of unknown rank. Give a number or a range for each of its sizes: "
+                    f"--input-shape {shlex.quote(f'{name}=SIZE,LOW:HIGH,...')}"
+                )
+            declared = ["?"] * len(promise or sample or ())
+        sample = sample if sample is not None and len(sample) == len(declared) else None
+        shapes[name] = tuple(
+            symbols.extent(name, declared, axis, promise and promise[axis], sample and sample[axis])
+            for axis in range(len(declared))
+        )
+    return shapes, OpenSizes(symbols.sources)
 
-    shapes = {name: [int(extent) for extent in shape] for name, shape in input_shapes.items()}
-    still_open = {}
-    for name, declared in tensors.items():
-        if name in shapes:
-            continue
-        if declared is not None and all(isinstance(item, int) or item in symbols for item in declared):
-            shapes[name] = [item if isinstance(item, int) else int(symbols[item]) for item in declared]
-        else:
-            still_open[name] = declared
-    if still_open:
-        raise ModelError(_open_shapes_message(still_open))
 
-    types = {value.name: value.type for value in inputs}
-    for name, extents in shapes.items():
-        types[name] = onnx.helper.make_tensor_type_proto(types[name].tensor_type.elem_type, extents)
-    return types
+class _Symbols:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._named: dict[str, tuple[int, Any, Any]] = {}  # the extent, and what was promised and sampled
+
+    def extent(self, tensor: str, declared: Declared, axis: int, promise: Any, sample: Any) -> int:
+        """Sizes of one name are equal, unless one input has it twice or the user tells them apart."""
+        name = declared[axis]
+        if isinstance(name, int):
+            return name
+        shared = name != "?" and name not in declared[:axis]
+        if shared and name in self._named:
+            extent, *told = self._named[name]
+            if all(
+                None in pair or pair[0] == pair[1] for pair in zip((promise, sample), told, strict=True)
+            ) and (promise is None or told[0] is not None):
+                return extent
+            shared = False
+        low, high = (
+            (0, LARGEST) if promise is None else promise if isinstance(promise, tuple) else (promise,) * 2
+        )
+        usual = sample or _usual(declared, axis)
+        if not low <= usual <= high:
+            usual = round(math.sqrt(low * high)) if sample is None and low else min(max(usual, low), high)
+        extent = new_symbol(len(self.sources), usual, low, high)
+        if low != high:
+            label = name if shared and name.isidentifier() else f"{tensor}[{axis}]"
+            self.sources.append(Source(Symbol(len(self.sources), low, high, usual), label, tensor, axis))
+        if shared:
+            self._named[name] = extent, promise, sample
+        return extent
+
+
+def _usual(declared: Declared, axis: int) -> int:
+    """Without a sample: a batch of 1, images of 256 x 256, volumes of 32 a side, and lengths of 64."""
+    name = str(declared[axis]).lower()
+    if "batch" in name or (axis == 0 and len(declared) > 1 and not re.search("seq|len|time", name)):
+        return 1
+    return {4: 256, 5: 32}.get(len(declared), 64)
 
 
 def _declared(kind: onnx.TypeProto) -> Declared | None:
@@ -61,33 +108,26 @@ def _declared(kind: onnx.TypeProto) -> Declared | None:
     ]
 
 
-def _text(shape: Sequence[int | str]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+def _text(shape: Sequence[int | str | tuple[int, int]]) -> str:
+    return "[" + ", ".join("{}:{}".format(*n) if isinstance(n, tuple) else str(n) for n in shape) + "]"
 
 
-def _check(name: str, declared: Declared | None, shape: Shape) -> None:
+def _check(name: str, declared: Declared | None, shape: Promise) -> None:
     given = f"--input-shape gives input {name!r} the shape {_text(shape)}"
-    if any(extent < 0 for extent in shape):
-        raise ModelError(f"{given}. Replace each negative size by the real one.")
+    ranges = [extent if isinstance(extent, tuple) else (extent, extent) for extent in shape]
+    if any(low < 0 for low, _ in ranges):
+        raise ModelError(f"{given}. Replace each negative size by the real one, or by a range such as 1:64.")
+    if any(low != high and not low < high <= LARGEST for low, high in ranges):
+        raise ModelError(
+            f"{given}. A range is LOW:HIGH, with the lower size first and none above {LARGEST:,}."
+        )
     if declared is None:
         return
     if len(declared) != len(shape):
         raise ModelError(f"{given}, but it has {len(declared)} axes: {_text(declared)}.")
     for axis, (fixed, extent) in enumerate(zip(declared, shape, strict=True)):
-        if isinstance(fixed, int) and fixed != extent:
+        if isinstance(fixed, int) and extent not in (fixed, (fixed, fixed)):
             raise ModelError(
                 f"{given}, but the model fixes axis {axis} at {fixed}: {_text(declared)}. "
                 "Keep that size, or export the model with the axis dynamic."
             )
-
-
-def _open_shapes_message(inputs: Mapping[str, Declared | None]) -> str:
-    problems, flags = [], []
-    for name, declared in inputs.items():
-        problems.append(f"{name!r} is {'of unknown rank' if declared is None else _text(declared)}")
-        sizes = ["SIZE", "..."] if declared is None else ["N" if item == "?" else item for item in declared]
-        flags.append("--input-shape " + shlex.quote(f"{name}={','.join(map(str, sizes))}"))
-    return (
-        f"The model has an open input shape: {'; '.join(problems)}. "
-        f"Give a number for each open size: {' '.join(flags)}"
-    )

@@ -9,7 +9,7 @@ from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.errors import ModelError, brief
 from slicewright.pipeline.frontend.exactness import exact_sums
 from slicewright.pipeline.frontend.infer import record_type
-from slicewright.pipeline.frontend.inputs import fix_inputs, run_time_inputs
+from slicewright.pipeline.frontend.inputs import run_time_inputs, shape_inputs
 from slicewright.pipeline.frontend.limits import check_structure
 from slicewright.pipeline.frontend.protos import (
     Names,
@@ -24,17 +24,25 @@ from slicewright.pipeline.frontend.protos import (
 from slicewright.pipeline.frontend.read import TensorReader, read_model
 from slicewright.pipeline.frontend.rewrites import FOLDING, NORMALISING
 from slicewright.pipeline.frontend.rewrites.merge_projections import merge_projections
+from slicewright.pipeline.frontend.sizes.requests import choose_typical
 from slicewright.pipeline.frontend.upgrade import WORKING_OPSET, supported_opset, upgrade
 from slicewright.pipeline.ir.graph import Graph
-from slicewright.schedules.workloads import Shape
+from slicewright.schedules.workloads import Promise, Shape
 
 
-def load_graph(model: Path | onnx.ModelProto, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
-    """Check and normalise a model. A given `ModelProto` is left as it is."""
+def load_graph(
+    model: Path | onnx.ModelProto,
+    input_shapes: Mapping[str, Promise] | None = None,
+    sampled: Mapping[str, Shape] | None = None,
+) -> Graph:
+    """Check and normalise a model. A given `ModelProto` is left as it is.
+
+    `sampled` are the shapes of real inputs, which give the open sizes their typical values.
+    """
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     proto = model if isinstance(model, onnx.ModelProto) else read_model(Path(model))
     try:
-        return _fold(_import(proto, TensorReader(path), input_shapes or {}))
+        return _fold(_import(proto, TensorReader(path), input_shapes or {}, sampled or {}))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"The model is broken ({brief(error)}). Export or download it again.") from error
 
@@ -47,6 +55,8 @@ def _fold(first: Builder) -> Graph:
     graph = _rebuild(graph, builder)
     if merge := merge_projections(graph):
         graph = _rebuild(graph, Builder(graph, first.names, [merge]))
+    if graph.sizes.sources:
+        choose_typical(graph)
     return graph
 
 
@@ -56,7 +66,12 @@ def _rebuild(graph: Graph, builder: Builder) -> Graph:
     return builder.finish()
 
 
-def _import(model: onnx.ModelProto, reader: TensorReader, input_shapes: Mapping[str, Shape]) -> Builder:
+def _import(
+    model: onnx.ModelProto,
+    reader: TensorReader,
+    input_shapes: Mapping[str, Promise],
+    sampled: Mapping[str, Shape],
+) -> Builder:
     source = model.graph
     functions = {function_key(function): function for function in model.functions}
     check_structure(source, functions)
@@ -70,11 +85,12 @@ def _import(model: onnx.ModelProto, reader: TensorReader, input_shapes: Mapping[
     version = supported_opset(source.node, opsets.get("", WORKING_OPSET))
     opsets[""] = version if version > WORKING_OPSET + 1 else WORKING_OPSET
 
-    inputs = fix_inputs(run_time_inputs(source), input_shapes)
+    inputs = {value.name: value for value in run_time_inputs(source)}
+    shapes, sizes = shape_inputs(list(inputs.values()), input_shapes, sampled)
     outputs = tuple(dict.fromkeys(value.name for value in source.output))
-    graph = Graph(source.name, [], tuple(inputs), outputs, {}, {}, opsets)
-    for name, kind in inputs.items():
-        record_type(graph, name, kind)
+    graph = Graph(source.name, [], tuple(inputs), outputs, {}, {}, opsets, sizes=sizes)
+    for name, value in inputs.items():
+        record_type(graph, name, value.type, shapes.get(name))
 
     scopes = [source, *(subgraph for node in all_nodes(source.node) for subgraph in subgraphs(node))]
     builder = Builder(graph, Names(name for scope in scopes for name in defined_names(scope)), NORMALISING)

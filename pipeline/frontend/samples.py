@@ -28,7 +28,8 @@ _SCALES = (("QuantizeLinear", 1), ("QLinearMatMul", 6), ("QLinearConv", 6), ("Ra
 
 
 def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, np.ndarray]:
-    """Seeded values for every tensor input, chosen by how the model uses it."""
+    """Seeded values for every tensor input, chosen by how the model uses it. Open sizes are typical."""
+    graph = graph.at(graph.sizes.typical)
     readers = defaultdict(list)
     for node in graph.nodes:
         for position, name in enumerate(node.inputs):

@@ -5,15 +5,17 @@ A call runs a layer, and then carries its workload, or else another function of 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
 from slicewright.pipeline.ir.attributes import Attribute
 from slicewright.pipeline.ir.graph import Node
 from slicewright.pipeline.ir.layers import Layer
+from slicewright.schedules.sizes import Size, spell
 from slicewright.schedules.workloads import TensorType
 
 WORKLOAD = Attribute[Any]("workload")  # of a layer's call, and of a composite's function
@@ -47,14 +49,23 @@ def layer_call(layer: Layer, variables: Mapping[str, relax.Var]) -> Call:
 def new_variable(name: str, tensor: TensorType | None) -> relax.Var:
     """Its type is left open if Relax has no such element type, or if the tensor's shape depends on data."""
     plain = tensor and np.dtype(tensor.dtype).isbuiltin == 1 and np.dtype(tensor.dtype).kind in "biuf"
-    return relax.Var(
-        name, relax.TensorType(tensor.shape, tensor.dtype) if tensor and plain else relax.AnyType()
-    )
+    if not tensor or not plain:
+        return relax.Var(name, relax.AnyType())
+    shape = [_open_extent(extent) if isinstance(extent, Size) else extent for extent in tensor.shape]
+    return relax.Var(name, relax.TensorType(shape, tensor.dtype))
+
+
+@lru_cache(maxsize=1024)
+def _open_extent(size: Size) -> tirx.Var:
+    """Relax sees a variable, named by its formula. The formula itself stays in the declarations."""
+    return tirx.Var(spell(size, {symbol.number: f"s{symbol.number}" for symbol in size.symbols}), "int64")
 
 
 def variable_type(variable: relax.Var) -> TensorType | None:
     tensor = variable.ty
-    if not isinstance(tensor, relax.TensorType):
+    if not isinstance(tensor, relax.TensorType) or tensor.shape is None:
+        return None
+    if any(isinstance(extent, tirx.Var) for extent in tensor.shape.values):
         return None
     return TensorType(tuple(map(int, tensor.shape.values)), str(tensor.dtype))
 

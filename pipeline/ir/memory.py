@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 
 from slicewright.pipeline.ir.program import Buffer, BufferView, Operand, Program
+from slicewright.schedules.sizes import greatest, typical
 
 
 @dataclass(frozen=True)
@@ -83,17 +85,23 @@ def assign_by_owner(blocks: Mapping[Buffer, Block], alignment: int, threads: int
 
     Threads take equal bands of a tensor, and writing a line that another core's cache holds is several times
     slower than fetching it. So blocks share a place only around a common centre and, with more than two
-    bands, only if their sizes are close.
+    bands, only if their sizes are close. The sizes may be open: a place is as large as its largest block.
     """
-    offsets, total = dict[Buffer, int](), 0
-    places: list[tuple[int, int, set[int]]] = []  # offset, size, and the steps at which it is taken
-    for buffer, block in sorted(blocks.items(), key=lambda item: -item[1].size):
-        size, steps = -(-block.size // alignment), range(block.first, block.last + 1)
-        alike = (place for place in places if threads <= 2 or place[1] <= size * (1 + 1 / threads))
+    lines = {buffer: greatest(-(-block.size // alignment), 0) for buffer, block in blocks.items()}
+    places: list[
+        tuple[int, list[Buffer], set[int]]
+    ] = []  # typical size, blocks, and the steps at which it is taken
+    for buffer, block in sorted(blocks.items(), key=lambda item: -typical(item[1].size)):
+        size, steps = typical(lines[buffer]), range(block.first, block.last + 1)
+        alike = (place for place in places if threads <= 2 or place[0] <= size * (1 + 1 / threads))
         place = next((place for place in alike if place[2].isdisjoint(steps)), None)
         if place is None:
-            places.append(place := (total, size, set()))
-            total += size
+            places.append(place := (size, [], set()))
+        place[1].append(buffer)
         place[2].update(steps)
-        offsets[buffer] = (place[0] + (place[1] - size) // 2) * alignment
+    offsets, total = dict[Buffer, int](), 0
+    for _, buffers, _ in places:
+        size = reduce(greatest, dict.fromkeys(lines[buffer] for buffer in buffers))
+        offsets |= {buffer: (total + (size - lines[buffer]) // 2) * alignment for buffer in buffers}
+        total += size
     return Arena(offsets, total * alignment)

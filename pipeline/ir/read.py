@@ -14,10 +14,11 @@ from slicewright.pipeline.ir.attributes import Attribute
 from slicewright.pipeline.ir.functions import NODES, WORKLOAD, Call, read_calls, returned, variable_type
 from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.layers import Layer, Unit
+from slicewright.pipeline.ir.open_sizes import OpenSizes
 from slicewright.schedules.workloads import TensorType
 
 # What Relax cannot hold, as a graph without nodes: the constants' values, which may be mapped from a file
-# and are never copied, the opsets, and the types of the variables that have none in Relax.
+# and are never copied, the opsets, and the open sizes, and the types that Relax cannot spell.
 DECLARATIONS = Attribute[Graph]("declarations")
 
 
@@ -25,9 +26,9 @@ DECLARATIONS = Attribute[Graph]("declarations")
 class ModelView:
     """What one module holds. To change the model, rewrite the module."""
 
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...]  # the caller's, then the open constants that layers read as data
     outputs: tuple[str, ...]  # may name inputs and constants
-    types: dict[str, TensorType]  # a tensor that is missing has no static shape
+    types: dict[str, TensorType]  # a tensor that is missing has no known shape
     layers: list[Layer]  # in topological order; a composite counts as one
     units: list[Unit]  # none before `cut_units`
     slices: list[SliceRecord]  # none before `partition`
@@ -36,6 +37,10 @@ class ModelView:
     @property
     def constants(self) -> dict[str, np.ndarray]:
         return self.declarations.constants
+
+    @property
+    def sizes(self) -> OpenSizes:
+        return self.declarations.sizes
 
     @cached_property
     def readers(self) -> dict[str, set[Layer | None]]:

@@ -9,6 +9,7 @@ from tvm import relax
 
 from slicewright.pipeline.ir.functions import WORKLOAD, Call, layer_call, read_calls, returned, write_function
 from slicewright.pipeline.ir.layers import Layer
+from slicewright.pipeline.ir.read import DECLARATIONS
 from slicewright.schedules.composites import Composite
 
 
@@ -56,6 +57,15 @@ def outline(module: tvm.IRModule, groups: Sequence[Group]) -> tvm.IRModule:
     calls = read_calls(module["main"])
     last_reader = {variable: i for i, call in enumerate(calls) for variable in call.arguments}
     last_reader.update(dict.fromkeys(returned(module["main"]), len(calls)))
+    late = DECLARATIONS.of(module).sizes.late_tensors  # the runtime reads their shapes
+    last_reader.update(
+        {
+            x: len(calls)
+            for call in calls
+            for x in call.results
+            if late and x.name in late and x not in last_reader
+        }
+    )
     replacements = []
     for group in groups:
         inside = [calls[position] for position in group.positions]

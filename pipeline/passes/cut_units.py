@@ -22,9 +22,10 @@ def cut_units(module: tvm.IRModule, apart: Set[str] = frozenset()) -> tvm.IRModu
     A unit with a layer that is named in `apart` is cut into single layers, so that each one's result shows.
     """
     model = read_model(module)
-    runs: list[list[Layer]] = []
+    runs, late = list[list[Layer]](), model.sizes.late_tensors
     for layer in model.layers:
-        if runs and _joins(runs[-1], layer):
+        # A unit ends with a layer that tells a size, which the next one may need.
+        if runs and _joins(runs[-1], layer) and late.isdisjoint(runs[-1][-1].outputs):
             runs[-1].append(layer)
         else:
             runs.append([layer])

@@ -10,6 +10,7 @@ from slicewright.pipeline.ir.rewrite import merge_layers
 from slicewright.pipeline.passes.fusing import MOST_NODES, renumbered
 from slicewright.schedules.elementwise import ELEMENTWISE
 from slicewright.schedules.operators.match import INJECTIVE
+from slicewright.schedules.sizes import magnitude
 from slicewright.schedules.workloads import Generic
 
 _TAKES_PROLOGUE = ("Softmax", "LayerNormalization")
@@ -41,7 +42,7 @@ def _joins(model: ModelView, chain: list[Layer], reader: Layer) -> bool:
     if "Concat" in (last.op, operation.op):
         # A concat alone costs nothing on a CPU. One that is reshuffled has to be copied anyway.
         return operation.op in ("Reshape", "Transpose")
-    if operation.outputs[0].size > last.outputs[0].size:
+    if magnitude(operation.outputs[0].size) > magnitude(last.outputs[0].size):
         return False  # each value would be computed many times
     if operation.op in _TAKES_PROLOGUE:
         elementwise = all(op in ELEMENTWISE for layer in chain for op in layer.ops)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.elementwise import ELEMENTWISE
+from slicewright.schedules.sizes import is_open
 from slicewright.schedules.workloads import Conv, ConvTranspose, Generic, Operation, Pool, Shape, TensorType
 
 _CACHED_BYTES = 1 << 20  # the largest tensor of the images that are taken at once
@@ -14,6 +15,8 @@ _SMALL_FILTERS = 1 << 18  # bytes that cost little to read again for each image
 def batch_to_split(model: ModelView, layers: Sequence[Layer]) -> int | None:
     """The layers' batch size, if they treat each image by itself and their filters are small."""
     tensors = _tensors(model, layers)
+    if is_open(tuple(tensors)):
+        return None
     sizes = {tensor.shape[0] if tensor and tensor.shape else 1 for tensor in tensors}
     batch = sizes.pop() if len(sizes) == 1 else 1
     return batch if batch > 1 and all(_splits(model, x, batch) for x in without_composites(layers)) else None

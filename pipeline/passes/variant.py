@@ -15,7 +15,9 @@ from slicewright.pipeline.ir.attributes import Attribute
 from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.pipeline.ir.program import PROGRAMS, Program
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.pipeline.passes.describe_sizes import describe_sizes
 from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.schedules.sizes import typical
 from slicewright.targets.processor import Kind, Processor
 
 CODE = Attribute[dict[Kind, Code]]("code")
@@ -45,10 +47,12 @@ def _describe_variant(model: ModelView, programs: dict[Kind, ProgramRecord], fol
     layers = [layer for unit in records for layer in unit.layers]
     named = [*model.inputs, *model.outputs, *(name for x in layers for name in (*x.inputs, *x.outputs))]
     constants = [name for name in model.outputs if name in model.constants]
+    known = [name for name in named if name in model.types and not model.sizes.wait(model.types[name])]
     return Variant(
-        inputs=list(model.inputs),
+        inputs=list(model.declarations.inputs),
         outputs=list(model.outputs),
-        types={name: model.types[name] for name in named if name in model.types},
+        types={name: typical(model.types[name]) for name in known},
+        sizes=describe_sizes(model, named),
         constants={name: _write_constant(model.constants[name], folder) for name in constants},
         units=records,
         programs=programs,

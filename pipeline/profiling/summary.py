@@ -32,9 +32,11 @@ def summarise(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str =
         )
         for unit in variant.units
     ]
-    tensor_bytes = {tensor: size(tensor) for tensor in (*variant.inputs, *variant.makers)}
+    # Open constants come from the host as inputs do.
+    inputs = list(dict.fromkeys([*variant.inputs, *(name for name, _ in variant.reads(0, len(units)))]))
+    tensor_bytes = {tensor: size(tensor) for tensor in (*inputs, *variant.makers)}
     return ModelSummary(
-        name=name, inputs=variant.inputs, outputs=variant.outputs, tensor_bytes=tensor_bytes, units=units
+        name=name, inputs=inputs, outputs=variant.outputs, tensor_bytes=tensor_bytes, units=units
     )
 
 

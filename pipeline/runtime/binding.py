@@ -99,7 +99,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "sw_time_launches": (c_double, _P, c_int64, c_int64, c_int32),
     "sw_new_workspace": (_P, _P),
     "sw_free_workspace": (None, _P),
-    "sw_begin_request": (None, _P, _P),
+    "sw_begin_request": (c_bool, _P, _P),
     "sw_end_request": (None, _P),
     "sw_hand_over": (_P, _P, _P, c_int32, c_int64, c_int64),
     "sw_view_workspace": (c_bool, _P, c_char_p, POINTER(CView)),

@@ -32,7 +32,8 @@ class Workspace:
     def begin(self, inputs: Mapping[str, Any]) -> None:
         """Start a request on checked inputs, which are read when first needed and must not change."""
         tensors = CTensors({name: inputs[name] for name in self._variant.inputs})
-        self._runtime.sw_begin_request(self._handle.address, tensors.array)
+        if not self._runtime.sw_begin_request(self._handle.address, tensors.array):
+            raise failure()
         self._inputs = tensors
 
     def memory(self, processor: Processor) -> Memory:

@@ -27,7 +27,7 @@ def tune(
     model: Path | None,
     targets: str,
     deadline: float | None,
-    shape_sets: Sequence[Mapping[str, Sequence[int]]] = (),
+    shape_sets: Sequence[Mapping[str, Sequence[int | tuple[int, int]]]] = (),
     platform: Path | None = None,
     records: Path | None = None,
     winograd: bool = True,
@@ -42,7 +42,7 @@ def tune(
         title = " ".join([name, *(f"{tensor}={shape}" for tensor, shape in case.shapes.items())])
         log.info("Reading %s", title)
         graph = load_graph(source, case.shapes)
-        tunable = TunableModel(graph, processors, winograd)
+        tunable = TunableModel(graph.at(graph.sizes.typical), processors, winograd)
         outcome = None
         if not tunable.units_of:
             log.warning("%s has no layer to tune: no convolution or dense layer in float32.", title)

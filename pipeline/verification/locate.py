@@ -44,7 +44,10 @@ def check_units(
                 taken, end = units[start : start + step], start + step
                 made = [name for unit in taken for name in unit.outputs]
                 operands = {
-                    name: workspace.read(name) for unit in taken for name in unit.inputs if name not in made
+                    name: workspace.read(name)
+                    for unit in taken
+                    for name in unit.inputs
+                    if name not in made and name not in graph.constants
                 }
                 workspace.run(part.processor, executor, start, end)
                 found = {name: workspace.read(name) for name in made if last_reader.get(name, end) >= end}

@@ -100,6 +100,17 @@ def run_nodes(
     return run_session(open_session(model.SerializeToString()), feeds, outputs, seconds)
 
 
+def fixed_for(graph: Graph, inputs: Mapping[str, Any]) -> Graph:
+    """The graph at these inputs' sizes. Open constants take the sizes that depend on their values too."""
+    sizes = graph.sizes.read({name: np.shape(inputs[name]) for name in graph.inputs if name in graph.types})
+    needed = any(graph.sizes.wait(tuple(array.flat)) for array in graph.open_constants.values())
+    for count, node in enumerate(graph.nodes if needed else (), 1):
+        for source in (x for x in graph.sizes.sources if x.tensor in node.outputs):
+            made = run_nodes(graph.at(sizes), graph.nodes[:count], inputs, [source.tensor])
+            sizes[source.symbol.number] = made[source.tensor].shape[source.axis]
+    return graph.at(sizes)
+
+
 def run_normalised_and_original(model: Source, graph: Graph, inputs: Tensors) -> tuple[Tensors, Tensors]:
     """The outputs and the jumps' operands, of the frontend's graph and of the original, both on ONNX Runtime.
 

@@ -31,14 +31,14 @@ class Drawing:
         self.failures: list[str] = []
         self._seconds = 0.0  # of the last run
 
-    def samples(self) -> list[Sample]:
+    def samples(self, several: bool = True) -> list[Sample]:
         """As many with finite outputs as are cheap, or else the first that runs at all, or none."""
         fallback = []
         for seed in range(_BRANCH_SEEDS if any(node.op == "If" for node in self._graph.nodes) else 1):
             for tameness, inputs in enumerate(_candidates(self._graph, seed)):
                 if sample := self._try(inputs):
                     if _is_finite(sample):
-                        return [sample, *self._others(seed, tameness)]
+                        return [sample, *(self._others(seed, tameness) if several else ())]
                     fallback.append(sample)
         return fallback[:1]
 
@@ -77,6 +77,27 @@ def _candidates(graph: Graph, seed: int) -> Iterator[Tensors]:
     for value in (1, 0):
         if integers := {name: np.full_like(v, value) for name, v in drawn.items() if v.dtype.kind in "iub"}:
             yield drawn | tame | integers
+
+
+def sampled_sizes(graph: Graph, samples: Mapping[str, Any]) -> list[int]:
+    """The values that the samples give the open sizes. `checked_inputs` refuses wrong names and ranks."""
+    shapes = {
+        name: np.shape(samples[name]) for name in graph.inputs if name in samples and name in graph.types
+    }
+    sizes = graph.sizes.read(
+        {name: x for name, x in shapes.items() if len(x) == len(graph.types[name].shape)}
+    )
+    for source, size in zip(graph.sizes.sources, sizes, strict=True):
+        if not source.symbol.low <= size <= source.symbol.high:
+            raise VerificationError(
+                f"--sample-inputs gives {source.name} as {size}, outside its range of "
+                f"{source.symbol.low}:{source.symbol.high}. Give another sample, or change --input-shape."
+            )
+    if unmet := graph.sizes.unmet(sizes):
+        raise VerificationError(
+            f"The sizes of the --sample-inputs do not suit {unmet.cause}. Give valid ones."
+        )
+    return sizes
 
 
 def checked_inputs(graph: Graph, samples: Mapping[str, Any]) -> Tensors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,16 @@ from slicewright.pipeline.verification.quiet import larger_peaks, quiet_peaks
 from slicewright.pipeline.verification.reference import (
     Source,
     Tensors,
+    fixed_for,
     open_original,
     run_nodes,
     run_normalised_and_original,
     run_session,
 )
 from slicewright.pipeline.verification.repair import Repairs, repair, widen_margin
-from slicewright.pipeline.verification.samples import Drawing, Sample, checked_inputs
+from slicewright.pipeline.verification.samples import Drawing, Sample, checked_inputs, sampled_sizes
 from slicewright.pipeline.verification.sensitivity import downstream, is_random, jumps
+from slicewright.pipeline.verification.trials import trial_sizes
 
 __all__ = ["Repairs", "Verdict", "VerificationError", "Verifier"]
 
@@ -63,17 +65,61 @@ class Verifier:
     """Runs the reference at once, so that unusable samples are refused before anything is compiled."""
 
     def __init__(self, model: Source, graph: Graph, samples: Mapping[str, Any] | None = None) -> None:
+        sizes = graph.sizes.typical if samples is None else sampled_sizes(graph, samples)
+        self._main = main = _Check(model, graph, sizes, samples)
+        self.inputs = main.inputs  # valid ones of the typical sizes, if any are known
+        # What the graph alone calls for, to compile with at first.
+        self.first_repairs = Repairs(largest_tile=dict.fromkeys(exact_sums(graph), 0))
+        self._trials: dict[str, _Check] = {}
+        if sizes != graph.sizes.typical:
+            self.inputs = _Check(model, graph, graph.sizes.typical, like=main).inputs
+        for trial in trial_sizes(graph) if main.inputs else ():
+            named = (f"{x.name}={n}" for x, n in zip(graph.sizes.sources, trial, strict=True) if not x.late)
+            self._trials[", ".join(named)] = _Check(model, graph, trial, like=main)
+        for check in (main, *self._trials.values()):
+            check.close_reference()
+
+    def verify(
+        self, variant: LoadedVariant, route: Sequence[LocalSlice], units: Sequence[Unit], repairs: Repairs
+    ) -> Verdict:
+        """Run `variant`, compiled from `units` with `repairs`. Raises if it is wrong beyond repair."""
+        verdict = self._main.verify(variant, route, units, repairs)
+        for sizes, trial in self._trials.items():
+            if verdict.repairs is not None or verdict.error is None:
+                break
+            try:
+                found = trial.verify(variant, route, units, repairs)
+            except VerificationError as error:
+                raise VerificationError(f"With {sizes}: {error}") from error
+            if found.repairs is not None:
+                verdict = replace(found, note=f"{found.note}, with {sizes}")
+            elif found.error is not None:  # ONNX Runtime itself fails at some sizes, such as 0
+                verdict = max(verdict, found, key=lambda one: (bool(one.difference), one.error))
+        return verdict
+
+
+class _Check:
+    """Compares the bundle with the reference at one set of sizes."""
+
+    def __init__(
+        self,
+        model: Source,
+        graph: Graph,
+        sizes: Sequence[int],
+        samples: Mapping[str, Any] | None = None,
+        like: "_Check | None" = None,
+    ) -> None:
+        """One that is `like` another shares its session and its outputs' peaks, and makes up one sample."""
         # None once the original, run as it is written, is not the reference.
         self._model: Source | None = model if isinstance(model, onnx.ModelProto) else Path(model)
-        self._graph = graph
+        self._open, self._graph, self._like = graph, graph.at(sizes), like
+        self._session: Any = like and like._session
         self._notes: list[str] = []
         self._samples: list[Sample] = []
         # ONNX Runtime rounds a float16 model's inner tensors, also where its outputs are float32.
         halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
         self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
         self.inputs: Tensors | None = None  # valid ones, if any are known
-        # What the graph alone calls for, to compile with at first.
-        self.first_repairs = Repairs(largest_tile=dict.fromkeys(exact_sums(graph), 0))
         if samples is None:
             self._make_up_inputs()
         else:
@@ -81,8 +127,9 @@ class Verifier:
         random = downstream(graph, filter(is_random, graph.nodes))
         self._random = [name for name in graph.outputs if name in random and self._samples]
         # One sample's output may be near zero by chance, above all if it is a single number.
-        self._peaks = larger_peaks(
-            *({name: peak(x) for name, x in one.expected.items()} for one in self._samples)
+        self._peaks: dict[str, float] = larger_peaks(
+            like._peaks if like else {},
+            *({name: peak(x) for name, x in one.expected.items()} for one in self._samples),
         )
         if self._random:
             names = ", ".join(map(repr, self._random))
@@ -91,7 +138,6 @@ class Verifier:
     def verify(
         self, variant: LoadedVariant, route: Sequence[LocalSlice], units: Sequence[Unit], repairs: Repairs
     ) -> Verdict:
-        """Run `variant`, compiled from `units` with `repairs`. Raises if it is wrong beyond repair."""
         if not self._samples:
             return Verdict(note="; ".join(self._notes))
         with closing(Runner(variant, route)) as runner:
@@ -101,10 +147,11 @@ class Verifier:
         if enough and real.error <= MARGIN * self._tolerance:
             return Verdict(real.error, "; ".join(self._notes))
 
-        graph = self._graph
+        graph = fixed_for(self._open, inputs)
         quiet = quiet_peaks(graph, graph.nodes, inputs, graph.outputs)
         peaks = larger_peaks(self._peaks, quiet)
         judged, inputs = self._compare(outputs, peaks, self._random)
+        graph = fixed_for(self._open, inputs)
         jumped = downstream(graph, [node for node in graph.nodes if jumps(graph, node)])
         if not (judged.passed or jumped or self._random) and self._adopt_optimised(outputs, judged):
             return self.verify(variant, route, units, repairs)
@@ -133,6 +180,10 @@ class Verifier:
             return Verdict(real.error, note)
         error = max([judged.error, *(one.difference.error for one in findings if one.difference.passed)])
         return Verdict(error, note, difference="" if real.passed else str(real))
+
+    def close_reference(self) -> None:
+        """Its session holds a copy of the weights."""
+        self._session = None
 
     def _compare(
         self, outputs: Sequence[Tensors], peaks: Mapping[str, float], leave_out: Collection[str]
@@ -170,10 +221,11 @@ class Verifier:
     def _check_normalisation(self, inputs: Tensors) -> Difference:
         if self._model is None:
             return Difference()
-        normalised, original = run_normalised_and_original(self._model, self._graph, inputs)
+        graph = fixed_for(self._open, inputs)
+        normalised, original = run_normalised_and_original(self._model, graph, inputs)
         difference = compare(normalised, original, self._tolerance, self._peaks)
         if difference.error > MARGIN * self._tolerance:
-            quiet = quiet_peaks(self._graph, self._graph.nodes, inputs, list(original))
+            quiet = quiet_peaks(graph, graph.nodes, inputs, list(original))
             difference = compare(normalised, original, self._tolerance, larger_peaks(self._peaks, quiet))
         if not difference.passed:
             raise _beyond_repair(difference, "it already does once the model is normalised")
@@ -183,13 +235,15 @@ class Verifier:
         graph = self._graph
         try:
             assert self._model is not None
-            session = open_original(self._model)
+            session = self._session = self._session or open_original(self._model)
         except Exception as error:  # ONNX Runtime's errors have no common base
             self._model = None
             self._notes.append(
                 f"compared with the normalised model, as ONNX Runtime refuses the original ({brief(error)})"
             )
-            return lambda inputs: run_nodes(graph, graph.nodes, inputs, graph.outputs, seconds)
+            return lambda inputs: run_nodes(
+                fixed_for(self._open, inputs), graph.nodes, inputs, graph.outputs, seconds
+            )
         return lambda inputs: run_session(session, inputs, graph.outputs, seconds)
 
     def _make_up_inputs(self) -> None:
@@ -199,7 +253,7 @@ class Verifier:
             return
         loops = any(node.op_type == "Loop" for node in all_nodes(node.proto for node in self._graph.nodes))
         drawing = Drawing(self._graph, self._reference(LOOP_SECONDS if loops else None))
-        samples = drawing.samples()
+        samples = drawing.samples(several=self._like is None)
         self.inputs = samples[0].inputs if samples else None
         if not samples:
             self._notes = [f"ONNX Runtime fails on made-up inputs; {advice} ({drawing.failures[0]})"]

@@ -110,6 +110,8 @@ def _match_pad(call: Call) -> Operation:
     margins = [(0, 0)] * call.rank
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         margins[axis] = (before, after)
+        if margins[axis] == (0, 0):
+            continue
         kept = call.type().shape[axis] + least(before, 0) + least(after, 0)
         require(possibly(kept > 0) if mode == "constant" else kept > 0)
         require(greatest(before, after) <= {"reflect": kept - 1, "wrap": kept}.get(mode, 1 << 62))

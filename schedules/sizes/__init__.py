@@ -14,7 +14,15 @@ from slicewright.schedules.sizes.algebra import (
     possibly,
     surely,
 )
-from slicewright.schedules.sizes.values import at_sizes, is_open, magnitude, map_sizes, symbols_in, typical
+from slicewright.schedules.sizes.values import (
+    at_sizes,
+    is_open,
+    magnitude,
+    map_sizes,
+    spell,
+    symbols_in,
+    typical,
+)
 
 __all__ = [
     "LARGEST",
@@ -32,6 +40,7 @@ __all__ = [
     "map_sizes",
     "new_symbol",
     "possibly",
+    "spell",
     "surely",
     "symbols_in",
     "typical",

@@ -12,6 +12,7 @@ is only right for some requests.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -20,6 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 LARGEST = 2**31 - 2  # of any open extent, so that a position along it fits 32 bits
 _PROOF_DEPTH = 4  # the atoms that one proof looks into
+EXPRESSION: ContextVar[Callable[[int], Any]] = ContextVar("expression")  # set by `expressions.size_scope`
 
 
 class Undecided(Exception):
@@ -142,8 +144,8 @@ class Size(_Whole):
 
     def __tvm_ffi_object__(self) -> Any:
         """TVM calls this, so a size can stand in any TIR expression."""
-        from slicewright.schedules.sizes.expressions import expression
-
+        if (expression := EXPRESSION.get(None)) is None:
+            raise Undecided(f"{self} is open, and this kernel takes no sizes")
         return expression(self)
 
     def __neg__(self) -> int:

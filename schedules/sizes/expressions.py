@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
 from tvm import tirx
 
-from slicewright.schedules.sizes.algebra import Atom, Size, Symbol, Undecided, of_atom, surely
+from slicewright.schedules.sizes.algebra import EXPRESSION, Atom, Size, Symbol, of_atom, surely
 
 Value = Any  # a TIR expression
 
@@ -44,22 +43,16 @@ class SizeScope:
         return (tirx.Div if surely(atom.left >= 0) else tirx.FloorDiv)(left, right)
 
 
-_scope: ContextVar[SizeScope] = ContextVar("scope")
-
-
 @contextmanager
 def size_scope(read: Callable[[int], Value]) -> Iterator[SizeScope]:
     """Write a function's body inside this."""
     scope = SizeScope(read)
-    token = _scope.set(scope)
+    token = EXPRESSION.set(scope.value)
     try:
         yield scope
     finally:
-        _scope.reset(token)
+        EXPRESSION.reset(token)
 
 
 def expression(size: Size) -> Value:
-    scope = _scope.get(None)
-    if scope is None:
-        raise Undecided(f"{size} is open, and this kernel takes no sizes")
-    return scope.value(size)
+    return size.__tvm_ffi_object__()

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from slicewright.schedules.sizes.algebra import Size, Symbol, bounds
+from slicewright.schedules.sizes.algebra import Atom, Size, Symbol, bounds
 
 T = TypeVar("T")
 
@@ -40,6 +40,22 @@ def at_sizes(value: T, sizes: Sequence[int] | Mapping[int, int]) -> T:
     return map_sizes(
         value, lambda size: size.rebuild(lambda x: sizes[x.number] if isinstance(x, Symbol) else None)
     )
+
+
+def spell(size: int, names: Sequence[str] | Mapping[int, str]) -> str:
+    """For people. `names` are the symbols', by number."""
+
+    def name(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return names[atom.number]
+        left, right = spell(atom.left, names), spell(atom.right, names)
+        if atom.op != "div":
+            return f"{atom.op}({left}, {right})"
+        return "({} // {})".format(
+            *(f"({text})" if " " in text or "*" in text else text for text in (left, right))
+        )
+
+    return size.spell(name) if isinstance(size, Size) else str(size)
 
 
 def symbols_in(value: object) -> set[Symbol]:

@@ -7,6 +7,7 @@ from support.models import assert_matches, floats, make_model, node, normal, ref
 
 from slicewright.pipeline.frontend.extract import extract_model
 from slicewright.pipeline.frontend.load import load_graph
+from slicewright.pipeline.verification.reference import fixed_for
 
 IMAGE = {"x": normal(2, 4, 4, 4)}
 NORM = {name: normal(4, seed=seed) for seed, name in enumerate(["gain", "bias", "mean"])}
@@ -25,7 +26,7 @@ def program(text, inputs=IMAGE, weights=None, outputs="y", opset=17, **attribute
 
 def normalised(model, inputs):
     """The model's graph, once ONNX Runtime has shown that it keeps the contract."""
-    graph = load_graph(model, {name: array.shape for name, array in inputs.items()})
+    graph = fixed_for(load_graph(model, {name: array.shape for name, array in inputs.items()}), inputs)
     made = [name for node in graph.nodes for name in node.outputs if name in graph.types]
     values = reference(extract_model(graph, graph.nodes, graph.inputs, [*graph.outputs, *made]), inputs)
     for name in made:

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import ClassVar
 
-from slicewright.pipeline.backends.cpu.arena import ALIGNMENT, plan_arena
+from slicewright.pipeline.backends.cpu.arena import ALIGNMENT, movable_buffers, plan_arena
 from slicewright.pipeline.backends.cpu.library import LinkedStep, link_library
 from slicewright.pipeline.backends.cpu.lower import lower_cpu
 from slicewright.pipeline.backends.protocol import Code, KernelOptions, Progress
-from slicewright.pipeline.bundle.cpu_record import ArenaTensor, CpuRecord
+from slicewright.pipeline.bundle.cpu_record import ARENA, FIRST_MOVABLE, WEIGHTS, ArenaTensor, CpuRecord
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.bundle.manifest import SliceRecord
+from slicewright.pipeline.bundle.sizes_record import OpenArena, OpenPlacement
+from slicewright.pipeline.ir.formulas import Formulas
 from slicewright.pipeline.ir.memory import Arena
-from slicewright.pipeline.ir.program import Operand, Program, Weight
+from slicewright.pipeline.ir.program import BufferView, Operand, Program, Weight
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.ir.weights import pack_weights
 from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import compile_kernels
+from slicewright.schedules.sizes import greatest, typical
 from slicewright.targets.cpu import common_spec
 from slicewright.targets.processor import Processor
 from slicewright.targets.toolchain import c_compiler
@@ -45,6 +49,7 @@ class CpuBackend:
     """All CPU processors run the same kernels, so a request can move between them even inside a unit."""
 
     runs_any_node: ClassVar[bool] = False
+    takes_open_sizes: ClassVar[bool] = True
 
     def __init__(self, processors: Sequence[Processor], progress: Progress) -> None:
         self._processors, self._progress = processors, progress
@@ -54,7 +59,7 @@ class CpuBackend:
         return lower_cpu(model, self.spec, options)
 
     def generate(self, model: ModelView, program: Program[Kernel], folder: Path) -> CpuCode:
-        code = self.compile(program, plan_arena(program, self.spec), folder)
+        code = self.compile(program, plan_arena(program, self.spec, model.sizes), folder, model.sizes.typical)
         library = write_hashed(folder, "cpu", ".so", [link_library(code.steps, [], code.machine)])
         record = code.record.model_copy(
             update={
@@ -64,40 +69,62 @@ class CpuBackend:
         )
         return replace(code, record=record, files=[library, record.weights])
 
-    def compile(self, program: Program[Kernel], arena: Arena, folder: Path) -> CpuCode:
-        """The kernels' objects and the weights' file. No library is linked yet."""
+    def compile(
+        self, program: Program[Kernel], arena: Arena, folder: Path, sizes: Sequence[int] = ()
+    ) -> CpuCode:
+        """The kernels' objects and the weights' file. No library is linked yet. `sizes` are typical."""
         isa = self.spec.isa
         c_compiler(isa.machine)  # fail before the long part
         compiled = compile_kernels((step.kernel for step in program.steps()), isa, self._progress)
         self._progress("Packing weights")
         weights = pack_weights(program, folder, "cpu-weights", ALIGNMENT, OVERREAD)
 
-        def address(x: Operand) -> tuple[bool, int]:
-            return (True, weights.ranges[x.key].start) if isinstance(x, Weight) else (False, arena.offset(x))
+        formulas = Formulas(len(sizes)) if sizes else None
+        entry = formulas.slot if formulas else int
+        movable = movable_buffers(program)
+        bases = {buffer: FIRST_MOVABLE + number for number, buffer in enumerate(movable)}
+
+        def address(x: Operand) -> tuple[int, int]:
+            if isinstance(x, Weight):
+                return WEIGHTS, weights.ranges[x.key].start
+            return bases.get(x.buffer, ARENA), entry(arena.offset(x))
 
         steps = [
             [
-                LinkedStep(stage, tuple(map(address, x.operands)))
+                LinkedStep(stage, entry(stage.tasks), tuple(map(address, x.operands)))
                 for x in unit.steps
                 for stage in compiled[x.kernel]
             ]
             for unit in program.units
         ]
-        scratch = max((step.stage.scratch for unit in steps for step in unit), default=0) + OVERREAD
+        scratch = reduce(greatest, dict.fromkeys(step.stage.scratch for unit in steps for step in unit), 0)
+        scratch_bytes, memory_bytes = -(-(scratch + OVERREAD) // 4096) * 4096, arena.size + OVERREAD
+        tensors = program.crossing_tensors()
         record = CpuRecord(
             instruction_set=isa.name,
             libraries={},
             weights=weights.file,
             tensors={
-                name: ArenaTensor(offset=arena.offset(tensor), view=tensor.view)
-                for name, tensor in program.crossing_tensors().items()
+                name: ArenaTensor(
+                    offset=typical(arena.offset(x)), view=typical(x.view), base=bases.get(x.buffer, ARENA)
+                )
+                for name, x in tensors.items()
             },
             unit_names=[],
-            scratch_bytes=-(-scratch // 4096) * 4096,
+            scratch_bytes=typical(scratch_bytes),
             supported=[unit.supported for unit in program.units],
             weight_bytes=weights.unit_bytes,
-            memory_bytes=arena.size + OVERREAD,
+            memory_bytes=typical(memory_bytes),
+            movable=list(movable.values()),
         )
+        if formulas:
+            record.open_arena = OpenArena(
+                typical=list(sizes),
+                tensors={name: _placement(formulas, arena, x) for name, x in tensors.items()},
+                memory_bytes=formulas.slot(memory_bytes),
+                scratch_bytes=formulas.slot(scratch_bytes),
+                formulas=formulas.rows,  # last, as the others add to them
+            )
         return CpuCode(record, [weights.file], steps, folder, isa.machine)
 
     def sources(self, program: Program[Kernel]) -> dict[str, str]:
@@ -108,3 +135,8 @@ class CpuBackend:
             for number, stage in enumerate(kernel.stages())
         )
         return {"cpu.tir": "\n".join(parts)}
+
+
+def _placement(formulas: Formulas, arena: Arena, tensor: BufferView) -> OpenPlacement:
+    shape, strides = map(formulas.slots, (tensor.view.shape, tensor.view.strides))
+    return OpenPlacement(offset=formulas.slot(arena.offset(tensor)), shape=shape, strides=strides)

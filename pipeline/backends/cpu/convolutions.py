@@ -20,6 +20,7 @@ from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.moments import measured
 from slicewright.schedules.cpu.winograd.normalise import Normalise
+from slicewright.schedules.sizes import is_open, typical
 from slicewright.schedules.workloads import Conv, ConvTranspose, Epilogue
 
 _WORTH_A_CALL = 1 << 19  # multiplications for each thread
@@ -46,7 +47,7 @@ def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) ->
     innermost = [lowering.tensors[part.outputs[0]].view.strides[1] == 1 for part in (norm, *after)]
     parameters = [norm.inputs[number] for number in workload.parameters]
     constant = all(name in lowering.model.constants for name in parameters)
-    call = _single_call(lowering, conv) if constant and innermost[0] else None
+    call = _single_call(lowering, conv) if constant and innermost[0] and not is_open(conv.workload) else None
     if call is None:
         return None
     kernel, choice = call.choose()
@@ -142,7 +143,9 @@ def _single_call(lowering: CpuLowering, layer: Layer) -> ConvCall | None:
 
 def _suits_winograd_by_groups(call: ConvCall, workload: Conv) -> bool:
     """Winograd's kernels take one group, so each group must be worth a call of its own."""
-    products = math.prod((*workload.output, workload.input[1], *workload.window.size)) / call.groups**2
+    products = (
+        typical(math.prod((*workload.output, workload.input[1], *workload.window.size))) / call.groups**2
+    )
     if call.groups == 1 or products < _WORTH_A_CALL * call.lowering.spec.threads:
         return False
     problem = _group(call, 0).problem()

@@ -44,8 +44,8 @@ class ConvCall:
     def choose(self, pooled: BufferView | None = None) -> tuple[DirectConv | WinogradConv, KernelChoice]:
         """The tuned kernel, or else the one of least f. Notes the problem, for tuning."""
         problem, posed = self.problem(pooled), self.lowering.problems.setdefault(self.layer.name, [])
-        if problem not in posed:
-            posed.append(problem)
+        if problem.model not in posed:
+            posed.append(problem.model)
         kernel, tuned = choose_convolution(problem, self.lowering.options.tuned)
         if isinstance(kernel, WinogradConv):
             q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q

@@ -15,6 +15,7 @@ from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.composites import Attention
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.sizes import is_open, possibly
 from slicewright.schedules.workloads import (
     Conv,
     ConvTranspose,
@@ -36,7 +37,7 @@ def new_tensor(
     """Rows of a multiple of `period` bytes are `spaced` by a cache line, or they would share a few sets."""
     size, shape = np.dtype(tensor.dtype).itemsize, list(tensor.shape)
     last = order[-1] if order else -1
-    if spaced and shape and shape[last] * size % period == 0 and tensor.size >= 8 * shape[last]:
+    if spaced and shape and shape[last] * size % period == 0 and possibly(tensor.size >= 8 * shape[last]):
         shape[last] += 64 // size
     return BufferView.new(
         View(tensor.shape, View.dense(TensorType(tuple(shape)), order).strides, tensor.dtype)
@@ -44,6 +45,8 @@ def new_tensor(
 
 
 def reshaped(view: View, shape: Shape) -> View | None:
+    if is_open((view, shape)):
+        return view.reshaped(shape)
     try:
         array = as_strided(np.zeros(1, np.uint8), view.shape, view.strides).reshape(shape, copy=False)
     except ValueError:
@@ -177,6 +180,7 @@ class _Placer:
             if (
                 name in self.movable
                 and name not in places
+                and self.model.sizes.wait(places[whole].view) == self.model.sizes.wait(types[name])
                 and (name in self.images) == (whole in self.images)
             ):
                 places[name] = places[whole].along(axis, start, types[name].shape)

@@ -16,9 +16,11 @@ _HEADERS = [SOURCES / "driver.h", SOURCES / "float_mode.h"]
 
 @dataclass(frozen=True)
 class LinkedStep:
+    """As in driver.h: with open sizes, the tasks and the offsets into the arena are slots."""
+
     stage: CompiledStage
-    # For each, whether it is in the weights, and its offset. The temporary is last.
-    operands: tuple[tuple[bool, int], ...]
+    tasks: int
+    operands: tuple[tuple[int, int], ...]  # the base and the offset of each. The temporary is last
 
 
 def link_library(
@@ -51,17 +53,16 @@ def _source(units: Sequence[Sequence[LinkedStep]], slices: Sequence[tuple[int, i
     lines = ['#include "driver.h"']
     for symbol, count in {step.stage.symbol: len(step.operands) for step in steps}.items():
         arguments = "".join(f"p[{i}], " for i in range(count))
+        call = f"{symbol}({arguments}s, t, p[{count}])"  # a kernel of fixed sizes ignores the last one
         lines += [
-            f"int {symbol}({'char *, ' * (count + 1)}int64_t);",
-            f"static int call_{symbol}(char **p, char *s, int64_t t) {{ return {symbol}({arguments}s, t); }}",
+            f"int {symbol}({'char *, ' * (count + 1)}int64_t, char *);",
+            f"static int call_{symbol}(char **p, char *s, int64_t t) {{ return {call}; }}",
         ]
     operands: list[str] = []
     rows, starts = [], [0]
     for step in steps:
-        rows.append(
-            f"{{call_{step.stage.symbol}, {step.stage.tasks}, {len(operands)}, {len(step.operands)}}},"
-        )
-        operands += [f"{{{int(in_weights)}, {offset}}}," for in_weights, offset in step.operands]
+        rows.append(f"{{call_{step.stage.symbol}, {step.tasks}, {len(operands)}, {len(step.operands)}}},")
+        operands += [f"{{{base}, {offset}}}," for base, offset in step.operands]
     for unit in units:
         starts.append(starts[-1] + len(unit))
     lines += ["const Operand operands[] = {", *operands, "{0}};", "const Step steps[] = {", *rows, "{0}};"]

@@ -22,7 +22,7 @@ def pool(lowering: CpuLowering, layer: Layer, workload: Pool) -> KernelChoice:
 
     source, window = lowering.image(layer, layer.inputs[0]), workload.window
     batch, channels, height, width = workload.input
-    if window == Window((height, width)) and min(height, width) > 1:
+    if window == Window((height, width)) and 1 not in (height, width):
         # Row by row first, so that each thread reads the band of the image that it wrote, and only once.
         rows = new_tensor(TensorType((batch, channels, height, 1)), CHANNELS_LAST)
         slide(source, Window((1, width)), rows)

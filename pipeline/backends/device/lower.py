@@ -1,5 +1,7 @@
 """Turns each unit into launches of GPU kernels."""
 
+import logging
+
 from slicewright.pipeline.backends.device.layout import place_tensors
 from slicewright.pipeline.backends.device.lowering import DeviceLowering
 from slicewright.pipeline.backends.protocol import KernelOptions, Progress
@@ -12,6 +14,7 @@ from slicewright.schedules.gpu.choose import choose_kernel, choose_normalised
 from slicewright.schedules.gpu.codegen import Source
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec, Language
+from slicewright.schedules.sizes import is_open
 from slicewright.schedules.workloads import Generic, Workload
 
 
@@ -50,10 +53,21 @@ def lower_device(
     lowering = DeviceLowering(
         rules=_RULES, model=model, tensors=place_tensors(model), options=options, spec=spec, language=language
     )
+    if left := sum(unit.native and _has_open_sizes(model, unit) for unit in model.units):
+        logging.getLogger("slicewright").warning(
+            "%d of %d units have open sizes, which the %s kernels do not take. They run on other processors. "
+            "Fix the inputs' sizes with --input-shape to avoid that.",
+            *(left, len(model.units), language),
+        )
     units = [_lower_unit(lowering, unit, progress) for unit in model.units]
     used = (name for unit in units if unit.supported for name in (*unit.inputs, *unit.outputs))
     tensors = {name: lowering.tensors[name] for name in used}
     return Program(model.inputs, model.outputs, tensors, units, lowering.choices)
+
+
+def _has_open_sizes(model: ModelView, unit: Unit) -> bool:
+    workloads = tuple(layer.workload for layer in unit.layers)
+    return bool(model.sizes.sources) and is_open(workloads)
 
 
 def _lower_unit(lowering: DeviceLowering, unit: Unit, progress: Progress) -> LoweredUnit[Source]:
@@ -61,6 +75,8 @@ def _lower_unit(lowering: DeviceLowering, unit: Unit, progress: Progress) -> Low
         return lowering.abandon_unit(unit)
     views = lowering.views([name for layer in unit.layers for name in (*layer.inputs, *layer.outputs)])
     try:
+        if _has_open_sizes(lowering.model, unit):
+            raise UnsupportedError("its sizes are open")
         if any(not 0 < view.span <= MOST_ELEMENTS for view in views):
             raise UnsupportedError("a tensor is empty, or too large for 32-bit indices")
         for layer in unit.outer_layers:

@@ -17,6 +17,7 @@ from slicewright.pipeline.ir.layers import Unit
 from slicewright.pipeline.ir.program import KernelChoice, LoweredUnit, Program, Step, Weight
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.ir.weights import pack_weights
+from slicewright.schedules.sizes import typical
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 
@@ -28,6 +29,7 @@ class OrtBackend:
     """A step is an ONNX node, and its operands are the constants that go into the file of weights."""
 
     runs_any_node: ClassVar[bool] = True
+    takes_open_sizes: ClassVar[bool] = True
 
     def __init__(self, processors: Sequence[Processor], progress: Progress) -> None:
         """One graph serves every provider. Slices are cut from it when the bundle is loaded."""
@@ -39,7 +41,7 @@ class OrtBackend:
 
     def generate(self, model: ModelView, program: Program[Node], folder: Path) -> Code:
         last_reader = {name: number for number, unit in enumerate(program.units) for name in unit.inputs}
-        last_reader.update(dict.fromkeys(model.outputs, len(program.units)))
+        last_reader.update(dict.fromkeys((*model.outputs, *model.sizes.late_tensors), len(program.units)))
         described = [_describe(model, unit, last_reader) for unit in program.units]
         kept = [unit for unit in program.units if unit.supported]
         weights, initializers = _write_weights(model, program, folder)
@@ -51,7 +53,9 @@ class OrtBackend:
             units=described,
             supported=[unit.supported for unit in program.units],
             weight_bytes=[sum(model.constants[name].nbytes for name in unit.constants) for unit in described],
-            memory_bytes=max((sum(x.nbytes for x in tensors if x) for tensors in crossing), default=0),
+            memory_bytes=max(
+                (sum(typical(x.nbytes) for x in tensors if x) for tensors in crossing), default=0
+            ),
         )
         return Code(record, [name for name in (record.graph, record.weights) if name])
 
@@ -64,9 +68,11 @@ def _lower_unit(model: ModelView, unit: Unit) -> LoweredUnit[Node]:
         Step(layer.name, node, tuple(_weights(model, node))) for layer in unit.layers for node in layer.nodes
     ]
     # A kernel may do without an operand of which its node reads only the type. That is not live here.
-    if any(name not in unit.inputs and name not in model.constants for name in _read(steps)):
+    computed = [name for name in _read(steps) if name in model.declarations.open_constants]
+    inputs = tuple(dict.fromkeys((*unit.inputs, *computed)))
+    if any(name not in inputs and name not in model.constants for name in _read(steps)):
         return LoweredUnit(unit.inputs, unit.outputs, supported=False)
-    return LoweredUnit(unit.inputs, unit.outputs, steps)
+    return LoweredUnit(inputs, unit.outputs, steps)
 
 
 def _weights(model: ModelView, node: Node) -> Iterator[Weight]:

@@ -5,7 +5,9 @@ from slicewright.pipeline.frontend.rewrites.absorb_input_scales import absorb_in
 from slicewright.pipeline.frontend.rewrites.absorb_pad import absorb_pad
 from slicewright.pipeline.frontend.rewrites.expand_functions import expand_functions
 from slicewright.pipeline.frontend.rewrites.fold_constants import fold_constants
+from slicewright.pipeline.frontend.rewrites.fold_scaled_sizes import fold_scaled_sizes
 from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
+from slicewright.pipeline.frontend.rewrites.fold_sizes import fold_sizes
 from slicewright.pipeline.frontend.rewrites.hide_shapes import hide_shapes
 from slicewright.pipeline.frontend.rewrites.hoist_scale import hoist_scale
 from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
@@ -27,6 +29,8 @@ NORMALISING: tuple[Rewrite, ...] = (
     remove_no_ops,
     inline_if,
     hide_shapes,
+    fold_sizes,
+    fold_scaled_sizes,
     fold_constants,
     widen_float16,
     expand_functions,

@@ -1,6 +1,4 @@
-"""Nodes whose results are known at compile time: weights being prepared, and traced shape arithmetic."""
-
-import math
+"""Nodes whose results are known at compile time: weights being prepared, and arithmetic on fixed shapes."""
 
 import numpy as np
 
@@ -40,9 +38,6 @@ def _results(builder: Builder, node: Node) -> list[np.ndarray] | None:
     graph = builder.graph
     if node.op == "Constant":
         return [_literal(node)]
-    if node.op in ("Shape", "Size") and (shape := builder.shape(node.inputs[0])) is not None:
-        extents = shape[node.attributes.get("start") : node.attributes.get("end")]
-        return [np.array(extents if node.op == "Shape" else math.prod(shape), np.int64)]
     if node.op in RANDOM or any(name and name not in graph.constants for name in node.inputs):
         return None
     if any(subgraphs(node.proto)):

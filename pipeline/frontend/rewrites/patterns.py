@@ -6,6 +6,7 @@ import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.ir.graph import Node
+from slicewright.schedules.sizes import is_open
 
 # Normalised values are near 1. Their difference from a shift of this size still has all but 5 of its 24 bits.
 _LARGEST_SHIFT = 32
@@ -52,7 +53,7 @@ def along_axis(builder: Builder, node: Node, axis: int) -> tuple[str, np.ndarray
     if result.dtype != "float32" or len(result.shape) < 2 or (node.op == "Div" and position == 0):
         return None
     extents = (1,) * (len(result.shape) - operand.ndim) + operand.shape
-    if operand.size != extents[axis]:
+    if operand.size != extents[axis] or is_open(result.shape[axis]):
         return None
     values = np.broadcast_to(operand.ravel(), result.shape[axis])
     ones, zeros = np.ones_like(values), np.zeros_like(values)

@@ -5,6 +5,7 @@ import numpy as np
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.rewrites.patterns import both_orders, reduced_axes, scalar
 from slicewright.pipeline.ir.graph import Node
+from slicewright.schedules.sizes import is_open
 
 
 def recognise_layer_norm(builder: Builder, node: Node) -> bool:
@@ -46,6 +47,8 @@ def _variance_of(builder: Builder, name: str) -> tuple[str, list[int]] | None:
 
 def _add_layer_norm(builder: Builder, node: Node, source: str, axes: list[int], epsilon: float) -> bool:
     shape = builder.graph.types[source].shape
+    if is_open(tuple(shape[axis] for axis in axes)):
+        return False
     order = [axis for axis in range(len(shape)) if axis not in axes] + axes
     gain = builder.new_constant(f"{node.name}/gain", np.ones([shape[axis] for axis in axes], np.float32))
     moved = builder.add(f"{node.name}/axes_last", "Transpose", [source], perm=order)

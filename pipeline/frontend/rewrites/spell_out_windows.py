@@ -4,9 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from slicewright.pipeline.frontend.builder import Builder
 from slicewright.pipeline.frontend.infer import record_type
 from slicewright.pipeline.ir.graph import Node
+from slicewright.schedules.sizes import Size, greatest, is_open
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 
@@ -62,10 +65,12 @@ def spell_out_windows(builder: Builder, node: Node) -> bool:
             steps = -(-axis.extent // axis.stride) - 1
             # For a pool, ONNX Runtime leaves the dilation out, and crops where the pad is below -1.
             total = steps * axis.stride + (axis.reach if filters else axis.size) - axis.extent
+            if isinstance(total, Size):
+                return _pad_first(builder, node, axes)
             if total < (-1 if axis.dilation == 1 else 0) and not filters:
                 return _leave_to_runtime(builder, node, axes)
             axis.share(max(0, total), given["auto_pad"])
-    if given.get("ceil_mode") and _pad_for_ceiling(node, axes):
+    if given.get("ceil_mode") and not is_open(shape[2:]) and _pad_for_ceiling(node, axes):
         wanted["ceil_mode"] = 0
     if not filters and any(max(axis.before, axis.after) >= axis.size for axis in axes):
         return False  # ONNX Runtime would refuse these as explicit pads
@@ -74,6 +79,26 @@ def spell_out_windows(builder: Builder, node: Node) -> bool:
     if all(given.get(name) == value for name, value in wanted.items()):
         return False
     builder.add_changed(node, **wanted)  # type: ignore[arg-type]
+    return True
+
+
+def _pad_first(builder: Builder, node: Node, axes: list[_Axis]) -> bool:
+    """With a stride, the pads of an open extent differ from request to request, so a Pad adds them."""
+    if node.op == "AveragePool" or builder.dtype(node.inputs[0]) != "float32" or any(node.outputs[1:]):
+        return False
+    if node.op == "MaxPool" and any(axis.dilation > 1 or axis.size < axis.stride for axis in axes):
+        return False
+    for axis in axes:
+        total = (-(-axis.extent // axis.stride) - 1) * axis.stride + axis.reach - axis.extent
+        axis.share(greatest(total, 0), node.attributes["auto_pad"])
+    amounts = [0, 0, *(axis.before for axis in axes), 0, 0, *(axis.after for axis in axes)]
+    value = builder.new_constant(
+        f"{node.name}/padding", np.array(0 if node.op == "Conv" else -np.inf, np.float32)
+    )
+    padded = builder.add(
+        f"{node.name}/pad", "Pad", [node.inputs[0], builder.integers(node.name, amounts), value]
+    )
+    builder.add_changed(node, [padded, *node.inputs[1:]], auto_pad="VALID")
     return True
 
 

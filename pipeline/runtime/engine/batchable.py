@@ -63,7 +63,7 @@ def check_batchable(name: str, bundle: LoadedBundle, max_batch: int) -> None:
     batches = set()
     for variant in bundle.variants:
         firsts = {
-            tensor: variant.types[tensor].shape[:1] if tensor in variant.types else ()
+            tensor: known.shape[:1] if (known := variant.variant.declared(tensor)) else ()
             for tensor in (*variant.inputs, *variant.outputs)
         }
         batch = next(iter(firsts.values()))

@@ -23,7 +23,7 @@ STUBS = {
 }
 LINK_FLAGS = ["-shared", "-Wl,-Bsymbolic,-z,noexecstack,--no-as-needed", *STUBS]
 
-_HOT = ("copy.c", "crc32.c", "driver.c")  # the rest is built for size, which is also quicker
+_HOT = ("copy.c", "crc32.c", "driver.c", "formulas.c")  # the rest is built for size, which is also quicker
 _CHECKSUM = "checksum"
 
 Compiler = Callable[[list[str], Path], object]  # runs the C compiler with these arguments in a folder

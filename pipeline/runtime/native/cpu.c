@@ -27,7 +27,8 @@ static bool open_program(Program *program) {
     cpu->scratch_bytes = sw_size_of(record, "scratch_bytes");
     program->slots = sw_json_get(record, "tensors");
     cpu->placements = sw_read_placements(&program->region, program->slots, cpu->arena_bytes);
-    if (!instruction_set || !cpu->placements || cpu->scratch_bytes < 0 || !cpu->library_names->count)
+    if (!instruction_set || !cpu->placements || cpu->scratch_bytes < 0 || !cpu->library_names->count ||
+        !sw_read_cpu_tensors(cpu))
         return sw_bad_record(program);
     if (!sw_has_instructions(instruction_set))
         return sw_fail(SLICEWRIGHT_BAD_BUNDLE,
@@ -68,29 +69,20 @@ static void finish(Executor *executor) {
     sw_leave_crew(((CpuExecutor *)executor)->crew);
 }
 
-static bool prepare(Memory *memory) {
-    CpuMemory *own = (CpuMemory *)memory;
-    const CpuProgram *cpu = (CpuProgram *)memory->program;
-    if (!own->arena.data && !sw_lease_arena(&own->arena, cpu->arena_bytes)) return false;
-    own->request.arena = own->arena.data;
-    if (!own->request.weights) own->request.weights = (char *)cpu->weights->data;
-    return true;
-}
-
 static void clear(Memory *memory) {
     ((CpuMemory *)memory)->request.stopped = 0;
     if (((CpuMemory *)memory)->arena.data) sw_return_arena(&((CpuMemory *)memory)->arena);
 }
 
-static bool view_tensor(Memory *memory, int32_t slot, View *view) {
-    const Placement *placement = &((CpuProgram *)memory->program)->placements[slot];
-    *view = sw_placed(placement, ((CpuMemory *)memory)->arena.data + placement->offset);
-    return true;
+static void discard(Memory *memory) {
+    clear(memory);
+    free(((CpuMemory *)memory)->bases), free(((CpuMemory *)memory)->values);
 }
 
 static bool write_tensor(Memory *memory, int32_t slot, const View *source) {
     View target;
-    return view_tensor(memory, slot, &target) && sw_copy(&target, source);
+    sw_view_cpu_tensor(memory, slot, &target);
+    return (source->tensor.data == target.tensor.data && source->lasts) || sw_copy(&target, source); /* it may be in place */
 }
 
 /* The library's function for these units, if they were a slice of the plan when it was exported. */
@@ -113,12 +105,12 @@ static int64_t run_units(Executor *executor, Memory *memory, const Run *run) {
     CpuExecutor *own = (CpuExecutor *)executor;
     const CpuProgram *cpu = (CpuProgram *)executor->program;
     Turn turn = {.crew = own->crew, .has_own_threads = cpu->is_version_1};
-    int64_t unit = run->start;
+    int64_t unit = run->start, scratch_bytes = ((CpuMemory *)memory)->scratch_bytes;
     do {
         SliceFunction slice = cpu->is_version_1 ? NULL : find_slice(own, unit, run->end);
-        if (!sw_take_turn(&turn, cpu->scratch_bytes)) return -1;
-        Call call = {sw_run_tables,      turn.pool, &((CpuMemory *)memory)->request, turn.scratch.data,
-                     cpu->scratch_bytes, run->stop, &turn.yield_at,                  run->seconds};
+        if (!sw_take_turn(&turn, scratch_bytes)) return -1;
+        Call call = {sw_run_tables, turn.pool, &((CpuMemory *)memory)->request, turn.scratch.data,
+                     scratch_bytes, run->stop, &turn.yield_at,                  run->seconds};
         if (cpu->is_version_1) unit = sw_run_own_driver(own, &call, unit, run->end);
         else unit = slice ? slice(&call) : own->run_units(&call, unit, run->end);
         sw_end_turn(&turn);
@@ -141,10 +133,10 @@ const Kind sw_cpu = {
     .close = close_program,
     .start = start,
     .finish = finish,
-    .prepare = prepare,
+    .prepare = sw_prepare_cpu_memory,
     .clear = clear,
-    .discard = clear,
+    .discard = discard,
     .write = write_tensor,
-    .view = view_tensor,
+    .view = sw_view_cpu_tensor,
     .run = run_units,
 };

@@ -1,8 +1,15 @@
 /* The CPU's program, memory and executor. */
 #pragma once
+#include "formulas.h"
 #include "turns.h"
 
 typedef int64_t (*SliceFunction)(const Call *);
+
+typedef struct {
+    int32_t base;
+    int32_t offset; /* these three are slots, if the sizes are open */
+    const int32_t *shape, *strides;
+} CpuTensor;
 
 typedef struct {
     Program program;
@@ -11,14 +18,27 @@ typedef struct {
     const Json *library_names; /* by processor. The libraries differ only in their slice functions */
     void **libraries;
     const Placement *placements;
-    int64_t arena_bytes, scratch_bytes;
+    int64_t arena_bytes, scratch_bytes; /* with open sizes, these and the placements are a typical request's */
+    CpuTensor *tensors;
+    const Json *movable;    /* the names of the inputs and outputs that fill a movable buffer each */
+    const int64_t *typical; /* NULL if the sizes are fixed */
+    Formulas formulas;
+    int32_t arena_slot, scratch_slot;
 } CpuProgram;
 
 typedef struct {
     Memory memory;
     Pages arena;
     Request request;
+    uintptr_t *bases;
+    int64_t *values, arena_bytes, scratch_bytes;
+    int32_t known;                                /* how many sizes were known when it was prepared */
+    int64_t shape[MOST_AXES], strides[MOST_AXES]; /* of the last view */
 } CpuMemory;
+
+bool sw_read_cpu_tensors(CpuProgram *cpu);
+bool sw_prepare_cpu_memory(Memory *memory);
+bool sw_view_cpu_tensor(Memory *memory, int32_t slot, View *view);
 
 /* A library of version 1 has a driver of its own, and so threads of its own. */
 typedef struct {

@@ -79,6 +79,8 @@ static void pause_briefly(uint32_t *spins) {
 #endif
 }
 
+static int64_t value_of(const Request *request, int64_t entry) { return request->values ? request->values[entry] : entry; }
+
 static uint32_t length(uint64_t tasks) { return (uint32_t)(tasks >> 32) - (uint32_t)tasks; }
 
 static int64_t take(Lane *lane, int from_front) {
@@ -206,8 +208,11 @@ static uint32_t run_step(Walk *walk, const Step *step) {
     Request *request = call->request;
     for (uint32_t i = 0; i < step->operands; i++) {
         const Operand *operand = &walk->tables->operands[step->first_operand + i];
-        pool->operands[i] = (operand->in_weights ? request->weights : request->arena) + operand->offset;
+        uintptr_t base = operand->base >= FIRST_MOVABLE ? request->bases[operand->base]
+                                                        : (uintptr_t)(operand->base ? request->weights : request->arena);
+        pool->operands[i] = (char *)(base + (operand->base == WEIGHTS ? operand->offset : value_of(request, operand->offset)));
     }
+    pool->operands[step->operands] = (char *)request->values;
     pool->function = step->function;
     atomic_store_explicit(&pool->done, 0, memory_order_relaxed);
     atomic_store_explicit(&pool->lanes_in_use, request->lanes > pool->count ? request->lanes : pool->count,
@@ -250,7 +255,8 @@ static int run_unit(Walk *walk, int64_t unit) {
     int resumes = first < request->stopped && request->stopped <= end;
     int64_t step = resumes ? request->stopped - 1 : first;
     for (request->stopped = 0; step < end; step++, resumes = 0) {
-        if (!resumes) deal(request, steps[step].tasks, pool->count, walk->caller);
+        if (!resumes) deal(request, value_of(request, steps[step].tasks), pool->count, walk->caller);
+        if (!resumes && !value_of(request, steps[step].tasks)) continue;
         int stopped = walk->yields || is_set(walk->call->stop);
         if (stopped && step == first && !resumes) return 0;
         stopped = stopped || run_step(walk, &steps[step]);
@@ -263,9 +269,9 @@ static int run_unit(Walk *walk, int64_t unit) {
     return 1;
 }
 
-static int has_tasks_to_share(const Tables *tables, int64_t start, int64_t end) {
+static int has_tasks_to_share(const Request *request, const Tables *tables, int64_t start, int64_t end) {
     for (uint32_t step = tables->unit_starts[start]; step < tables->unit_starts[end]; step++)
-        if (tables->steps[step].tasks > 1) return 1;
+        if (value_of(request, tables->steps[step].tasks) > 1) return 1;
     return 0;
 }
 
@@ -281,7 +287,7 @@ int64_t sw_run_tables(const Call *call, const Tables *tables, int64_t start, int
         if (core >= 0 && pool->workers[i].core == core) walk.caller = i;
     pool->scratch = call->scratch, pool->scratch_bytes = call->scratch_bytes;
     atomic_store_explicit(&pool->failed, 0, memory_order_relaxed);
-    int shared = pool->threads && has_tasks_to_share(tables, start, end);
+    int shared = pool->threads && has_tasks_to_share(call->request, tables, start, end);
     if (shared) atomic_store(&pool->caller, walk.caller);
     for (int32_t i = 0; shared && i < pool->threads; i++)
         if (i != walk.caller) wake(&pool->workers[i]);

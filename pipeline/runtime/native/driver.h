@@ -10,9 +10,11 @@
 /* A stage of a kernel, wrapped to take its operands as an array. It returns 0, or 1 for a bad index. */
 typedef int (*Function)(char **operands, char *scratch, int64_t task);
 
+/* Where an operand lies. A movable buffer is in the arena, unless the caller has lent its own. */
+enum { ARENA, WEIGHTS, FIRST_MOVABLE };
+
 typedef struct {
-    int64_t in_weights; /* or else in the arena */
-    int64_t offset;
+    int64_t base, offset;
 } Operand;
 
 /* Tasks that may run in any order and at once. All of them end before the next step starts. */
@@ -35,6 +37,10 @@ typedef struct {
     int64_t lanes;
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
     int64_t shares_core;       /* whether the caller offers its core to other threads between tasks */
+    const uintptr_t *bases;    /* by `Operand.base`. Only read for movable buffers */
+    /* With open sizes, task counts and all offsets but the weights' are slots in this. It starts with the sizes, and
+       follows a step's operands. */
+    const int64_t *values;
 } Request;
 
 typedef struct Pool Pool;

@@ -24,8 +24,25 @@ static bool begin(SlicewrightModel *model, const Tensor *inputs, size_t count, B
     if ((request->workspace = route->idle)) route->idle = route->idle->next;
     pthread_mutex_unlock(&sw_lists);
     if (!request->workspace && !(request->workspace = sw_new_workspace(model->bundle->variants[variant]))) return false;
-    sw_begin_request(request->workspace, ordered);
-    return true;
+    if (sw_begin_request(request->workspace, ordered)) return true;
+    sw_free_workspace(request->workspace);
+    return false;
+}
+
+static bool overlap(const Tensor *a, const Tensor *b) {
+    uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+    return first < second + MAX(slicewright_bytes(b), 0) && second < first + MAX(slicewright_bytes(a), 0);
+}
+
+/* If an output's buffer overlaps another, everything is copied: the inputs first, and the outputs last. */
+static void lend(Workspace *workspace, const Tensor *outputs, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        for (int32_t j = 0; j < workspace->variant->inputs.count; j++)
+            if (overlap(&outputs[i], &workspace->inputs[j])) return;
+        for (size_t j = 0; j < i; j++)
+            if (overlap(&outputs[i], &outputs[j])) return;
+    }
+    workspace->is_lent = true, workspace->outputs = outputs, workspace->output_count = count;
 }
 
 static bool follow_route(const Begun *request) {
@@ -55,8 +72,9 @@ static void end(const Begun *request, bool succeeded) {
 
 static bool describe_output(const Workspace *workspace, int32_t number, Tensor *output) {
     const Tensor *info = &workspace->variant->tensors[number].info;
+    const int32_t *slots = workspace->variant->tensors[number].shape_slots;
     int64_t *shape = sw_allocate(MAX(info->rank, 0), sizeof *shape);
-    for (int32_t axis = 0; shape && axis < info->rank; axis++) shape[axis] = info->shape[axis];
+    for (int32_t axis = 0; shape && axis < info->rank; axis++) shape[axis] = slots ? workspace->sizes[slots[axis]] : info->shape[axis];
     *output = (Tensor){output->name, info->type, info->rank, shape, NULL};
     return shape;
 }
@@ -83,6 +101,7 @@ static SlicewrightOutputs *collect(Workspace *workspace, bool with_data) {
 SlicewrightOutputs *slicewright_infer(SlicewrightModel *model, const Tensor *inputs, size_t count) {
     Begun request;
     if (!begin(model, inputs, count, &request)) return NULL;
+    lend(request.workspace, NULL, 0);
     SlicewrightOutputs *outputs = follow_route(&request) ? collect(request.workspace, true) : NULL;
     end(&request, outputs);
     return outputs;
@@ -115,16 +134,22 @@ static bool check_buffers(const Variant *variant, const Tensor *buffers, size_t 
     return true;
 }
 
+static bool is_in_place(const Tensor *buffer, const Tensor *made) {
+    return buffer->data == made->data && buffer->type == made->type && sw_same_shape(buffer, made);
+}
+
 int slicewright_infer_into(SlicewrightModel *model, const Tensor *inputs, size_t count, const Tensor *outputs,
                            size_t output_count) {
     Begun request;
     if (!begin(model, inputs, count, &request)) return slicewright_error_code();
     const Variant *variant = request.workspace->variant;
-    bool done = check_buffers(variant, outputs, output_count) && follow_route(&request);
+    bool done = check_buffers(variant, outputs, output_count);
+    if (done) lend(request.workspace, outputs, output_count);
+    done = done && follow_route(&request);
     View view;
     for (size_t i = 0; done && i < output_count; i++)
         done = sw_view(request.workspace, find_output(variant, outputs[i].name, i), &view) &&
-               sw_copy(&(View){.tensor = outputs[i]}, &view);
+               (is_in_place(&outputs[i], &view.tensor) || sw_copy(&(View){.tensor = outputs[i]}, &view));
     end(&request, done);
     return done ? 0 : slicewright_error_code();
 }

@@ -169,6 +169,7 @@ static int64_t run_units(Executor *executor, Memory *memory, const Run *run) {
 
 const Kind sw_ort = {
     .name = "ort",
+    .runs_nodes = true,
     .program_bytes = sizeof(OrtProgram),
     .executor_bytes = sizeof(Executor),
     .memory_bytes = sizeof(OrtMemory),

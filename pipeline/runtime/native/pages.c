@@ -50,7 +50,8 @@ bool sw_lease_arena(Pages *arena, size_t size) {
         memmove(&idle[chosen], &idle[chosen + 1], (--idle_count - chosen) * sizeof *idle);
     }
     pthread_mutex_unlock(&sw_lists);
-    return sw_reserve(arena, size);
+    /* Requests that have outgrown an arena tend to go on growing. Pages that are never touched cost nothing. */
+    return sw_reserve(arena, arena->data && arena->size < size ? size + size / 4 : size);
 }
 
 void sw_return_arena(Pages *arena) {

@@ -51,6 +51,7 @@ typedef struct {
 struct Kind {
     const char *name;
     bool has_devices; /* each with a memory of its own. Otherwise all its processors use one Memory */
+    bool runs_nodes;  /* and so also reads the open constants that only steer them */
     size_t program_bytes, executor_bytes, memory_bytes;
     bool (*open)(Program *);
     void (*close)(Program *);

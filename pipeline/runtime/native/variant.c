@@ -20,14 +20,18 @@ static bool add_names(Variant *variant, const Json *names) {
     return names->type == JSON_ARRAY;
 }
 
-/* Every tensor is an input or an output of the model, or is made by a unit. */
+/* Every tensor is an input or an output of the model, an open constant, or is made by a unit. */
 static bool list_tensors(Variant *variant, const Json *units) {
     const Json *inputs = sw_json_get(variant->json, "inputs"), *outputs = sw_json_get(variant->json, "outputs");
-    size_t most = inputs->count + outputs->count;
+    const Json *open = sw_json_get(sw_json_get(variant->json, "sizes"), "types");
+    size_t most = inputs->count + outputs->count + open->count;
     JSON_EACH(unit, units) most += sw_json_get(unit, "outputs")->count;
     bool named = TAKE(&variant->region, variant->tensors, most) && add_names(variant, inputs) && add_names(variant, outputs);
     JSON_EACH(unit, units) named = named && add_names(variant, sw_json_get(unit, "outputs"));
     if (!named) return false;
+    JSON_EACH(type, open)
+        if (sw_json_get(type, "values")->type == JSON_ARRAY) variant->tensors[variant->tensor_count++].info.name = type->key;
+    most = variant->tensor_count;
     qsort(variant->tensors, most, sizeof *variant->tensors, by_name);
     variant->tensor_count = 0;
     for (size_t i = 0; i < most; i++) {
@@ -81,7 +85,7 @@ Variant *sw_open_variant(const Source *source, const Json *json) {
     Variant *variant = sw_allocate(1, sizeof *variant);
     if (!variant) return NULL;
     variant->source = source, variant->json = json;
-    if ((read_units(variant) || fail_to_read(variant)) && read_constants(variant)) return variant;
+    if (((read_units(variant) && sw_read_open_sizes(variant)) || fail_to_read(variant)) && read_constants(variant)) return variant;
     sw_close_variant(variant);
     return NULL;
 }

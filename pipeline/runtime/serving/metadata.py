@@ -13,7 +13,7 @@ from slicewright.targets.errors import SlicewrightError
 def describe(name: str, bundle: LoadedBundle) -> dict[str, Any]:
     first = bundle.variants[0]
     for tensor in (*first.inputs, *first.outputs):
-        known = first.types.get(tensor)
+        known = first.variant.declared(tensor)
         if np.dtype(known.dtype) not in DATATYPES if known else tensor in first.inputs:
             kind = known.dtype if known else "not a tensor"
             raise SlicewrightError(
@@ -29,13 +29,14 @@ def describe(name: str, bundle: LoadedBundle) -> dict[str, Any]:
 
 
 def _tensor(name: str, bundle: LoadedBundle) -> dict[str, Any]:
-    types = [variant.types[name] for variant in bundle.variants if name in variant.types]
+    types = [known for each in bundle.variants if (known := each.variant.declared(name))]
     if not types:  # its shape depends on the data, and the bundle records nothing of it
         return {"name": name, "datatype": "", "shape": [-1]}
     shape = [_extent(extents) for extents in zip(*(each.shape for each in types), strict=False)]
     return {"name": name, "datatype": DATATYPES[np.dtype(types[0].dtype)], "shape": shape}
 
 
-def _extent(extents: Sequence[int]) -> int:
+def _extent(extents: Sequence[int | str]) -> int:
     """-1 if it differs between requests."""
-    return extents[0] if len(set(extents)) == 1 and type(extents[0]) is int else -1
+    first = extents[0]
+    return first if len(set(extents)) == 1 and isinstance(first, int) else -1

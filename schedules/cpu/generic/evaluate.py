@@ -12,7 +12,6 @@ from slicewright.schedules.cpu.generic.order import Axis, Position
 from slicewright.schedules.cpu.generic.trace import Term
 from slicewright.schedules.cpu.loops import Index, Nest, index
 from slicewright.schedules.operators.functions import InlineFunctions, Value, convert, lanes_of, like, spread
-from slicewright.schedules.sizes import Size
 
 
 def locate(address: Affine, position: Position) -> Index:
@@ -61,8 +60,6 @@ class Evaluator:
 
     def _compute(self, term: Term, arguments: list[Value]) -> Value:
         match term:
-            case trace.Constant(value=Size() as size):
-                return convert(index(size), term.dtype)
             case trace.Constant():
                 return tirx.const(term.value, term.dtype)
             case trace.Counter():

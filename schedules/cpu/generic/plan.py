@@ -154,4 +154,4 @@ def _regroups(tensor: tensors.Reshaped) -> bool:
 
 def _reshape(place: Location, shape: Shape) -> Location | None:
     view = place.view.reshaped(shape)
-    return view and replace(place, view=view)
+    return replace(place, view=view) if view else None

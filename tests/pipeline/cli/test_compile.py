@@ -61,7 +61,7 @@ def test_without_a_model_it_says_that_it_takes_the_built_in_one(monkeypatch):
         (["absent.onnx"], "absent.onnx"),
         (["broken.onnx"], "broken.onnx"),
         (["model.onnx", "--targets", "tpu"], "tpu"),
-        (["open.onnx"], "--input-shape x=batch,3,6,5"),
+        (["open.onnx", "--input-shape", "x=4:2,3,6,5"], "lower size first"),
         (["open.onnx", "--input-shape", "image=1,3,6,5"], "'image', which is not an input"),
         (["open.onnx", "--input-shape", "1,3,6,5"], "NAME=1,3,224,224"),
         (["model.onnx", "--pin", "conv0=gpu"], "gpu"),

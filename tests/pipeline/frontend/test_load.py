@@ -119,7 +119,6 @@ def test_one_shape_fixes_a_symbol_in_every_input():
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        ({}, "--input-shape ids=batch,3 --input-shape 'the mask=batch,3'"),
         ({"id": (1, 3)}, "'id', which is not an input.*'ids', 'the mask'"),
         ({"ids": (1, 3, 1)}, r"has 2 axes: \[batch, 3\]"),
         ({"ids": (1, 4)}, "fixes axis 1 at 3"),

@@ -179,7 +179,7 @@ def test_copies_and_dead_nodes_go_and_outputs_keep_their_names():
 def test_shapes_that_depend_on_data_stay_open():
     graph = normalised(*program("a = NonZero x; b = Shape a; y = Neg b"))
     assert set(graph.open_types) == {"a"}
-    assert graph.types["y"].shape == (2,)
+    assert [node.op for node in graph.nodes] == ["NonZero"]
 
 
 def test_onnx_runtimes_own_operators_get_static_shapes():

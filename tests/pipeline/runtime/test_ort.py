@@ -36,8 +36,8 @@ def variant(tmp_path_factory):
 def test_only_what_no_target_runs_goes_to_ort_and_a_line_says_so(tmp_path, caplog):
     network, inputs = data_dependent()
     bundle = slicewright.compile(network, "cpu", tmp_path / "bundle")
-    assert "ONNX Runtime (ort), as no target can: 2 layers: NonZero ('find'), Cast" in caplog.text
-    assert [part.processor for part in LoadedBundle(bundle).variants[0].plan.slices] == ["cpu", "ort"]
+    assert "ONNX Runtime (ort), as no target can: 1 layer: NonZero ('find')" in caplog.text
+    assert [part.processor for part in LoadedBundle(bundle).variants[0].plan.slices] == ["cpu", "ort", "cpu"]
     assert not list(bundle.glob("ort-weights*"))
     model = slicewright.load(bundle)
     for inputs in ({"x": normal(3, 64, seed=1)}, {"x": normal(3, 64) * 0}):

@@ -61,7 +61,7 @@ def test_strict_refuses_a_repair_that_needs_ort(build, wrong_abs):
 
 def test_a_wrong_normalisation_fails_the_compile(build, monkeypatch, tmp_path):
     other = one_node("Neg", normal(3))[0]
-    monkeypatch.setattr(compiler, "load_graph", lambda model, shapes: load_graph(other, shapes))
+    monkeypatch.setattr(compiler, "load_graph", lambda model, shapes, sampled: load_graph(other, shapes))
     with pytest.raises(slicewright.SlicewrightError, match=r"does not agree.*'y' differs.*normalised"):
         build(one_node("Relu", normal(3))[0])
     assert not (tmp_path / "out").exists()

@@ -1,0 +1,68 @@
+"""Finds sizes that a model accepts: the typical ones, and those with which verification tries its range."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from slicewright.pipeline.frontend.errors import ModelError
+from slicewright.pipeline.frontend.sizes.equations import change_symbols
+from slicewright.pipeline.ir.graph import Graph
+from slicewright.schedules.sizes import Symbol, at_sizes, symbols_in
+
+_FURTHEST = 1024  # how far from a wanted size, each way, one that suits the model is looked for
+
+
+def choose_typical(graph: Graph) -> None:
+    """Moves the symbols' typical values to the nearest that the model accepts."""
+    sizes = nearest_accepted(graph, graph.sizes.typical)
+    if sizes is None:
+        named = ", ".join(f"{x.name}={x.symbol.typical}" for x in graph.sizes.sources if not x.late)
+        unmet = graph.sizes.unmet(graph.sizes.typical)
+        raise ModelError(
+            f"No sizes near {named} suit {unmet.cause if unmet else 'the model'}. "
+            "Give some that the model takes, with --sample-inputs or --input-shape."
+        )
+    symbols = (source.symbol for source in graph.sizes.sources)
+    change_symbols(graph, {x.number: replace(x, typical=n) for x, n in zip(symbols, sizes, strict=True)})
+
+
+def nearest_accepted(graph: Graph, wanted: Sequence[int], roundest: bool = True) -> list[int] | None:
+    """Each requirement in turn is met by changing one size. With `roundest`, 256 is preferred to 255."""
+    sizes = _consistent(graph, wanted)
+    for count, requirement in enumerate(graph.sizes.requirements, 1):
+        if not requirement.holds(sizes):
+            numbers = sorted(
+                {x.number for x in symbols_in((requirement.left, requirement.right))}, reverse=True
+            )
+            tried = (
+                _consistent(graph, [*sizes[:number], value, *sizes[number + 1 :]])
+                for number in numbers
+                for value in _near(graph.sizes.sources[number].symbol, sizes[number], roundest)
+            )
+            earlier = graph.sizes.requirements[:count][::-1]
+            sizes = next((x for x in tried if all(each.holds(x) for each in earlier)), [])
+            if not sizes:
+                return None
+    inside = all(
+        x.symbol.low <= size <= x.symbol.high for x, size in zip(graph.sizes.sources, sizes, strict=True)
+    )
+    return sizes if inside and graph.sizes.unmet(sizes) is None else None
+
+
+def _consistent(graph: Graph, sizes: Sequence[int]) -> list[int]:
+    """A size that follows from others, as a mask's length does from the cache's, takes that value."""
+    return [
+        at_sizes(graph.types[x.tensor].shape[x.axis], sizes) if x.tensor in graph.types else size
+        for x, size in zip(graph.sizes.sources, sizes, strict=True)
+    ]
+
+
+def _near(symbol: Symbol, wanted: int, roundest: bool) -> Iterator[int]:
+    def distance(value: int) -> float:
+        return abs(math.log((value + 1) / (wanted + 1))) - (
+            math.gcd(value, 64).bit_length() / 8 if roundest else 0
+        )
+
+    near = range(max(wanted - _FURTHEST, 0), wanted + _FURTHEST)
+    values = {*near, *(wanted >> halvings for halvings in range(32))}
+    return iter(sorted((value for value in values if symbol.low <= value <= symbol.high), key=distance))

@@ -1,0 +1,50 @@
+"""One compile serves any sizes, which are drawn at random and compared with ONNX Runtime."""
+
+import random
+
+import numpy as np
+import pytest
+from support.bundles import force_plan
+from support.models import assert_matches, reference
+from support.open_models import NETS, decoder, detector_tail, two_inputs
+
+import slicewright
+from slicewright.pipeline.bundle.manifest import read_manifest
+from slicewright.pipeline.runtime.errors import InputError
+
+QUICK = (decoder, detector_tail, two_inputs)
+
+
+@pytest.mark.parametrize(
+    "make", [make if make in QUICK else pytest.param(make, marks=pytest.mark.slow) for make in NETS]
+)
+def test_random_sizes_on_our_kernels_and_with_any_cuts(make, tmp_path):
+    net, rng, compared = make(), np.random.default_rng(1), 0
+    bundle = slicewright.compile(net.model, "cpu,ort", tmp_path / "out")
+    (variant,) = read_manifest(bundle).variants
+    assert (variant.verification.repairs, variant.verification.note) == ([], "")
+    foreign = [op for unit in variant.units if not unit.native for layer in unit.layers for op in layer.ops]
+    assert foreign == ["NonZero"] * (make is detector_tail)
+
+    ours = ["cpu" if unit.native else "ort" for unit in variant.units]
+    for plan in (
+        ours,
+        [random.Random(i).choice([name, "ort"]) for i, name in enumerate(ours)],
+        ["ort"] * len(ours),
+    ):
+        force_plan(bundle, plan)
+        model = slicewright.load(bundle)
+        for _ in range(40 if plan is ours else 10):
+            inputs = net.inputs(net.draw(rng))
+            try:
+                outputs = model.run(inputs)
+            except InputError:
+                continue
+            try:
+                reference(net.model, inputs)
+            except Exception:
+                assert any(array.size == 0 for array in inputs.values())
+                continue
+            assert_matches(outputs, net.model, inputs)
+            compared += 1
+    assert compared >= 8
