@@ -26,6 +26,7 @@ from slicewright.pipeline.passes.fuse_chains import fuse_chains
 from slicewright.pipeline.passes.fuse_epilogues import fuse_epilogues
 from slicewright.pipeline.passes.fuse_normalisation import fuse_normalisation
 from slicewright.pipeline.passes.fuse_pooling import fuse_pooling
+from slicewright.pipeline.passes.fuse_quantised import fuse_quantised
 from slicewright.pipeline.passes.generate_code import generate_code
 from slicewright.pipeline.passes.lower import lower
 from slicewright.pipeline.passes.partition import partition
@@ -50,6 +51,7 @@ def model_passes(apart: Set[str] = frozenset()) -> list[Pass]:
     return [
         partial(fuse_attention, apart=apart),
         fuse_epilogues,
+        partial(fuse_quantised, apart=apart),
         fuse_chains,
         partial(fuse_pooling, apart=apart),
         partial(fuse_normalisation, apart=apart),

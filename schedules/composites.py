@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slicewright.schedules.workloads import Epilogue, Operation, Shape, View
+from slicewright.schedules.workloads import Epilogue, OperandTypes, Operation, Shape, View
 
 
 @dataclass(frozen=True)
@@ -74,4 +74,15 @@ class Attention:
     drops_nan: bool = False  # whether a query whose weights are NaN gets weights of 0
 
 
-Composite = PooledConv | NormalisedConv | Attention
+@dataclass(frozen=True)
+class Quantised:
+    """A product or a pooling of 8-bit tensors.
+
+    Parts: a DequantizeLinear for each run-time operand, the layer in float32, and the elementwise layers
+    after it, QuantizeLinear and DequantizeLinear among them.
+    """
+
+    types: OperandTypes
+
+
+Composite = Quantised | PooledConv | NormalisedConv | Attention

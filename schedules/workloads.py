@@ -114,10 +114,11 @@ class Epilogue:
 
     Value 0 is the result; the operands follow, then each operation's output. The last value is stored.
     An operand is a number, a constant with one value for each output `"channel"`, or a `"full"` tensor
-    of the output's shape. A bias is an Add of a channel operand.
+    of the output's shape. A bias is an Add of a channel operand. Only integer kernels take a `"scalar"`,
+    which is a tensor of one value.
     """
 
-    operands: tuple[float | Literal["channel", "full"], ...] = ()
+    operands: tuple[float | Literal["scalar", "channel", "full"], ...] = ()
     operations: tuple[Operation, ...] = ()
 
 
@@ -132,12 +133,22 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Ranges:
+    """What 8-bit weights, and the input's zero point, allow an integer kernel to count on."""
+
+    sum_bits: int = 32  # that hold any sum, its sign included
+    seven_bits: bool = False  # no weight passes 64, so no two products together pass 16 bits
+    often_saturates: bool = False  # they would for usual inputs
+
+
+@dataclass(frozen=True)
 class OperandTypes:
     """The element types of a product, as NumPy names them."""
 
     left: str = "float32"  # the input
     right: str = "float32"  # the filters, the weights or the second factor
     output: str = "float32"
+    ranges: Ranges | None = None  # of 8-bit weights, once a back end has looked at them
 
 
 @dataclass(frozen=True)
@@ -192,7 +203,9 @@ class Pool:
     output: Shape
     window: Window
     mode: Literal["max", "mean", "padded_mean"]
-    dtype: str = "float32"  # of the input and the output
+    dtype: str = "float32"  # of the input
+    centred: bool = False  # whether its zero point is a second operand, which is subtracted from it
+    epilogue: Epilogue = Epilogue()  # only if it is centred
 
 
 Workload = Conv | ConvTranspose | Dense | MatMul | Pool | Generic

@@ -34,6 +34,7 @@ class MicroKernel:
     time: float = 1.0  # that a step takes from each of them, where a float32 multiply-add takes 1
     spare_registers: int = 0  # for constants and intermediate values
     needs: tuple[str, ...] = ()  # features of the target
+    saturates: bool = False  # whether the sum of two products must fit in 16 bits
 
     @cached_property
     def operand_bytes(self) -> tuple[int, int, int]:
@@ -64,7 +65,20 @@ class MicroKernel:
 
 FMA = MicroKernel("fma", "float32", "float32", "float32")
 
-MICRO_KERNELS = (FMA,)
+_BYTES, _PAIRS = ("uint8", "int8", "int32"), ("int16", "int16", "int32")
+
+# An integer one's time is declared: it counts its instructions.
+MICRO_KERNELS = (
+    FMA,
+    MicroKernel("vpdpbusd", *_BYTES, depth=4, needs=("avx512_vnni",)),
+    MicroKernel("vpdpwssd", *_PAIRS, depth=2, needs=("avx512_vnni",)),
+    MicroKernel("vpdpbusd", *_BYTES, depth=4, needs=("avx_vnni",)),
+    MicroKernel("vpdpwssd", *_PAIRS, depth=2, needs=("avx_vnni",)),
+    MicroKernel("pmaddubsw", *_BYTES, depth=4, time=3, spare_registers=3, needs=("ssse3",), saturates=True),
+    MicroKernel("pmaddwd", *_PAIRS, depth=2, time=2, spare_registers=1, needs=("ssse3",)),
+    MicroKernel("sdot", "int8", "int8", "int32", depth=4, needs=("asimddp",)),
+    MicroKernel("smlal", *_PAIRS, depth=2, time=2, spare_registers=4, needs=("asimd",)),
+)
 
 
 def offered(features: Collection[str], left: str, right: str) -> list[MicroKernel]:

@@ -9,7 +9,7 @@ import onnx
 
 from slicewright.pipeline.frontend.zoo import networks
 
-from . import branched, mobile, plain, residual
+from . import branched, detector, mobile, plain, residual
 
 NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "resnet18": networks.resnet18,
@@ -26,5 +26,6 @@ NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "googlenet": branched.googlenet,
     "squeezenet": networks.squeezenet,
     "densenet121": branched.densenet121,
+    "detector": detector.detector,
     "odd_channels": branched.odd_channels,
 }

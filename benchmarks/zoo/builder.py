@@ -1,5 +1,6 @@
 """The layers that only the benchmark networks have."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,10 +53,15 @@ class Builder(builder.Builder):
     def local_response_norm(self, x: Tensor) -> Tensor:
         return replace(x, name=self._node("LRN", [x.name], size=5, alpha=1e-4, beta=0.75, bias=1.0))
 
-    def upsample(self, x: Tensor, factor: int) -> Tensor:
-        """Bilinear interpolation."""
+    def upsample(self, x: Tensor, factor: int, mode: str = "linear") -> Tensor:
         scales = self._constant("scales", np.array([1, 1, factor, factor], np.float32))
         name = self._node(
-            "Resize", [x.name, "", scales], mode="linear", coordinate_transformation_mode="half_pixel"
+            "Resize", [x.name, "", scales], mode=mode, coordinate_transformation_mode="half_pixel"
         )
         return Tensor(name, (*x.shape[:2], x.shape[2] * factor, x.shape[3] * factor), x.power * 0.9)
+
+    def join_positions(self, images: Sequence[Tensor]) -> Tensor:
+        """The pixels of all the images, along one axis."""
+        shape = self._constant("shape", np.array([*images[0].shape[:2], -1], np.int64))
+        name = self._node("Concat", [self._node("Reshape", [x.name, shape]) for x in images], axis=2)
+        return Tensor(name, (*images[0].shape[:2], sum(x.shape[2] * x.shape[3] for x in images)))

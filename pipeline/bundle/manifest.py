@@ -37,6 +37,7 @@ class LayerRecord(BaseModel):
     ops: list[str]  # their operator types
     inputs: list[str]  # constants left out
     outputs: list[str]
+    quantised: bool = False  # whether it multiplies by weights that the file has in 8 bits
 
 
 class UnitRecord(BaseModel):
@@ -54,6 +55,7 @@ class ChoiceRecord(BaseModel):
     t: int | None = None
     q: int | None = None
     tuned: bool = False
+    integer: bool = False
 
 
 class ProgramRecord(BaseModel):

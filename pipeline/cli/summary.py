@@ -1,6 +1,6 @@
 """The tables that `compile` ends with, read back from the finished bundle."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -118,6 +118,21 @@ def _shares(variant: LoadedVariant) -> Iterator[str]:
         yield f"Where the time goes: {', '.join(parts)}"
 
 
+def _quantised_layers(variant: LoadedVariant) -> Iterator[str]:
+    """Says where the plan computes in float32 what the file has in 8 bits."""
+    kinds, places = {x.name: x.kind for x in variant.processors}, Counter[str]()
+    for part in variant.plan.slices:
+        choices = variant.variant.programs[kinds[part.processor]].choices
+        layers = (layer for unit in variant.units[part.start : part.end] for layer in unit.layers)
+        for layer in (layer for layer in layers if layer.quantised):
+            integer = layer.ops[0].endswith("Integer") or (
+                layer.name in choices and choices[layer.name].integer
+            )
+            places[f"in {'integers' if integer else 'float32'} on {part.processor}"] += 1
+    if places:
+        yield f"Quantised layers: {', '.join(f'{count} {place}' for place, count in places.items())}"
+
+
 def _results(variant: LoadedVariant) -> Iterator[str]:
     plan, verification = variant.plan, variant.variant.verification
     yield from _shares(variant)
@@ -145,6 +160,7 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
     else:
         note = f" ({verification.note})" if verification.note else ""
         yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"
+    yield from _quantised_layers(variant)
     if program := variant.variant.programs.get("cpu"):
         yield f"Tuned layers: {sum(choice.tuned for choice in program.choices.values())}"
     yield from verification.repairs

@@ -6,7 +6,16 @@ import numpy as np
 
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.operators.match import match
-from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, MatMul, Operation, Pool, Window
+from slicewright.schedules.workloads import (
+    Conv,
+    ConvTranspose,
+    Dense,
+    MatMul,
+    OperandTypes,
+    Operation,
+    Pool,
+    Window,
+)
 
 Heavy = Conv | ConvTranspose | Dense | MatMul | Pool
 _MOST_PHASES = 4096  # of a transposed convolution; each is a kernel call
@@ -21,6 +30,8 @@ def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
     outputs = [name for name in node.outputs if name]
     if tuple(outputs) != node.outputs[: len(outputs)]:
         return None
+    if node.op in ("ConvInteger", "MatMulInteger"):
+        return _integer_sums(graph, node)
     return _heavy(graph, node, outputs) or match(
         node.op,
         node.attributes,
@@ -55,6 +66,28 @@ def _heavy(graph: Graph, node: Node, outputs: list[str]) -> Heavy | None:
         return Pool(
             source, result, window, "padded_mean" if node.attributes.get("count_include_pad") else "mean"
         )
+    return None
+
+
+def _integer_sums(graph: Graph, node: Node) -> Heavy | None:
+    left, right, left_zero, right_zero = (*node.inputs, "", "")[:4]
+    first, second, result = (graph.types[name] for name in (left, right, node.outputs[0]))
+    types, weights = OperandTypes(first.dtype, second.dtype, result.dtype), graph.constants.get(right)
+    zeros = [graph.types[name].shape if name else () for name in (left_zero, right_zero)]
+    if 0 in (first.size, second.size) or zeros[0] not in ((), (1,)) or len(zeros[1]) > 1:
+        return None
+    if weights is not None and (not right_zero or right_zero in graph.constants):
+        if node.op == "MatMulInteger" and weights.ndim == 2:
+            return Dense(first.shape, result.shape, types=types)
+        if node.op == "ConvInteger" and weights.ndim == 4 and node.attributes["auto_pad"] == "NOTSET":
+            window = _window(node, weights.shape[2:])
+            return Conv(first.shape, result.shape, window, node.attributes["group"], types=types)
+    if (
+        node.op == "MatMulInteger"
+        and min(len(first.shape), len(second.shape)) >= 2
+        and zeros[1] in ((), (1,))
+    ):
+        return MatMul(first.shape, second.shape, result.shape, types=types)
     return None
 
 

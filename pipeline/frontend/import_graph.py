@@ -10,7 +10,7 @@ from slicewright.pipeline.ir.functions import layer_call, new_variable, variable
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.read import DECLARATIONS
-from slicewright.schedules.workloads import Epilogue, Generic, Operation, Pool
+from slicewright.schedules.workloads import Conv, ConvTranspose, Epilogue, Generic, Operation
 
 
 def import_graph(graph: Graph, on_ort: Collection[str] = ()) -> tvm.IRModule:
@@ -47,7 +47,7 @@ def _layer(graph: Graph, node: Node) -> Layer:
             tuple(range(len(inputs), len(inputs) + len(layer.outputs))),
         )
         return replace(layer, inputs=inputs, workload=generic)
-    if workload and not isinstance(workload, Pool) and len(layer.inputs) > 2:
+    if isinstance(workload, Conv | ConvTranspose) and node.op != "ConvInteger" and len(layer.inputs) > 2:
         add_bias = Operation("Add", (0, 1), (graph.types[layer.outputs[0]],))
         workload = replace(workload, epilogue=Epilogue(("channel",), (add_bias,)))
     return replace(layer, workload=workload)

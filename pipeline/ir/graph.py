@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from slicewright.pipeline.ir.dequantised import Dequantised
 from slicewright.pipeline.ir.open_sizes import OpenSizes
 from slicewright.schedules.sizes import Size, at_sizes, spell
 from slicewright.schedules.workloads import TensorType
@@ -35,6 +36,7 @@ class Graph:
     sizes: OpenSizes = field(default_factory=OpenSizes)
     # Arrays of open sizes, which the runtime computes for each request and passes as it does inputs.
     open_constants: dict[str, np.ndarray] = field(default_factory=dict)
+    dequantised: dict[str, Dequantised] = field(default_factory=dict)  # of constants that were 8-bit
 
     def type_proto(self, name: str) -> onnx.TypeProto:
         if name not in self.types:

@@ -90,10 +90,11 @@ class KernelChoice:
     t: int | None = None
     q: int | None = None
     tuned: bool = False
+    integer: bool = False  # whether it computes on 8-bit tensors
 
     def __str__(self) -> str:
         sizes = [f"{name}={value}" for name, value in (("t", self.t), ("q", self.q)) if value]
-        return " ".join([self.algorithm, *sizes])
+        return " ".join([*["int8"] * self.integer, self.algorithm, *sizes])
 
 
 @dataclass(frozen=True)

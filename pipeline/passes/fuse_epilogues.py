@@ -30,8 +30,13 @@ class _Fuser:
     def fuse(self) -> dict[Layer, list[Layer]]:
         merged = {}
         for anchor in self._model.layers:
-            if isinstance(anchor.workload, _Anchor) and (tail := self._tail(anchor)):
-                merged[self._merged(anchor, anchor.workload, tail)] = [anchor, *tail]
+            workload = anchor.workload
+            if (
+                isinstance(workload, _Anchor)
+                and workload.types.output != "int32"
+                and (tail := self._tail(anchor))
+            ):
+                merged[self._merged(anchor, workload, tail)] = [anchor, *tail]
                 self._taken.update(tail)
         return merged
 

@@ -38,7 +38,7 @@ def _tensors(model: ModelView, layers: Sequence[Layer]) -> list[TensorType | Non
 
 def _splits(model: ModelView, layer: Layer, batch: int) -> bool:
     workload = layer.workload
-    if isinstance(workload, Conv | ConvTranspose):
+    if isinstance(workload, Conv | ConvTranspose) and workload.types.output != "int32":
         images = model.types[layer.inputs[0]].nbytes + model.types[layer.outputs[0]].nbytes
         # Winograd's filters are about four times as large.
         filters = model.types[layer.inputs[1]].nbytes * (1 if workload.window.size == (1, 1) else 4)

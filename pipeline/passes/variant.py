@@ -62,7 +62,7 @@ def _describe_variant(model: ModelView, programs: dict[Kind, ProgramRecord], fol
 
 def _describe_unit(model: ModelView, unit: Unit) -> UnitRecord:
     return UnitRecord(
-        name=unit.layers[0].name,
+        name=min(unit.layers, key=lambda layer: layer.ops == ["DequantizeLinear"]).name,
         layers=[_describe_layer(model, layer) for layer in unit.layers],
         inputs=list(unit.inputs),
         outputs=list(unit.outputs),
@@ -77,6 +77,8 @@ def _describe_layer(model: ModelView, layer: Layer) -> LayerRecord:
         ops=[node.op for node in layer.nodes],
         inputs=[name for name in dict.fromkeys(layer.inputs) if name not in model.constants],
         outputs=list(layer.outputs),
+        quantised=layer.nodes[0].op.endswith("Integer")
+        or (not layer.operations and not model.declarations.dequantised.keys().isdisjoint(layer.inputs[1:2])),
     )
 
 

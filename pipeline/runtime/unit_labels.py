@@ -29,4 +29,4 @@ def label_unit(unit: UnitRecord, choices: Mapping[str, ChoiceRecord]) -> UnitLab
 
 def kernel_name(choice: ChoiceRecord) -> str:
     tile = f" ({choice.t}, {choice.q})" if choice.t else ""
-    return f"{choice.algorithm}{tile}{', tuned' * choice.tuned}"
+    return f"{'int8 ' * choice.integer}{choice.algorithm}{tile}{', tuned' * choice.tuned}"

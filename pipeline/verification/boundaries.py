@@ -23,6 +23,7 @@ from slicewright.pipeline.verification.sensitivity import DECISIONS, downstream,
 _FEW = 2  # values, or else this share of them:
 _FEW_DECISIONS = 1e-3
 _FEW_STEPS = 1e-2  # a quantiser has hundreds of boundaries, and its step is small
+_TIE = 1e-6  # of the peak; any number of values may be this near, as a mean of whole steps often is
 _TRIALS = 12  # each finds a near tie of two values with a chance of one half
 
 
@@ -35,14 +36,16 @@ def only_flips(
     operands = [name for name in _operands(graph, jumping) if name in made]
     share = _FEW_DECISIONS if all(node.op in DECISIONS for node in jumping) else _FEW_STEPS
     differences = [compare(found, {name: value}) for name, value in expected.items()]
-    if not operands or not all(_is_few(difference, share) for difference in differences):
+    few = all(_is_few(difference, share) for difference in differences)
+    if not operands or not (few or all(node.op == "QuantizeLinear" for node in jumping)):
         return False
+    reach = TOLERANCE if few else _TIE
     unexplained = {name: mismatches(found[name], value) for name, value in expected.items()}
     values = run_nodes(graph, nodes, inputs, operands)
     rng = np.random.default_rng(0)
     for _ in range(_TRIALS):
         amounts = {
-            name: np.float32(TOLERANCE * peak(value)) * rng.choice(np.array([-1, 1], np.float32), value.shape)
+            name: np.float32(reach * peak(value)) * rng.choice(np.array([-1, 1], np.float32), value.shape)
             for name, value in values.items()
             if is_float(value)
         }

@@ -34,6 +34,7 @@ from slicewright.pipeline.verification.quiet import larger_peaks, quiet_peaks
 from slicewright.pipeline.verification.reference import (
     Source,
     Tensors,
+    byte_types,
     fixed_for,
     open_original,
     run_nodes,
@@ -235,7 +236,7 @@ class _Check:
         graph = self._graph
         try:
             assert self._model is not None
-            session = self._session = self._session or open_original(self._model)
+            session = self._session = self._session or open_original(self._model, types=byte_types(graph))
         except Exception as error:  # ONNX Runtime's errors have no common base
             self._model = None
             self._notes.append(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from slicewright.schedules.cpu.output import result_types
-from slicewright.schedules.workloads import Epilogue, Shape, View, Window
+from slicewright.schedules.workloads import Epilogue, Ranges, Shape, View, Window
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,9 @@ class Convolution:
     """Operands: the image, the filters (K, C/groups, R, S), the epilogue's tensors, the output.
 
     The output's shape, not the bottom and right pads, says how far the window goes.
+
+    With `ranges`, the image's zero point is one more operand, after the filters. Those come less their own
+    zero points, and `filter_type` is int16 if they then no longer fit in int8.
     """
 
     source: View
@@ -21,10 +24,12 @@ class Convolution:
     epilogue: Epilogue = field(default_factory=Epilogue)
     residuals: tuple[View, ...] = ()  # the epilogue's "full" operands
     filter_type: str = "float32"
+    ranges: Ranges | None = None
 
     @property
     def operand_types(self) -> list[str]:
-        return [self.source.dtype, self.filter_type, *result_types(self.epilogue, self.results)]
+        zero_point = [self.source.dtype] if self.ranges else []
+        return [self.source.dtype, self.filter_type, *zero_point, *result_types(self.epilogue, self.results)]
 
     @property
     def results(self) -> tuple[View, ...]:

@@ -1,6 +1,7 @@
 """Direct convolution as a product of pixels and panels of filters. It also serves dense layers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -40,11 +41,15 @@ class DirectConv:
 
     @cached_property
     def padding(self) -> Padding | None:
-        conv, (top, left, _, _) = self.conv, self.conv.window.pads
-        inside = top == left == 0 and all(
-            surely(a <= b) for a, b in zip(conv.reach, conv.source.shape[2:], strict=True)
-        )
-        return None if inside else Padding(conv.source, conv.reach, top, left, conv.lanes)
+        conv = self.conv
+        padding = Padding(conv.source, conv.reach, *conv.window.pads[:2], conv.lanes)
+        return padding if self._reads_padding else None
+
+    @property
+    def _reads_padding(self) -> bool:
+        conv = self.conv
+        inside = (surely(a <= b) for a, b in zip(conv.reach, conv.source.shape[2:], strict=True))
+        return conv.window.pads[:2] != (0, 0) or not all(inside)
 
     @property
     def temporary(self) -> int:
@@ -67,6 +72,25 @@ class DirectConv:
         return Axes.merged(tuple(extents[i] for i in order), [tuple(strides[i] for i in order)])
 
     @property
+    def run_steps(self) -> int:
+        """The micro-kernel's steps along the last axis of `taps`."""
+        return -(-self.taps.extents[-1] // self.micro_kernel.depth)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.taps.extents[:-1]) * self.run_steps
+
+    @property
+    def header(self) -> int:
+        """Elements for each filter with which a panel starts."""
+        return 0
+
+    @property
+    def column(self) -> int:
+        """Elements that a filter takes in a panel."""
+        return self.header + self.steps * self.micro_kernel.depth
+
+    @property
     def _strides(self) -> tuple[int, ...]:
         return (self.padding.view if self.padding else self.conv.source).strides
 
@@ -79,10 +103,14 @@ class DirectConv:
     def _tap_order(self) -> list[int]:
         return sorted(range(3), key=lambda axis: magnitude(self._tap_strides[axis]), reverse=True)
 
+    def _matrix(self, filters: np.ndarray) -> np.ndarray:
+        """One filter a column, in the order of `taps`."""
+        return filters.transpose(*(axis + 1 for axis in self._tap_order), 0).reshape(-1, len(filters))
+
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand != 1:
             return constant
-        filters = constant.transpose(*(axis + 1 for axis in self._tap_order), 0).reshape(-1, len(constant))
+        filters = self._matrix(constant)
         packed = np.empty(self.conv.groups * len(filters) * self.conv.padded_filters, self.micro_kernel.right)
         start = 0
         for group in np.split(filters, self.conv.groups, axis=1):
@@ -93,9 +121,17 @@ class DirectConv:
 
     def stages(self) -> list[Stage]:
         tasks = self.config.pixel_parts * self.conv.groups * self.config.panel_parts
-        operands = self.conv.operand_types
-        product = Stage(lambda: define(operands, self._task, self.conv.source.dtype), tasks)
+        operands = self._operand_types
+        product = Stage(lambda: define(operands, self._task, self.micro_kernel.left), tasks)
         return [self.padding.stage(operands), product] if self.padding else [product]
+
+    @property
+    def _operand_types(self) -> list[str]:
+        return self.conv.operand_types
+
+    @property
+    def _writer(self) -> type["TileWriter"]:
+        return TileWriter
 
     @property
     def _tails(self) -> Sequence[int]:
@@ -111,7 +147,7 @@ class DirectConv:
         group, panel_part = divide(rest, config.panel_parts) if conv.groups > 1 else (0, rest)
         blocks = share(-(-self.pixels.size // config.rows), config.pixel_parts, pixel_part)
         panels = share(-(-conv.group_filters // config.q), config.panel_parts, panel_part)
-        writer = _TileWriter(
+        writer = self._writer(
             self,
             nest,
             temporary if self.padding else operands[0],
@@ -138,7 +174,7 @@ class DirectConv:
 
 
 @dataclass
-class _TileWriter:
+class TileWriter:
     kernel: DirectConv
     nest: Nest
     image: tirx.Buffer
@@ -153,36 +189,71 @@ class _TileWriter:
         vectors = -(-width // lanes)
         offsets = kernel.pixels.block_offsets(nest, first, config.rows, rows)
         channel = nest.let(self.group * conv.group_filters + panel * config.q)
-        filters = nest.let((self.group * conv.padded_filters + panel * config.q) * taps.size)
-        output = Output(nest, conv.epilogue, self.operands[2:], lanes)
+        filters = nest.let((self.group * conv.padded_filters + panel * config.q) * kernel.column)
+        output = self._output()
         if config.prefetch & 2:
             for _, *positions in offsets:
                 output.prefetch(positions, channel, width)
         streams = self._next_filters(divide(first, config.rows)[0], filters) if config.prefetch & 1 else []
         streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
-        tile = Accumulators(nest, kernel.micro_kernel, rows, vectors, lanes)
+        tile = self._accumulators(filters, rows, vectors)
         with ExitStack() as loops:
-            tap, step = self.group * (conv.group_channels * kernel._strides[1]), 0
+            tap, run = self.group * (conv.group_channels * kernel._strides[1]), 0
             for extent, (stride,) in zip(taps.extents[:-1], taps.strides, strict=False):
                 i = loops.enter_context(nest.loop(extent))
-                tap, step = tap + i * stride, step * extent + i
-            depth, (stride,) = taps.extents[-1], taps.strides[-1]
-            step = nest.let(step * depth)
+                tap, run = tap + i * stride, run * extent + i
             starts = [nest.let(offset[0] + tap) for offset in offsets]
-            weights = nest.let(filters + step * (vectors * lanes))
-            tile.add_products(
-                depth,
-                lambda row, k: nest.load(self.image, starts[row] + k * stride),
-                lambda k, column: nest.load(
-                    self.operands[1], weights + (k * vectors + column) * lanes, lanes
-                ),
-                # If a short loop is unrolled, LLVM keeps the pixels that windows share in registers.
-                1 if depth < 8 else config.unroll,
-                [stream.after(step) for stream in streams],
-            )
+            self._add_run(tile, starts, panel, filters, run, streams)
         for row, (_, *positions) in enumerate(offsets):
             for column in range(vectors):
                 output.store(tile[row, column], positions, channel + column * lanes, width - column * lanes)
+
+    def _output(self) -> Output:
+        return Output(self.nest, self.kernel.conv.epilogue, self.operands[2:], self.kernel.conv.lanes)
+
+    def _accumulators(self, filters: Index, rows: int, vectors: int) -> Accumulators:
+        """`filters` is where the panel starts, here and below."""
+        return Accumulators(self.nest, self.kernel.micro_kernel, rows, vectors, self.kernel.conv.lanes)
+
+    def _scalar(self, at: Index) -> Value:
+        return self.nest.load(self.image, at)
+
+    def _vector(self, filters: Index, at: Index, column: int) -> Value:
+        return self.nest.load(self.operands[1], at, self.kernel.conv.lanes)
+
+    def _operands(
+        self, tile: Accumulators, starts: Sequence[Index], filters: Index, step: Index
+    ) -> tuple[Callable[[int, Index], Value], Callable[[Index, int], Value]]:
+        """What `add_products` reads from a `step` on, at which the tile's pixels are at `starts`."""
+        kernel, lanes, depth = self.kernel, self.kernel.conv.lanes, self.kernel.micro_kernel.depth
+        stride, vectors = kernel.taps.strides[-1][0] * depth, tile.vectors
+        weights = self.nest.let(filters + (step * depth + kernel.header) * (vectors * lanes))
+        return (
+            lambda row, k: self._scalar(starts[row] + k * stride),
+            lambda k, column: self._vector(
+                filters, weights + (k * vectors + column) * (lanes * depth), column
+            ),
+        )
+
+    def _add_run(
+        self,
+        tile: Accumulators,
+        starts: Sequence[Index],
+        panel: Index,
+        filters: Index,
+        run: Index,
+        streams: Sequence[Stream],
+    ) -> None:
+        """The products along the last axis of the taps."""
+        depth = self.kernel.run_steps
+        step = self.nest.let(run * depth)
+        tile.add_products(
+            depth,
+            *self._operands(tile, starts, filters, step),
+            # Unrolled, overlapping windows would tempt LLVM to keep pixels in registers.
+            1 if depth < 8 else self.kernel.config.unroll,
+            [stream.after(step) for stream in streams],
+        )
 
     def _next_filters(self, block: Index, filters: Index) -> list[Stream]:
         """A panel's blocks of pixels share out the fetching of the next panel."""
@@ -190,13 +261,13 @@ class _TileWriter:
         blocks = max(typical(-(-kernel.pixels.size // config.rows) // config.pixel_parts), 1)
         if not config.panels_outer or blocks == 1 or kernel.conv.padded_filters <= config.q:
             return []  # one plain sequential read, which the hardware prefetches best
-        rate = -(-config.q // blocks)
-        start = filters + (config.q + (block - self.first_block) * rate) * kernel.taps.size
+        rate = -(-config.q * kernel.micro_kernel.depth // blocks)
+        start = filters + config.q * kernel.column + (block - self.first_block) * (rate * kernel.steps)
         return [Stream(self.operands[1], self.nest.let(start), rate)]
 
     def _next_pixels(self, panel: Index, pixel: Index) -> list[Stream]:
         """A block's panels share out the fetching of the next block, if that is one piece of memory."""
-        kernel, config, depth = self.kernel, self.kernel.config, self.kernel.taps.size
+        kernel, config, depth = self.kernel, self.kernel.config, self.kernel.steps
         if (
             len(kernel.pixels.extents) > 1
             or len(kernel.taps.extents) > 1
@@ -207,5 +278,6 @@ class _TileWriter:
         span = config.rows * kernel.pixels.strides[0][0]
         panels = 1 if config.panels_outer else -(-kernel.conv.group_filters // config.q) // config.panel_parts
         rate = -(-span // (depth * typical(panels)))
+        most = 2 * config.rows * kernel.micro_kernel.depth
         start = pixel + span + (0 if config.panels_outer else (panel - self.first_panel) * (rate * depth))
-        return [Stream(self.image, self.nest.let(start), rate)] if rate <= 2 * config.rows else []
+        return [Stream(self.image, self.nest.let(start), rate)] if rate <= most else []

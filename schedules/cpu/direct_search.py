@@ -6,6 +6,7 @@ from itertools import product
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
+from slicewright.schedules.cpu.integer.direct import IntegerConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.sizes import greatest, indicator
 
@@ -13,7 +14,7 @@ _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
 
 
 def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
-    return DirectConv(problem.conv, config, problem.micro_kernel)
+    return (IntegerConv if problem.conv.ranges else DirectConv)(problem.conv, config, problem.micro_kernel)
 
 
 def open_kernel(problem: Problem, model: Problem, config: DirectConfig) -> DirectConv:
@@ -37,7 +38,9 @@ class DirectModel:
         self.runs = self.depth // shape.taps.extents[-1]
         self.columns = conv.padded_filters // conv.lanes
         self.copied = shape.temporary / self.spec.isa.vector_bytes
-        self.left, self.right = costs.lane_share(self.micro.left), costs.lane_share(self.micro.right)
+        self.left = costs.lane_share(self.micro.left)
+        self.right = costs.lane_share("int8" if conv.ranges else self.micro.right)
+        self.widened = shape.steps * self.columns if conv.ranges and self.micro.right == "int16" else 0
         self.filters = self.depth * self.columns * self.right
         self.results = (
             self.pixels.size * self.columns * sum(costs.lane_share(view.dtype) for view in conv.results)
@@ -80,6 +83,7 @@ class DirectModel:
         )
         computing += pixels * self.columns * costs.epilogue_slots(conv.epilogue, spec)
         computing += blocks * panels * (self.runs - 1) * self.rates.run
+        computing += blocks * self.widened * self.rates.operation
         from_l2, from_l3 = self._traffic(config, blocks, panels)
         first = self.rates.l3 if self.problem.cached else costs.memory_rate(spec)
         fetching = self.filters * first + self.rates.l3 * from_l3

@@ -1,8 +1,8 @@
 """The batched product of two run-time tensors: pack the right one into panels, then multiply in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from tvm import tirx
@@ -57,8 +57,14 @@ class BatchedMatMul:
         return -(-columns // unit) * unit
 
     @cached_property
+    def _shape(self) -> tuple[int, int]:
+        """The micro-kernel's steps, and the columns."""
+        return -(-self.right.shape[-2] // self._micro_kernel.depth), self.right.shape[-1]
+
+    @cached_property
     def _packed(self) -> View:
-        return View.dense(TensorType((*self.right.shape[:-1], self._columns), self.right.dtype))
+        shape = (*self.right.shape[:-2], self._shape[0], self._columns)
+        return View.dense(TensorType(shape, self._micro_kernel.sums))
 
     @property
     def temporary(self) -> int:
@@ -85,50 +91,70 @@ class BatchedMatMul:
         )
         return least(parts, -(-height // self._rows))
 
+    @property
+    def _operand_types(self) -> list[str]:
+        return [self.left.dtype, self.right.dtype, *result_types(self.epilogue, self.results)]
+
+    def _output(self, nest: Nest, operands: Sequence[tirx.Buffer]) -> Output:
+        return Output(nest, self.epilogue, operands[2:], self.spec.isa.lanes)
+
+    def _operand(
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        factor: int,
+        load: Callable[[Index], Value],
+        step: Index,
+    ) -> Value:
+        """What a step takes of the left factor, 0, or the right. `load` reads at a position of the sum."""
+        return load(step)
+
     def stages(self) -> list[Stage]:
-        operands = [self.left.dtype, self.right.dtype, *result_types(self.epilogue, self.results)]
+        operands = self._operand_types
         panels = self._batches(self.right.shape, [self.right]).size * -(-self._columns // self.q)
         products = self._batches(self.results[-1].shape, self.results).size * self._row_parts
         return [
-            Stage(lambda: define(operands, self._pack, self.right.dtype), panels),
-            Stage(lambda: define(operands, self._multiply, self.right.dtype), products),
+            Stage(lambda: define(operands, self._pack, self._packed.dtype), panels),
+            Stage(lambda: define(operands, self._multiply, self._packed.dtype), products),
         ]
 
     def _pack(
         self, nest: Nest, operands: Sequence[tirx.Buffer], packed: tirx.Buffer, _: tirx.Buffer, task: Value
     ) -> None:
-        (depth, columns), (row_stride, column_stride) = self.right.shape[-2:], self.right.strides[-2:]
+        (depth, columns), (row_stride, column_stride) = self._shape, self.right.strides[-2:]
         lanes = self.spec.isa.lanes
         batch, part = divide(task, -(-columns // self.q))
         source, target = self._batches(self.right.shape, [self.right, self._packed]).offsets(nest, batch)
 
+        def load_columns(panel: Index, width: int, start: int, k: Index) -> Value:
+            row = nest.let(source + k * row_stride + panel * (self.q * column_stride))
+            if column_stride == 1:
+                return nest.load(operands[1], row + start, lanes)
+            last = index(width - 1) if isinstance(width, Size) else width - 1
+            cells = [
+                nest.load(operands[1], row + minimum(j, last) * column_stride)
+                for j in range(start, start + lanes)
+                if possibly(j < width)
+            ]
+            return tirx.Shuffle(
+                cells + [splat(0, 1, self.right.dtype)] * (lanes - len(cells)), list(range(lanes))
+            )
+
         def pack_panel(panel: Index, width: int) -> None:
             pitch = self.q if isinstance(width, Size) else self._padded(width)
-            last = index(width - 1) if isinstance(width, Size) else width - 1
-            with nest.loop(depth) as k:
-                row = nest.let(source + k * row_stride + panel * (self.q * column_stride))
-                at = nest.let(target + panel * (self.q * depth) + k * pitch)
+            with nest.loop(depth) as step:
+                at = nest.let(target + panel * (self.q * depth) + step * pitch)
                 for start in range(0, pitch, lanes):
-                    if column_stride == 1:
-                        value = nest.load(operands[1], row + start, lanes)
-                    else:
-                        cells = [
-                            nest.load(operands[1], row + minimum(j, last) * column_stride)
-                            for j in range(start, start + lanes)
-                            if possibly(j < width)
-                        ]
-                        value = tirx.Shuffle(
-                            cells + [splat(0, 1, self.right.dtype)] * (lanes - len(cells)), list(range(lanes))
-                        )
-                    nest.store(packed, at + start, value)
+                    load = partial(load_columns, panel, width, start)
+                    nest.store(packed, at + start, self._operand(nest, operands, 1, load, step))
 
         nest.blocks(columns, self.q, part, part + 1, pack_panel)
 
     def _multiply(
         self, nest: Nest, operands: Sequence[tirx.Buffer], packed: tirx.Buffer, _: tirx.Buffer, task: Value
     ) -> None:
-        (height, depth), (row_stride, step) = self.left.shape[-2:], self.left.strides[-2:]
-        lanes, output = self.spec.isa.lanes, Output(nest, self.epilogue, operands[2:], self.spec.isa.lanes)
+        height, depth, (row_stride, step) = self.left.shape[-2], self._shape[0], self.left.strides[-2:]
+        lanes, output = self.spec.isa.lanes, self._output(nest, operands)
         batch, part = divide(task, self._row_parts)
         batches = self._batches(self.results[-1].shape, [self.left, self._packed, *self.results])
         left, right, *results = batches.offsets(nest, batch)
@@ -136,10 +162,14 @@ class BatchedMatMul:
         def multiply(first: Index, rows: int, panel: Index, width: int) -> None:
             vectors, first = _OPEN_VECTORS if isinstance(width, Size) else -(-width // lanes), nest.let(first)
             scalars, columns = nest.let(left + first * row_stride), nest.let(right + panel * (self.q * depth))
+
+            def load(row: int, k: Index) -> Value:
+                return nest.load(operands[0], scalars + k * step + row * row_stride)
+
             tile = Accumulators(nest, self._micro_kernel, rows, vectors, lanes)
             tile.add_products(
                 depth,
-                lambda row, k: nest.load(operands[0], scalars + k * step + row * row_stride),
+                lambda row, k: self._operand(nest, operands, 0, partial(load, row), k),
                 lambda k, column: nest.load(packed, columns + (k * vectors + column) * lanes, lanes),
                 unroll=2,
             )

@@ -29,12 +29,17 @@ class Padding:
         return self.source.strides[1] != 1 and self.source.shape[1] > 1
 
     @property
+    def dtype(self) -> str:
+        """Of the copy."""
+        return self.source.dtype
+
+    @property
     def view(self) -> View:
-        padded = TensorType((*self.source.shape[:2], *self.size), self.source.dtype)
+        padded = TensorType((*self.source.shape[:2], *self.size), self.dtype)
         return View.dense(padded, None if self.planar else CHANNELS_LAST)
 
     def stage(self, operands: Sequence[str]) -> Stage:
-        return Stage(lambda: define(operands, self._copy, self.source.dtype), self._tasks)
+        return Stage(lambda: define(operands, self._copy, self.dtype), self._tasks)
 
     @property
     def _rows(self) -> int:
@@ -43,6 +48,10 @@ class Padding:
     @property
     def _tasks(self) -> int:
         return least(self._rows, -(-self.view.span // _VALUES_A_TASK))
+
+    def _value(self, nest: Nest, operands: Sequence[tirx.Buffer], at: Index | None, width: int) -> Value:
+        """What the copy holds for the values `at` an offset of the image, or else in the border."""
+        return splat(0, width, self.dtype) if at is None else nest.load(operands[0], at, width)
 
     def _copy(
         self, nest: Nest, operands: Sequence[tirx.Buffer], copy: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -55,8 +64,7 @@ class Padding:
         def fill(target: Index, count: int, origin: Index | None = None) -> None:
             def move(block: Index, lanes: int) -> None:
                 at, width = block * self.lanes, self.lanes if isinstance(lanes, Size) else lanes
-                zero = splat(0, width, self.source.dtype)
-                value = zero if origin is None else nest.load(operands[0], origin + at, width)
+                value = self._value(nest, operands, None if origin is None else origin + at, width)
                 nest.store(copy, target + at, value, lanes)
 
             nest.blocks(count, self.lanes, 0, -(-count // self.lanes), move)

@@ -9,7 +9,7 @@ from slicewright.schedules.sizes import at_sizes, symbols_in
 from slicewright.schedules.winograd.transforms import LARGEST_TILE
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.cpu import CpuSpec
-from slicewright.targets.micro_kernels import MicroKernel
+from slicewright.targets.micro_kernels import MicroKernel, offered
 
 Config = TypeVar("Config")
 _FEWEST_PIXELS = 24
@@ -43,7 +43,15 @@ class Problem:
 
     @property
     def micro_kernel(self) -> MicroKernel:
-        return self.spec.isa.micro_kernel(self.conv.source.dtype, self.conv.filter_type)
+        """For the direct kernel, which converts an 8-bit image to what the fastest one takes."""
+        conv, isa = self.conv, self.spec.isa
+        if conv.ranges is None:
+            return isa.micro_kernel(conv.source.dtype, conv.filter_type)
+        of_bytes = (
+            one for left in ("uint8", "int8") for one in offered(isa.features, left, conv.filter_type)
+        )
+        usable = (one for one in of_bytes if not (one.saturates and conv.ranges.often_saturates))
+        return max([isa.micro_kernel("int16", "int16"), *usable], key=lambda one: one.rate)
 
 
 @dataclass(frozen=True)

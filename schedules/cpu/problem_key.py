@@ -35,6 +35,8 @@ def problem_key(problem: Problem) -> str:
     }
     if conv.filter_type != "float32":
         entries["filters"] = conv.filter_type
+    if conv.ranges:
+        entries["integers"] = [problem.micro_kernel.name, conv.ranges.seven_bits]
     return json.dumps(entries, sort_keys=True)
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
+from slicewright.schedules.cpu.integer import instructions
 from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, line_elements, splat
 from slicewright.schedules.sizes import Size
 from slicewright.targets.micro_kernels import MicroKernel
 
 # By a micro-kernel's name: the new sums, given a vector each of its left and right operands and the sums.
-EMITTERS: dict[str, Callable[[Value, Value, Value], Value]] = {"fma": fma}
+EMITTERS: dict[str, Callable[[Value, Value, Value], Value]] = {"fma": fma, **instructions.EMITTERS}
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,20 @@ class Stream:
 class Accumulators:
     """`rows` x `vectors` registers. A step broadcasts a scalar for each row over a vector of each column."""
 
-    def __init__(self, nest: Nest, micro: MicroKernel, rows: int, vectors: int, lanes: int) -> None:
+    def __init__(
+        self,
+        nest: Nest,
+        micro: MicroKernel,
+        rows: int,
+        vectors: int,
+        lanes: int,
+        starts: Sequence[Value] = (),
+    ) -> None:
+        """`starts` are each column's first value, in place of zero."""
+        self.vectors = vectors
         self._nest, self._lanes, self._multiply_add = nest, lanes, EMITTERS[micro.name]
-        zero = splat(0, lanes, micro.sums)
-        self._registers = [[nest.register(zero) for _ in range(vectors)] for _ in range(rows)]
+        starts = starts or [splat(0, lanes, micro.sums)] * vectors
+        self._registers = [[nest.register(start) for start in starts] for _ in range(rows)]
 
     def __getitem__(self, position: tuple[int, int]) -> Value:
         return self._registers[position[0]][position[1]].get()
@@ -71,7 +82,7 @@ class Accumulators:
                 nest.prefetch(stream.buffer, stream.after(first).start + offset, stream.level)
         for step in range(count):
             k = first + step
-            columns = [nest.let(vector(k, column)) for column in range(len(self._registers[0]))]
+            columns = [nest.let(vector(k, column)) for column in range(self.vectors)]
             for row, registers in enumerate(self._registers):
                 broadcast = nest.let(splat(scalar(row, k), self._lanes))
                 for register, column in zip(registers, columns, strict=True):

@@ -23,6 +23,8 @@ from slicewright.schedules.cpu.loops import (
     splat,
 )
 from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.operators.functions import convert
+from slicewright.schedules.operators.tensors import neutral
 from slicewright.schedules.sizes import Size, is_open, least
 from slicewright.schedules.statements import Register
 
@@ -152,14 +154,12 @@ class WindowKernel:
         That is `_INSIDE` for a run that does not meet it, and None for one window, which a loop sweeps.
         """
         conv, lanes, strides = self.conv, self.conv.lanes, self.conv.source.strides
-        output = Output(nest, conv.epilogue, operands[2 if self.mode == "depthwise" else 1 :], lanes)
+        output = self._output(nest, operands)
         top, first, last = map(nest.let, self._taps(0, y))
         left = x * conv.window.strides[1] - conv.window.pads[1]
         with nest.loop(vectors[1] - vectors[0]) as v:
             channel = nest.let((vectors[0] + v) * lanes)
-            totals = [
-                nest.register(splat(-np.inf if self.mode == "max" else 0.0, lanes)) for _ in range(count)
-            ]
+            totals = [nest.register(self._neutral) for _ in range(count)]
             with nest.loop(last - first) as i:
                 row = top + (first + i) * conv.window.dilations[0]
                 pixels = nest.let(image * strides[0] + row * strides[2] + left * strides[3] + channel)
@@ -200,7 +200,7 @@ class WindowKernel:
         weights = [self._weight(nest, operands, filters + tap * lanes) for tap in range(window.size[1])]
         for column in sorted(uses):
             with nest.when(x is _INSIDE or self._has_column(x * window.strides[1] - window.pads[1] + column)):
-                pixel = nest.let(nest.load(operands[0], pixels + column * conv.source.strides[3], lanes))
+                pixel = nest.let(self._pixel(nest, operands, pixels + column * conv.source.strides[3]))
                 for j, tap in uses[column]:
                     totals[j].set(self._combine(totals[j].get(), pixel, weights[tap]))
 
@@ -222,17 +222,32 @@ class WindowKernel:
         total: Register,
     ) -> None:
         conv, (_, first, last) = self.conv, self._taps(1, x)
-        row = nest.register(
-            splat(-np.inf if self.mode == "max" else 0.0, conv.lanes)
-        )  # summing each row by itself makes rounding errors smaller
+        row = nest.register(self._neutral)  # summing each row by itself makes rounding errors smaller
         with nest.loop(last - first) as j:
             at = pixels + (first + j) * (conv.window.dilations[1] * conv.source.strides[3])
             weight = self._weight(nest, operands, filters + (first + j) * conv.lanes)
-            row.set(self._combine(row.get(), nest.load(operands[0], at, conv.lanes), weight))
+            row.set(self._combine(row.get(), self._pixel(nest, operands, at), weight))
         total.set(self._combine(total.get(), row.get(), None))
 
+    @property
+    def _inputs(self) -> int:
+        return 2 if self.mode == "depthwise" else 1
+
+    @property
+    def _neutral(self) -> Value:
+        dtype = "float32" if self.conv.ranges else self.conv.source.dtype
+        return splat(neutral("max" if self.mode == "max" else "sum", dtype), self.conv.lanes, dtype)
+
+    def _output(self, nest: Nest, operands: Sequence[tirx.Buffer]) -> Output:
+        return Output(nest, self.conv.epilogue, operands[self._inputs :], self.conv.lanes)
+
+    def _pixel(self, nest: Nest, operands: Sequence[tirx.Buffer], at: Index) -> Value:
+        return nest.load(operands[0], at, self.conv.lanes)
+
     def _weight(self, nest: Nest, operands: Sequence[tirx.Buffer], at: Index) -> Value | None:
-        return nest.let(nest.load(operands[1], at, self.conv.lanes)) if self.mode == "depthwise" else None
+        if self.mode != "depthwise":
+            return None
+        return nest.let(convert(nest.load(operands[1], at, self.conv.lanes), "float32"))
 
     def _combine(self, total: Value, pixel: Value, weight: Value | None) -> Value:
         if weight is not None:

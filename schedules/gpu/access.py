@@ -147,7 +147,7 @@ class Result:
                     )
                 operands.append(per_channel[key])
             else:
-                operands.append([number(kind)] * lanes)
+                operands.append([number(float(kind))] * lanes)
         return operands
 
     def _finish(self, block: Block, values: list[Value]) -> Value:

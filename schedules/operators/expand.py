@@ -2,6 +2,7 @@
 
 from slicewright.schedules.operators import (
     counting,
+    dynamic_quantisation,
     indexing,
     movement,
     normalisation,
@@ -15,7 +16,17 @@ from slicewright.schedules.workloads import Generic
 
 DEFINITIONS = {
     op: definition
-    for family in (pointwise, counting, movement, indexing, resize, reductions, normalisation, windows)
+    for family in (
+        pointwise,
+        counting,
+        movement,
+        indexing,
+        resize,
+        reductions,
+        normalisation,
+        windows,
+        dynamic_quantisation,
+    )
     for op, definition in family.DEFINITIONS.items()
 }
 

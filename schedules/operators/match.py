@@ -8,6 +8,7 @@ import numpy as np
 
 from slicewright.schedules.operators import (
     counting,
+    dynamic_quantisation,
     indexing,
     movement,
     normalisation,
@@ -29,6 +30,7 @@ MATCHERS = {
     **reductions.MATCHERS,
     **normalisation.MATCHERS,
     **windows.MATCHERS,
+    **dynamic_quantisation.MATCHERS,
 }
 
 # Operators, by their ONNX or canonical names, that read a fixed few elements for each one they write.

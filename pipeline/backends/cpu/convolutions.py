@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from slicewright.pipeline.backends.cpu.convolve import ConvCall
+from slicewright.pipeline.backends.cpu.convolve import ConvCall, is_image
 from slicewright.pipeline.backends.cpu.layout import is_innermost
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
@@ -15,6 +15,7 @@ from slicewright.schedules.composites import NormalisedConv, PooledConv
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.filters import groups_to_merge, merge_groups, phases
+from slicewright.schedules.cpu.integer.window import EXACT_FLOAT_BITS, IntegerWindow
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
@@ -70,8 +71,9 @@ def depthwise(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoi
     if not _is_depthwise(workload):
         return None
     call, spec = _call(lowering, layer, workload, lowering.image(layer, layer.inputs[0])), lowering.spec
-    call.emit(WindowKernel(call.convolution, "depthwise", spec.isa.registers, spec.threads))
-    return KernelChoice("depthwise")
+    kernel = IntegerWindow if call.integer else WindowKernel
+    call.emit(kernel(call.convolution, "depthwise", spec.isa.registers, spec.threads))
+    return KernelChoice("depthwise", integer=call.integer)
 
 
 def group_by_group(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
@@ -93,7 +95,7 @@ def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> 
         choice = replace(
             call,
             filters=call.filters.changed((workload.window, number), phase.filters),
-            extras=tuple(x.part(*bounds) if isinstance(x, BufferView) else x for x in call.extras),
+            extras=tuple(x.part(*bounds) if is_image(x) else x for x in call.extras),
             output=call.output.part(*bounds),
             window=phase.window,
         ).lower()
@@ -101,23 +103,34 @@ def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> 
 
 
 def _is_depthwise(workload: Conv) -> bool:
-    return 1 < workload.groups == workload.input[1] == workload.output[1]
+    exact = workload.types.ranges is None or workload.types.ranges.sum_bits <= EXACT_FLOAT_BITS
+    return exact and 1 < workload.groups == workload.input[1] == workload.output[1]
 
 
 def _call(
     lowering: CpuLowering, layer: Layer, workload: Conv | ConvTranspose, source: BufferView
 ) -> ConvCall:
     extras = lowering.epilogue_operands(layer, workload.epilogue, lowering.image)
+    extras = (lowering.scalar(layer.inputs[2]), *extras) if workload.types.ranges else extras
     filters, output = lowering.constant(layer.inputs[1]), lowering.tensors[layer.outputs[0]]
     groups = workload.groups if isinstance(workload, Conv) else 1
     return ConvCall(
-        lowering, layer, source, filters, extras, output, workload.epilogue, workload.window, groups
+        lowering,
+        layer,
+        source,
+        filters,
+        extras,
+        output,
+        workload.epilogue,
+        workload.window,
+        groups,
+        workload.types,
     )
 
 
 def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:
     """Small groups are merged, with zeros in their filters, until they fill a vector."""
-    few = workload.input[1] < 8  # too few channels to pay for transposing them
+    few = workload.input[1] < 8 and not workload.types.ranges  # too few channels to pay for transposing them
     source = lowering.fitting(
         layer,
         layer.inputs[0],
@@ -146,7 +159,7 @@ def _suits_winograd_by_groups(call: ConvCall, workload: Conv) -> bool:
     products = (
         typical(math.prod((*workload.output, workload.input[1], *workload.window.size))) / call.groups**2
     )
-    if call.groups == 1 or products < _WORTH_A_CALL * call.lowering.spec.threads:
+    if call.groups == 1 or call.integer or products < _WORTH_A_CALL * call.lowering.spec.threads:
         return False
     problem = _group(call, 0).problem()
     return problem.largest_tile > 0 and not isinstance(default_config(problem), DirectConfig)

@@ -1,6 +1,7 @@
 """One call of a convolution kernel. Convolutions, their transposes and dense layers all end in it."""
 
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering, packed
 from slicewright.pipeline.ir.layers import Layer
@@ -13,7 +14,7 @@ from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.winograd.transforms import LARGEST_TILE
-from slicewright.schedules.workloads import Epilogue, View, Window
+from slicewright.schedules.workloads import Epilogue, OperandTypes, View, Window
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,24 @@ class ConvCall:
     layer: Layer
     source: BufferView
     filters: Weight  # not packed yet
-    extras: tuple[Operand, ...]  # the epilogue's operands
+    extras: tuple[Operand, ...]  # the zero point of an 8-bit image, and the epilogue's operands
     output: BufferView
     epilogue: Epilogue
     window: Window
     groups: int
+    types: OperandTypes
 
     @property
     def convolution(self) -> Convolution:
-        images = (x.view for x in (self.source, *self.extras, self.output) if isinstance(x, BufferView))
+        images = (x.view for x in (self.source, *self.extras, self.output) if is_image(x))
         source, *residuals, output = map(_tidy, images)
         lanes = self.lowering.spec.isa.lanes
-        return Convolution(source, output, lanes, self.window, self.groups, self.epilogue, tuple(residuals))
+        rest = self.window, self.groups, self.epilogue, tuple(residuals), self.types.right, self.types.ranges
+        return Convolution(source, output, lanes, *rest)
+
+    @property
+    def integer(self) -> bool:
+        return self.types.ranges is not None
 
     def problem(self, pooled: BufferView | None = None) -> Problem:
         """`pooled` is where the output's 2x2 maximum goes, if only that is needed."""
@@ -49,9 +56,9 @@ class ConvCall:
         kernel, tuned = choose_convolution(problem, self.lowering.options.tuned)
         if isinstance(kernel, WinogradConv):
             q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q
-            return kernel, KernelChoice("winograd", kernel.config.t, q, tuned)
+            return kernel, KernelChoice("winograd", kernel.config.t, q, tuned, self.integer)
         algorithm = "pointwise" if self.window.size == (1, 1) else "direct"
-        return kernel, KernelChoice(algorithm, None, kernel.config.q, tuned)
+        return kernel, KernelChoice(algorithm, None, kernel.config.q, tuned, self.integer)
 
     def emit(self, kernel: Kernel) -> BufferView:
         """Returns the kernel's temporary."""
@@ -62,6 +69,10 @@ class ConvCall:
         kernel, choice = self.choose()
         self.emit(kernel)
         return choice
+
+
+def is_image(operand: Operand) -> TypeGuard[BufferView]:
+    return isinstance(operand, BufferView) and len(operand.view.shape) == 4
 
 
 def _tidy(view: View) -> View:

@@ -1,21 +1,25 @@
 """The CPU's rules for the layers that mostly move data: pooling, and the generic ones."""
 
+from slicewright.pipeline.backends.cpu.convolve import is_image
 from slicewright.pipeline.backends.cpu.layout import concat_axis, concat_parts, is_view, new_tensor
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.generic import generic_kernel
+from slicewright.schedules.cpu.integer.window import IntegerWindow
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.window import WindowKernel
-from slicewright.schedules.workloads import Generic, Pool, TensorType, Window
+from slicewright.schedules.workloads import Generic, Pool, Ranges, TensorType, Window
+from slicewright.targets.micro_kernels import element_bytes
 
 
 def pool(lowering: CpuLowering, layer: Layer, workload: Pool) -> KernelChoice:
     spec = lowering.spec
+    lanes = spec.isa.vector_bytes // element_bytes(workload.dtype)
 
     def slide(source: BufferView, window: Window, output: BufferView) -> None:
-        conv = Convolution(source.view, output.view, spec.isa.lanes, window)
+        conv = Convolution(source.view, output.view, lanes, window)
         lowering.call(
             layer, WindowKernel(conv, workload.mode, spec.isa.registers, spec.threads), source, output
         )
@@ -24,11 +28,36 @@ def pool(lowering: CpuLowering, layer: Layer, workload: Pool) -> KernelChoice:
     batch, channels, height, width = workload.input
     if window == Window((height, width)) and 1 not in (height, width):
         # Row by row first, so that each thread reads the band of the image that it wrote, and only once.
-        rows = new_tensor(TensorType((batch, channels, height, 1)), CHANNELS_LAST)
+        rows = new_tensor(TensorType((batch, channels, height, 1), workload.dtype), CHANNELS_LAST)
         slide(source, Window((1, width)), rows)
         source, window = rows, Window((height, 1))
     slide(source, window, lowering.tensors[layer.outputs[0]])
-    return KernelChoice("pool")
+    return KernelChoice("pool", integer=workload.dtype != "float32")
+
+
+def centred_pool(lowering: CpuLowering, layer: Layer, workload: Pool) -> KernelChoice | None:
+    if not workload.centred:
+        return None
+    spec, source, output = (
+        lowering.spec,
+        lowering.image(layer, layer.inputs[0]),
+        lowering.tensors[layer.outputs[0]],
+    )
+    extras = lowering.epilogue_operands(layer, workload.epilogue, lowering.image)
+    residuals = tuple(x.view for x in extras if is_image(x))
+    conv = Convolution(
+        source.view,
+        output.view,
+        spec.isa.lanes,
+        workload.window,
+        1,
+        workload.epilogue,
+        residuals,
+        ranges=Ranges(),
+    )
+    kernel = IntegerWindow(conv, workload.mode, spec.isa.registers, spec.threads)
+    lowering.call(layer, kernel, source, lowering.scalar(layer.inputs[1]), *extras, output)
+    return KernelChoice("pool", integer=True)
 
 
 def concat(lowering: CpuLowering, layer: Layer, workload: Generic) -> KernelChoice | None:

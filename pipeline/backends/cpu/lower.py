@@ -2,6 +2,7 @@
 
 from slicewright.pipeline.backends.cpu import attention, convolutions, light_layers, products
 from slicewright.pipeline.backends.cpu.batches import split_unit
+from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
 from slicewright.pipeline.backends.cpu.layout import place_tensors
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.backends.protocol import KernelOptions
@@ -25,6 +26,7 @@ _RULES: list[Rule] = [
     (Dense, products.single_row),
     (Dense, products.dense),
     (MatMul, products.matmul),
+    (Pool, light_layers.centred_pool),
     (Pool, light_layers.pool),
     (Generic, light_layers.concat),
     (Generic, light_layers.view),
@@ -36,6 +38,8 @@ def lower_cpu(
     model: ModelView, spec: CpuSpec, options: KernelOptions, only: Unit | None = None
 ) -> Program[Kernel]:
     """With `only`, a program of just that unit, with the layouts that it has in the whole model."""
+    given, model = model, with_integer_layers(model)
+    only = only and model.units[given.units.index(only)]
     weight_bytes = sum(_weight_bytes(model, layer) for layer in without_composites(model.layers))
     lowering = CpuLowering(
         rules=_RULES,

@@ -60,13 +60,23 @@ class CpuLowering(Lowering[Kernel]):
         """With its channels innermost."""
         return self.fitting(layer, name, partial(is_innermost, axis=1), CHANNELS_LAST)
 
+    def scalar(self, name: str) -> Operand:
+        """A tensor of one value, with no axes."""
+        operand, view = self.as_it_lies(name)
+        return operand.seen_as(View((), (), view.dtype)) if isinstance(operand, BufferView) else operand
+
     def epilogue_operands(
         self, layer: Layer, epilogue: Epilogue, full: Callable[[Layer, str], BufferView]
     ) -> tuple[Operand, ...]:
         """They are the layer's last inputs. `full` fetches one that has the output's shape."""
         names = layer.inputs[len(layer.inputs) - len(epilogue.operands) :]
+        fetch: dict[str, Callable[[str], Operand]] = {
+            "full": partial(full, layer),
+            "channel": lambda name: self.as_it_lies(name)[0],
+            "scalar": self.scalar,
+        }
         return tuple(
-            full(layer, name) if kind == "full" else self.as_it_lies(name)[0]
+            fetch[kind](name)
             for kind, name in zip(epilogue.operands, names, strict=True)
             if isinstance(kind, str)
         )

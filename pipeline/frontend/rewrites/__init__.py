@@ -16,17 +16,21 @@ from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, si
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
 from slicewright.pipeline.frontend.rewrites.lower_fused import lower_fused
 from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
+from slicewright.pipeline.frontend.rewrites.lower_quantised import lower_quantised
 from slicewright.pipeline.frontend.rewrites.lower_split import lower_split
 from slicewright.pipeline.frontend.rewrites.merge_reshapes import merge_reshapes
+from slicewright.pipeline.frontend.rewrites.move_quantisation import copy_dequantisation, move_quantisation
 from slicewright.pipeline.frontend.rewrites.recognise_activations import recognise_activations
 from slicewright.pipeline.frontend.rewrites.recognise_global_pool import recognise_global_pool
 from slicewright.pipeline.frontend.rewrites.recognise_layer_norm import recognise_layer_norm
+from slicewright.pipeline.frontend.rewrites.remember_steps import remember_steps
 from slicewright.pipeline.frontend.rewrites.remove_no_ops import remove_no_ops
 from slicewright.pipeline.frontend.rewrites.spell_out_windows import spell_out_windows
 from slicewright.pipeline.frontend.rewrites.widen_float16 import widen_float16
 
 NORMALISING: tuple[Rewrite, ...] = (
     remove_no_ops,
+    remember_steps,
     inline_if,
     hide_shapes,
     fold_sizes,
@@ -35,6 +39,8 @@ NORMALISING: tuple[Rewrite, ...] = (
     widen_float16,
     expand_functions,
     lower_fused,
+    lower_quantised,
+    move_quantisation,
     merge_reshapes,
     spell_out_windows,
     absorb_pad,
@@ -47,4 +53,11 @@ NORMALISING: tuple[Rewrite, ...] = (
     recognise_global_pool,
 )
 
-FOLDING: tuple[Rewrite, ...] = (sink_reshape, fold_scales, hoist_scale, absorb_input_scales, keep_rounding)
+FOLDING: tuple[Rewrite, ...] = (
+    copy_dequantisation,
+    sink_reshape,
+    fold_scales,
+    hoist_scale,
+    absorb_input_scales,
+    keep_rounding,
+)

@@ -1,5 +1,7 @@
 """Constant scales and shifts after a convolution, product or layer norm fold into its weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
@@ -26,7 +28,11 @@ def _is_safe(builder: Builder, layer: Node, bias: np.ndarray, scale: np.ndarray,
 def _times(builder: Builder, name: str, scale: np.ndarray) -> str:
     if (scale == 1).all():
         return name
-    return builder.new_constant(f"{name}/scaled", builder.graph.constants[name] * scale)
+    scaled = builder.new_constant(f"{name}/scaled", builder.graph.constants[name] * scale)
+    if steps := builder.graph.dequantised.get(name):
+        rows = scale[:1] if (scale == scale[:1]).all() else scale
+        builder.graph.dequantised[scaled] = replace(steps, scale=steps.scale * rows)
+    return scaled
 
 
 def _into_convolution(

@@ -70,7 +70,10 @@ def _lifted(builder: Builder, node: Node, name: str) -> str:
         return name
     lifted = (*shape[:-1], 1, shape[-1])
     if name in builder.graph.constants:
-        return builder.new_constant(f"{name}/2d", builder.graph.constants[name].reshape(lifted))
+        constant = builder.new_constant(f"{name}/2d", builder.graph.constants[name].reshape(lifted))
+        if steps := builder.graph.dequantised.get(name):
+            builder.graph.dequantised[constant] = steps.rearranged(lambda array: array.reshape(lifted))
+        return constant
     return builder.reshape(f"{node.name}/to_2d", name, lifted)
 
 

@@ -20,6 +20,7 @@ def applies(problem: Problem) -> bool:
     conv = _unstrided(problem.conv)
     return (
         conv.groups == 1
+        and conv.ranges is None
         and problem.conv.window.dilations == (1, 1)
         and 1 < max(conv.window.size) < LARGEST_TILE
     )

@@ -1,0 +1,1 @@
+"""Lowers quantised layers to the integer kernels."""
