@@ -4,7 +4,7 @@ import pytest
 from support.machine import tree_fixture  # noqa: F401
 from support.profiles import chain_profile, level, processor
 
-from slicewright.pipeline.planning.alternatives import rivals
+from slicewright.pipeline.planning.alternatives import comparison_plans
 from slicewright.pipeline.planning.planner import make_plan
 from slicewright.pipeline.planning.report.page import render_report
 from slicewright.pipeline.planning.request import ImpossibleRequest, make_request
@@ -29,7 +29,7 @@ def test_it_plans_over_what_it_can_price_and_says_so(objective):
     assert (placed(plan), plan.joules, plan.power_source) == (["gpu"] * 3, pytest.approx(0.24), "declared")
     (note,) = plan.notes
     assert "cpu has no meter" in note and "left out" in note and '[processors."cpu"]' in note
-    assert all(placed(rival) == ["gpu"] * 3 for rival in rivals(profile, plan).values())
+    assert all(placed(rival) == ["gpu"] * 3 for rival in comparison_plans(profile, plan).values())
     assert "cpu has no meter" in render_report(profile, plan)
 
 
