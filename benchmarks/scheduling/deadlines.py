@@ -1,6 +1,7 @@
 """Two periodic models with deadlines and three background streams on two cores, five ways, in turn."""
 
 import os
+import statistics
 import threading
 import time
 from collections import defaultdict
@@ -12,7 +13,8 @@ from functools import partial
 import numpy as np
 
 import slicewright
-from scheduling.models import EACH_CORE, IMAGE, Run, bundle, network, on_calling_thread, time_alone
+from scheduling.affinity import on_cores
+from scheduling.models import CORES, EACH_CORE, IMAGE, Run, bundle, network, on_calling_thread
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 
 # The period and the deadline, in T: the model's time alone on one core in ONNX Runtime.
@@ -32,7 +34,7 @@ def measure(seconds: float, rounds: int, peers: str) -> Iterator[list[str]]:
     """The rows of a table, headings first."""
     streams = [*PERIODIC, *[BACKGROUND] * BACKGROUND_STREAMS]
     theirs = {name: _onnx_runtime(name) for name in dict.fromkeys(streams)}
-    alone = {name: time_alone(theirs[name]) for name in PERIODIC}
+    alone = {name: _alone(theirs[name]) for name in PERIODIC}
     with slicewright.Engine(EACH_CORE) as engine:
         models = {name: engine.register(bundle(name, EACH_CORE)) for name in theirs}
         contenders: dict[str, Callable[[Tally], None]] = {}
@@ -77,6 +79,16 @@ def _onnx_runtime(name: str) -> Run:
     session = onnxruntime.InferenceSession(network(name), options, ["CPUExecutionProvider"])
     session.run(None, IMAGE)
     return partial(session.run, None, IMAGE)
+
+
+def _alone(run: Run) -> float:
+    times = []
+    with on_cores({CORES[0]}):
+        for _ in range(25):
+            began = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - began)
+    return statistics.median(times)
 
 
 def _arrivals(start: float, seconds: float, period: float) -> Iterator[float]:

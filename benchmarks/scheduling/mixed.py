@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import statistics
 import threading
 import time
 from collections import Counter
@@ -12,7 +13,8 @@ from queue import SimpleQueue
 
 import slicewright
 from scheduling import host
-from scheduling.models import CORES, EACH_CORE, IMAGE, Run, bundle, on_calling_thread, time_alone
+from scheduling.affinity import on_cores
+from scheduling.models import CORES, EACH_CORE, IMAGE, Run, bundle, on_calling_thread
 from scheduling.priorities import THREADS_A_STREAM, Priorities, best_priorities
 from scheduling.traffic import MODE_SECONDS, MODELS, SPELLS, STREAMS, Arrival, Spell, arrivals
 from slicewright.pipeline.cli.console import progress
@@ -33,7 +35,7 @@ def measure(seconds: float, rounds: int, only_engine: bool) -> Iterator[list[str
         name: [on_calling_thread(loaded[stream.model]) for _ in range(THREADS_A_STREAM)]
         for name, stream in STREAMS.items()
     }
-    alone = {stream.model: time_alone(runs[name][0]) for name, stream in STREAMS.items()}
+    alone = _times_in_turn(runs)
     progress(", ".join(f"{name} {each * 1e3:.1f} ms" for name, each in alone.items()))
     contenders: dict[str, Contender] = {}
     if not only_engine:
@@ -52,6 +54,22 @@ def measure(seconds: float, rounds: int, only_engine: bool) -> Iterator[list[str
         for spell in SPELLS[:1] if only_engine else SPELLS:
             loads = [arrivals(alone, spell.load, seconds, seed) for seed in range(rounds)]
             yield from _spell(spell, loads, contenders)
+
+
+def _times_in_turn(runs: Mapping[str, Sequence[Run]]) -> dict[str, float]:
+    """Each model's mean time while both cores run the streams in turn, and so disturb each other's caches."""
+    times: dict[str, list[float]] = {name: [] for name in MODELS}
+
+    def on_core(number: int) -> None:
+        with on_cores({CORES[number]}):
+            for name in [*STREAMS] * 12:
+                began = time.perf_counter()
+                runs[name][number]()
+                times[STREAMS[name].model].append(time.perf_counter() - began)
+
+    with ThreadPoolExecutor(len(CORES)) as pool:
+        list(pool.map(on_core, range(len(CORES))))
+    return {name: statistics.mean(each) for name, each in times.items()}
 
 
 def _spell(

@@ -1,8 +1,6 @@
 """The networks and bundles that the benchmarks use, kept in the cache until `prepare` makes them again."""
 
 import os
-import statistics
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
@@ -12,7 +10,6 @@ import numpy as np
 from zoo import NETWORKS
 
 import slicewright
-from scheduling.affinity import on_cores
 from slicewright.pipeline.cli.console import progress
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.targets.cache import cache_folder
@@ -56,13 +53,3 @@ def on_calling_thread(loaded: LoadedBundle) -> Run:
 
     run()
     return run
-
-
-def time_alone(run: Run) -> float:
-    times = []
-    with on_cores({CORES[0]}):
-        for _ in range(25):
-            began = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - began)
-    return statistics.median(times)

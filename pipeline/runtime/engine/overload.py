@@ -11,6 +11,7 @@ from slicewright.pipeline.runtime.engine.work import Progress
 _LASTS = (
     2.0  # an overload is taken to go on for this many times the time allowed to the request that shows it
 )
+_LOOK_AGAIN = 0.02  # seconds before it would end
 
 
 def watch_for_overload(queue: Queue, allocation: Allocation) -> None:
@@ -19,6 +20,8 @@ def watch_for_overload(queue: Queue, allocation: Allocation) -> None:
     Requests for other processors are left out of each sum, so it errs towards finding no overload.
     """
     now = allocation.now
+    if queue.overloaded_until > now + _LOOK_AGAIN:
+        return
     running = [claim.request for claim in allocation.running.values() if claim.request.queue is queue]
     savable = [each for each in (*queue.waiting, *running) if 0 <= each.slack < math.inf and not each.ended]
     if len(savable) < 2 or sum(each.deadline - now - each.slack for each in savable) <= min(

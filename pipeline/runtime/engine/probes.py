@@ -17,9 +17,9 @@ def is_due(dropped: Request, now: float) -> bool:
     variant = dropped.payload.variant
     if variant.probing or variant.removed or dropped.payload.future.processors or dropped.job:
         return False
-    if dropped.expires <= dropped.arrival:  # no estimate was to blame
-        return False
     need = dropped.progress.model.least_seconds(dropped.progress)
+    if not 0 < dropped.expires - dropped.arrival < need:  # then it was not the estimate that shut it out
+        return False
     return now - variant.last_run >= max(5 * need, _LEAST_GAP)
 
 

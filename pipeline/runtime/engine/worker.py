@@ -1,6 +1,7 @@
 """A processor's long-lived, pinned thread. It sleeps until it is given a job."""
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -20,6 +21,7 @@ from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.processor import Processor
 
 _REQUEST_AT_FAULT = (InputError, IndexError, MemoryError)
+_AMPLE_SLACK = 4e-3  # a thread that is offered the core may keep it for about this long
 
 
 @dataclass(eq=False, slots=True)
@@ -102,7 +104,7 @@ class Worker:
                 workspace.hand_over(processor, start, end)
                 outcome.suspect = processor.name
             if KINDS[processor.kind].runs_on_driver:  # clients need a core too, to submit and take results
-                workspace.memory(processor).share_core(job.request.queue.name == "background")
+                workspace.memory(processor).share_core(_can_spare_its_core(job.request))
             executor = variant.executors[processor.name]
             outcome.reached = workspace.run(processor, executor, start, end, job.stop, outcome.seconds)
             if outcome.reached == variant.costs.units:
@@ -115,6 +117,10 @@ class Worker:
             if isinstance(error, _REQUEST_AT_FAULT):
                 outcome.suspect = None
         return outcome
+
+
+def _can_spare_its_core(request: Request) -> bool:
+    return request.queue.name == "background" or _AMPLE_SLACK < request.slack < math.inf
 
 
 def _joined(parts: Sequence[Tensors]) -> Tensors:

@@ -15,7 +15,7 @@ _MARGIN = 1.2  # on an estimate that someone's deadline depends on
 _AMPLE_SLACK = 10.0  # a request whose slack is this many times its wait need not stop another
 _LATE_PATIENCE = 1.0  # seconds
 _SLACK_WEIGHT = 0.25  # in an overload, what a second of slack counts against a second of work
-_DOUBTFUL = 0.1  # with less slack than this part of its work, a request is likely to end late
+_DOUBTFUL = 0.4  # with less slack than this part of its work, a request is likely to end late
 _LOOKAHEAD = 4  # requests that may stop another, beyond one a processor
 
 

@@ -123,14 +123,14 @@ def test_urgent_work_stops_background_work_which_then_goes_on(bundle, network, h
     assert_matches(urgent.result(0), network, skipping_inputs(seed=1))
 
 
-def test_only_background_work_offers_its_core_to_other_threads(bundle):
+def test_only_work_with_time_to_spare_offers_its_core_to_other_threads(bundle):
     with Engine(FIRST) as engine:
         model = engine.register(bundle)
-        for policy in ("latency", "background", "energy"):
-            model.submit(INPUTS, policy).result(PATIENCE)
+        for policy in ("latency", "background", "energy", "deadline"):
+            model.submit(INPUTS, policy, deadline_ms=LONG if policy == "deadline" else None).result(PATIENCE)
             with engine._dispatcher.lock:  # by then its workspace is back
                 (memory,) = model._loaded[1][0]._idle[-1]._memories.values()
-            assert memory.request.shares_core == (policy == "background")
+            assert memory.request.shares_core == (policy in ("background", "deadline"))
 
 
 def test_waiting_and_running_requests_can_be_cancelled(bundle, network, hooks):
