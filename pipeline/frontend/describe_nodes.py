@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from slicewright.pipeline.frontend.describe_cpu_only import describe_cpu_only
 from slicewright.pipeline.ir.graph import Graph, Node
+from slicewright.schedules.cpu_only import CpuOnly
 from slicewright.schedules.operators.match import match
 from slicewright.schedules.workloads import (
     Conv,
@@ -21,7 +23,7 @@ Heavy = Conv | ConvTranspose | Dense | MatMul | Pool
 _MOST_PHASES = 4096  # of a transposed convolution; each is a kernel call
 
 
-def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
+def describe_node(graph: Graph, node: Node) -> Heavy | CpuOnly | Operation | None:
     """A workload with a kernel of its own, an operation for the generic kernels, or None if not native."""
     if any(name and name not in graph.types for name in (*node.inputs, *node.outputs)):
         return None
@@ -29,10 +31,12 @@ def describe_node(graph: Graph, node: Node) -> Heavy | Operation | None:
         return None
     outputs = [name for name in node.outputs if name]
     if tuple(outputs) != node.outputs[: len(outputs)]:
-        return None
+        return describe_cpu_only(graph, node)
     if node.op in ("ConvInteger", "MatMulInteger"):
         return _integer_sums(graph, node)
-    return _heavy(graph, node, outputs) or match(
+    if workload := _heavy(graph, node, outputs) or describe_cpu_only(graph, node):
+        return workload
+    return match(
         node.op,
         node.attributes,
         graph.opsets[""],

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from slicewright.pipeline.ir.graph import Node
 from slicewright.schedules.composites import Composite
+from slicewright.schedules.cpu_only import CpuOnly
 from slicewright.schedules.workloads import Generic, Operation, Workload
 
 
@@ -17,7 +18,7 @@ class Layer:
     nodes: tuple[Node, ...]
     inputs: tuple[str, ...]  # the workload's operands in order, constants included
     outputs: tuple[str, ...]
-    workload: Workload | Composite | None  # None: only ONNX Runtime can run it
+    workload: Workload | CpuOnly | Composite | None  # None: only ONNX Runtime can run it
     parts: tuple["Layer", ...] = ()  # of a composite: the layers that compute the same one by one
 
     @property

@@ -26,11 +26,15 @@ class Stage:
 
     With open sizes, `tasks` and `scratch` may be open too, and a last parameter points to the sizes.
     A stage must have no tasks for a request that leaves it nothing to write.
+
+    The tasks run `rounds` times, at least once, and one round ends before the next starts. Their numbers
+    count on from round to round.
     """
 
     define: Callable[[], tirx.PrimFunc]
     tasks: int
     scratch: int = 0
+    rounds: int = 1
 
 
 class Kernel(Protocol):

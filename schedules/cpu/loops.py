@@ -100,6 +100,14 @@ class Nest(Statements):
         body = self.finish()
         self.emit(tirx.For(variable, index(0), index(extent), tirx.ForKind.SERIAL, body))
 
+    @contextmanager
+    def repeat_while(self, condition: Value) -> Iterator[None]:
+        """`condition` reads registers, which the body changes."""
+        self._blocks.append([])
+        yield
+        body = self.finish()
+        self.emit(tirx.While(condition, body))
+
     def blocks(
         self, total: int, size: int, start: Index, end: Index, body: Callable[[Index, int], None]
     ) -> None:

@@ -28,6 +28,7 @@ class CompiledStage:
     path: Path
     tasks: int
     scratch: int
+    rounds: int = 1
 
 
 def compile_kernels(
@@ -43,7 +44,7 @@ def compile_kernels(
             for number, stage in enumerate(kernel.stages()):
                 symbol = f"kernel_{key}_{number}"
                 compiled[kernel].append(
-                    CompiledStage(symbol, folder / f"{symbol}.o", stage.tasks, stage.scratch)
+                    CompiledStage(symbol, folder / f"{symbol}.o", stage.tasks, stage.scratch, stage.rounds)
                 )
                 if read_entry(compiled[kernel][-1].path) is None:
                     jobs.append(pool.submit(_compile, stage.define(), compiled[kernel][-1], isa))

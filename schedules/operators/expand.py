@@ -3,6 +3,7 @@
 from slicewright.schedules.operators import (
     counting,
     dynamic_quantisation,
+    grid_sample,
     indexing,
     movement,
     normalisation,
@@ -26,6 +27,7 @@ DEFINITIONS = {
         normalisation,
         windows,
         dynamic_quantisation,
+        grid_sample,
     )
     for op, definition in family.DEFINITIONS.items()
 }

@@ -2,9 +2,18 @@
 
 from tvm import tirx
 
-from slicewright.schedules.operators.functions import LibraryFunctions, Value, like
+from slicewright.schedules.operators.functions import LibraryFunctions, Value, convert, like
 from slicewright.schedules.operators.rule import STORABLE, Call, Definition, Matcher, fits_int32, require
-from slicewright.schedules.operators.tensors import Checked, Position, Taken, Tensor, mapped, part, reshape
+from slicewright.schedules.operators.tensors import (
+    Checked,
+    Position,
+    Taken,
+    Tensor,
+    mapped,
+    part,
+    replaced,
+    reshape,
+)
 from slicewright.schedules.workloads import Operation
 
 
@@ -55,6 +64,30 @@ def _define_gather_nd(operation: Operation, data: Tensor, indices: Tensor) -> Te
     return Taken(shape, data.dtype, data, (*range(batch), *chosen, *after))
 
 
+def _match_one_hot(call: Call) -> Operation:
+    call.accept(("int32", "int64", "float32"))
+    call.accept(STORABLE - {"float16"}, 2)
+    axis = call.axis(call.get("axis", -1), call.rank + 1)
+    require(call.type(2).shape == (2,) and fits_int32(call.outputs[0].shape[axis]))
+    return call.operation((0, 2), axis=axis)
+
+
+def _define_one_hot(operation: Operation, indices: Tensor, values: Tensor) -> Tensor:
+    """An index out of range matches no position, as ONNX says."""
+    axis, shape = operation["axis"], operation.outputs[0].shape
+
+    def chosen(_: LibraryFunctions, index: Value, position: Value, off: Value, on: Value) -> Value:
+        at, index = (
+            convert(position, indices.dtype),
+            tirx.trunc(index) if indices.dtype == "float32" else index,
+        )
+        return tirx.Select(tirx.Or(tirx.EQ(index, at), tirx.EQ(index, at - like(at, shape[axis]))), on, off)
+
+    aligned = reshape(indices, replaced(shape, axis, 1))
+    off, on = (part(values, 0, number, 1) for number in (0, 1))
+    return mapped(chosen, aligned, Position(shape, "int32", axis), off, on, dtype=values.dtype)
+
+
 def _match_triangle(call: Call) -> Operation:
     call.accept(STORABLE - {"float16"})
     (diagonal,) = call.setting("k", 1, [0])
@@ -74,11 +107,13 @@ MATCHERS: dict[str, Matcher] = {
     "Gather": _match_gather,
     "GatherElements": _match_gather,
     "GatherND": _match_gather_nd,
+    "OneHot": _match_one_hot,
     "Trilu": _match_triangle,
 }
 DEFINITIONS: dict[str, Definition] = {
     "Gather": _define_gather,
     "GatherElements": _define_gather_elements,
     "GatherND": _define_gather_nd,
+    "OneHot": _define_one_hot,
     "Trilu": _define_triangle,
 }

@@ -9,6 +9,7 @@ import numpy as np
 from slicewright.schedules.operators import (
     counting,
     dynamic_quantisation,
+    grid_sample,
     indexing,
     movement,
     normalisation,
@@ -27,6 +28,7 @@ _INJECTIVE = {**pointwise.MATCHERS, **movement.MATCHERS, **indexing.MATCHERS, **
 MATCHERS = {
     **_INJECTIVE,
     **counting.MATCHERS,
+    **grid_sample.MATCHERS,
     **reductions.MATCHERS,
     **normalisation.MATCHERS,
     **windows.MATCHERS,

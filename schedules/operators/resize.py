@@ -181,13 +181,15 @@ def _reach(operation: Operation, stretch: Stretch) -> int:
     return math.ceil((2 if operation["mode"] == "cubic" else 1) / _narrowing(operation, stretch))
 
 
+def cubic_weight(d: Value, a: float) -> Value:
+    """Of a pixel at the distance `d`."""
+    far = tirx.Select(d < 2.0, (d - 1.0) * (d - 2.0) * (d - 2.0) * a, like(d, 0))
+    return tirx.Select(d < 1.0, (d * (a + 2) - (a + 3)) * d * d + 1.0, far)
+
+
 def _weight(operation: Operation, stretch: Stretch, _: object, source: Value, pixel: Value) -> Value:
-    d, a = tirx.abs(source - pixel) * _narrowing(operation, stretch), operation["cubic"]
-    if operation["mode"] == "linear":
-        weight = at_least(1.0 - d, 0)
-    else:
-        far = tirx.Select(d < 2.0, (d - 1.0) * (d - 2.0) * (d - 2.0) * a, like(d, 0))
-        weight = tirx.Select(d < 1.0, (d * (a + 2) - (a + 3)) * d * d + 1.0, far)
+    d = tirx.abs(source - pixel) * _narrowing(operation, stretch)
+    weight = at_least(1.0 - d, 0) if operation["mode"] == "linear" else cubic_weight(d, operation["cubic"])
     if operation["exclude_outside"]:
         return tirx.Select(tirx.And(pixel >= 0.0, pixel < like(pixel, stretch.before)), weight, like(d, 0))
     return weight

@@ -81,7 +81,8 @@ def run_kernel(kernel, isa, inputs, outputs, sizes=()):
     for stage, function in compile_kernel(kernel, isa):
         private.append(Block(at_sizes(stage.scratch, sizes)))
         pointers = [ctypes.c_void_p(block.address) for block in (*blocks, *results, private[0], private[-1])]
-        for task in reversed(range(at_sizes(stage.tasks, sizes))):
+        tasks, rounds = at_sizes((stage.tasks, stage.rounds), sizes)
+        for task in np.arange(rounds * tasks).reshape(rounds, tasks)[:, ::-1].flat:
             if function(*pointers, ctypes.c_int64(task), (ctypes.c_int64 * len(sizes))(*sizes)):
                 raise IndexError("the kernel reported an index out of range")
     arrays = [block.array(view).copy() for block, view in zip(results, outputs, strict=True)]

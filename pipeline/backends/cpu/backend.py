@@ -91,7 +91,7 @@ class CpuBackend:
 
         steps = [
             [
-                LinkedStep(stage, entry(stage.tasks), tuple(map(address, x.operands)))
+                LinkedStep(stage, entry(stage.tasks), tuple(map(address, x.operands)), entry(stage.rounds))
                 for x in unit.steps
                 for stage in compiled[x.kernel]
             ]

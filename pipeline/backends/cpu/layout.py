@@ -15,6 +15,7 @@ from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.composites import Attention
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
+from slicewright.schedules.cpu_only import RoiAlign
 from slicewright.schedules.sizes import is_open, possibly
 from slicewright.schedules.workloads import (
     Conv,
@@ -28,6 +29,7 @@ from slicewright.schedules.workloads import (
     View,
 )
 
+_ON_IMAGES = Conv | ConvTranspose | Pool | RoiAlign
 _VIEWS = ("Reshape", "Transpose", "Slice")
 
 
@@ -134,7 +136,7 @@ class _Placer:
         """The tensors that lie channels last: what windows slide over, and generic layers around those."""
         images: set[str] = set()
         for layer in reversed(self.layers):
-            if isinstance(layer.workload, Conv | ConvTranspose | Pool):
+            if isinstance(layer.workload, _ON_IMAGES):
                 images.update(layer.inputs, layer.outputs)
             elif layer.outputs[0] in images and (layer.ops == ["Concat"] or set(layer.ops) == {"Slice"}):
                 images.update(layer.inputs)
@@ -145,7 +147,7 @@ class _Placer:
                 if shapes and {"Transpose", "Reshape"}.isdisjoint(layer.ops):
                     images.update(layer.outputs)
         for layer in self.layers:  # a product's rows have unit stride whoever reads them
-            if not isinstance(layer.workload, Conv | ConvTranspose | Pool | Generic):
+            if not isinstance(layer.workload, _ON_IMAGES | Generic):
                 images.difference_update(layer.outputs)
         return {name for name in images if len(self.model.types[name].shape) == 4}
 

@@ -16,11 +16,12 @@ _HEADERS = [SOURCES / "driver.h", SOURCES / "float_mode.h"]
 
 @dataclass(frozen=True)
 class LinkedStep:
-    """As in driver.h: with open sizes, the tasks and the offsets into the arena are slots."""
+    """As in driver.h: with open sizes, the tasks, the rounds and the offsets into the arena are slots."""
 
     stage: CompiledStage
     tasks: int
     operands: tuple[tuple[int, int], ...]  # the base and the offset of each. The temporary is last
+    rounds: int = 1
 
 
 def link_library(
@@ -61,7 +62,8 @@ def _source(units: Sequence[Sequence[LinkedStep]], slices: Sequence[tuple[int, i
     operands: list[str] = []
     rows, starts = [], [0]
     for step in steps:
-        rows.append(f"{{call_{step.stage.symbol}, {step.tasks}, {len(operands)}, {len(step.operands)}}},")
+        fields = step.tasks, len(operands), len(step.operands), step.rounds
+        rows.append(f"{{call_{step.stage.symbol}, {', '.join(map(str, fields))}}},")
         operands += [f"{{{base}, {offset}}}," for base, offset in step.operands]
     for unit in units:
         starts.append(starts[-1] + len(unit))

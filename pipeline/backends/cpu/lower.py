@@ -1,6 +1,13 @@
 """Turns each unit into calls of CPU kernels."""
 
-from slicewright.pipeline.backends.cpu import attention, convolutions, light_layers, products
+from slicewright.pipeline.backends.cpu import (
+    attention,
+    convolutions,
+    light_layers,
+    products,
+    selections,
+    sequences,
+)
 from slicewright.pipeline.backends.cpu.batches import split_unit
 from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
 from slicewright.pipeline.backends.cpu.layout import place_tensors
@@ -12,6 +19,7 @@ from slicewright.pipeline.ir.program import LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.composites import Attention, NormalisedConv, PooledConv
 from slicewright.schedules.cpu.kernel import Kernel
+from slicewright.schedules.cpu_only import Recurrent, RoiAlign, Scatter, TopK
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, Generic, MatMul, Pool
 from slicewright.targets.cpu import CpuSpec
 
@@ -26,6 +34,10 @@ _RULES: list[Rule] = [
     (Dense, products.single_row),
     (Dense, products.dense),
     (MatMul, products.matmul),
+    (Recurrent, sequences.recurrent),
+    (Scatter, selections.scatter),
+    (TopK, selections.top_k),
+    (RoiAlign, selections.roi_align),
     (Pool, light_layers.centred_pool),
     (Pool, light_layers.pool),
     (Generic, light_layers.concat),

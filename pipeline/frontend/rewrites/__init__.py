@@ -14,6 +14,7 @@ from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
 from slicewright.pipeline.frontend.rewrites.keep_rounding import keep_rounding
 from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, sink_reshape
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
+from slicewright.pipeline.frontend.rewrites.lower_einsum import lower_einsum
 from slicewright.pipeline.frontend.rewrites.lower_fused import lower_fused
 from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
 from slicewright.pipeline.frontend.rewrites.lower_quantised import lower_quantised
@@ -46,6 +47,7 @@ NORMALISING: tuple[Rewrite, ...] = (
     absorb_pad,
     lift_windows,
     lower_batch_norm,
+    lower_einsum,
     lower_gemm,
     lower_split,
     recognise_layer_norm,

@@ -18,6 +18,7 @@ from slicewright.pipeline.frontend.sizes.equations import (
     require_equal,
     settled,
 )
+from slicewright.pipeline.frontend.sizes.operands import require_agreement
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.open_sizes import Requirement
 from slicewright.schedules.operators.resize import LARGEST_EXTENT
@@ -197,6 +198,13 @@ def _range(call: _Call) -> Sequence[int]:
     return [range_length(start, end, int(step))]
 
 
+def _top_k(call: _Call) -> Sequence[int]:
+    shape, axis, (k,) = list(call.shape()), call.node.attributes["axis"], call.values(1)
+    call.at_least(shape[axis] - call.at_least(k, 0), 0)
+    shape[axis] = k
+    return shape
+
+
 def _resize(call: _Call) -> Sequence[int]:
     shape = list(call.shape())
     axes, scales, sizes = call.get("axes", range(len(shape))), call.values(2, []), call.values(3, [])
@@ -282,6 +290,7 @@ _RULES: dict[str, Callable[[_Call], Sequence[int]]] = {
     "Resize": _resize,
     "Slice": _slice,
     "Squeeze": _squeeze,
+    "TopK": _top_k,
     "Tile": lambda call: [n * times for n, times in zip(call.shape(), call.values(1), strict=True)],
 }
 
@@ -290,5 +299,6 @@ def open_shapes(graph: Graph, node: Node) -> list[Shape] | None:
     """One for each output, or None if the operator has no rule. Its inputs all have shapes."""
     if node.op == "Split":
         return [settled(graph, shape) for shape in _split(_Call(graph, node))]
+    require_agreement(graph, node)
     rule = _RULES.get(node.op)
     return None if rule is None else [settled(graph, tuple(rule(_Call(graph, node))))] * len(node.outputs)

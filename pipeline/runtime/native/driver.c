@@ -46,6 +46,7 @@ struct Pool {
     LINE _Atomic uint32_t steps_dealt, lanes_in_use;
     /* Only read by a thread that holds a task, which the step cannot end without. */
     Function function;
+    int64_t first_task;
     char *operands[MOST_OPERANDS];
     char *scratch; /* the caller's comes first: the worker that it stands in for may be late from the run before */
     int64_t scratch_bytes;
@@ -103,7 +104,7 @@ static int run_task(Pool *pool, int32_t worker, int is_caller) {
     if (task < 0) return 0;
     DELAY_IN_TESTS();
     char *scratch = pool->scratch + (is_caller ? 0 : worker + 1) * pool->scratch_bytes;
-    if (pool->function(pool->operands, scratch, task)) atomic_store(&pool->failed, 1);
+    if (pool->function(pool->operands, scratch, pool->first_task + task)) atomic_store(&pool->failed, 1);
     return 1;
 }
 
@@ -241,9 +242,25 @@ static uint32_t run_step(Walk *walk, const Step *step) {
 
 static void deal(Request *request, uint64_t tasks, int32_t lanes, int32_t caller) {
     request->lanes = lanes;
+    request->round = 0;
     for (int32_t i = 0; i < lanes; i++)
         request->left[i] = tasks == 1 ? (uint64_t)(i == caller) << 32
                                      : tasks * (i + 1) / lanes << 32 | tasks * i / lanes;
+}
+
+/* Goes on with the round that has been dealt. Returns whether it was stopped. */
+static int run_rounds(Walk *walk, const Step *step) {
+    Pool *pool = walk->call->pool;
+    Request *request = walk->call->request;
+    int64_t tasks = value_of(request, step->tasks), rounds = value_of(request, step->rounds);
+    for (int64_t round = request->round;;) {
+        pool->first_task = round * tasks;
+        if (run_step(walk, step)) return 1;
+        if (++round >= rounds || atomic_load(&pool->failed)) return 0;
+        deal(request, tasks, pool->count, walk->caller);
+        request->round = round;
+        if (walk->yields || is_set(walk->call->stop)) return 1;
+    }
 }
 
 /* Returns 1 if the unit has finished, 0 if it was stopped, and -1 after a bad index. */
@@ -259,7 +276,7 @@ static int run_unit(Walk *walk, int64_t unit) {
         if (!resumes && !value_of(request, steps[step].tasks)) continue;
         int stopped = walk->yields || is_set(walk->call->stop);
         if (stopped && step == first && !resumes) return 0;
-        stopped = stopped || run_step(walk, &steps[step]);
+        stopped = stopped || run_rounds(walk, &steps[step]);
         if (atomic_load(&pool->failed)) return -1;
         if (stopped) {
             request->stopped = step + 1;

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     Function function;
     uint32_t tasks, first_operand, operands;
+    uint32_t rounds; /* above 1, the tasks run that often, round after round, and their numbers count on */
 } Step;
 
 typedef struct {
@@ -38,9 +39,10 @@ typedef struct {
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
     int64_t shares_core;       /* whether the caller offers its core to other threads between tasks */
     const uintptr_t *bases;    /* by `Operand.base`. Only read for movable buffers */
-    /* With open sizes, task counts and all offsets but the weights' are slots in this. It starts with the sizes, and
+    /* With open sizes, task counts, rounds and all offsets but the weights' are slots in this. It starts with the sizes, and
        follows a step's operands. */
     const int64_t *values;
+    int64_t round; /* of the step at hand */
 } Request;
 
 typedef struct Pool Pool;

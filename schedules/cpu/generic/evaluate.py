@@ -10,6 +10,7 @@ from slicewright.schedules.cpu.generic.affine import Affine
 from slicewright.schedules.cpu.generic.memory import Memory, bind, load_stepping, pick, storage_type
 from slicewright.schedules.cpu.generic.order import Axis, Position
 from slicewright.schedules.cpu.generic.trace import Term
+from slicewright.schedules.cpu.indices import refuse
 from slicewright.schedules.cpu.loops import Index, Nest, index
 from slicewright.schedules.operators.functions import InlineFunctions, Value, convert, lanes_of, like, spread
 
@@ -80,9 +81,7 @@ class Evaluator:
         end = like(given, extent)
         counted = self.functions.let(tirx.Select(given < 0, given + end, given))
         outside = convert(tirx.Or(counted < 0, counted >= end), "uint8")
-        with self._nest.when(across_lanes(self._nest, outside, tirx.bitwise_or) > 0):
-            # Returns -1, and calls nothing. TVM allows a plain return only of 0.
-            self._nest.emit(tirx.Evaluate(tirx.tvm_throw_last_error()))
+        refuse(self._nest, across_lanes(self._nest, outside, tirx.bitwise_or) > 0)
         return convert(counted, dtype)
 
     def _load(self, load: trace.Load, indices: list[Value]) -> Value:

@@ -199,7 +199,7 @@ def test_recurrent_layers_between_native_ones(check):
         "steps": ints(5, 2, 4),
     }
     weights |= {"gru_w": normal(1, 9, 4), "gru_r": normal(1, 9, 3)}
-    assert check(make_model(nodes, inputs, weights, opset=14), inputs) == {"LSTM", "GRU"}
+    assert check(make_model(nodes, inputs, weights, opset=14), inputs) == set()
 
 
 def test_control_flow_that_reads_outer_tensors(check):

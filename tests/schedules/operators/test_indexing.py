@@ -48,3 +48,12 @@ def test_triangles():
     check(
         Node("Trilu", X), Node("Trilu", rand(9, 20, dtype="bool"), Known(np.int64(-2)), upper=0), tolerance=0
     )
+
+
+def test_one_hot_ignores_an_index_out_of_range():
+    check(
+        Node("OneHot", indices(25, 4, 9), Known(np.int64(19)), rand(2)),
+        Node("OneHot", indices(5, 3, 18), Known(np.int64(4)), Known(np.array([7, -1])), axis=1),
+        Node("OneHot", np.array([1, 1.5, -1, -0.5, 9], np.float32), Known(np.float32(3)), rand(2), axis=0),
+        tolerance=0,
+    )

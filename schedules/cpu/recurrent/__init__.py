@@ -1,0 +1,1 @@
+"""LSTM, GRU and RNN: the part that must go step by step."""
