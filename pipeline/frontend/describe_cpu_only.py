@@ -6,7 +6,7 @@ from itertools import count
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.cpu_only import GATES, CpuOnly, Recurrent, RoiAlign, Scatter, TopK
 from slicewright.schedules.operators.rule import FLOAT32, NUMBERS, STORABLE, Call, NotNative, require
-from slicewright.schedules.sizes import Undecided, is_open
+from slicewright.schedules.sizes import Undecided, is_open, possibly
 from slicewright.schedules.workloads import Operation
 
 _OPERANDS = ("x", "w", "r", "bias", "lengths", "h", "c", "peepholes")
@@ -16,7 +16,7 @@ _REDUCTIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "M
 
 
 def describe_cpu_only(graph: Graph, node: Node) -> CpuOnly | None:
-    """All of the node's tensors have types."""
+    """All of the node's tensors have types. What open sizes must satisfy has been made a requirement."""
     if node.op not in _MATCHERS:
         return None
     call = Call(
@@ -87,7 +87,7 @@ def _scatter(call: Call, node: Node) -> Scatter:
         return Scatter(None, combine)
     axis = call.axis(call.get("axis", 0))
     require(indices == updates and len(indices) == len(data))
-    require(all(indices[other] <= data[other] for other in range(len(data)) if other != axis))
+    require(all(possibly(indices[other] <= data[other]) for other in range(len(data)) if other != axis))
     return Scatter(axis, combine)
 
 
@@ -95,7 +95,7 @@ def _top_k(call: Call, node: Node) -> TopK:
     call.accept(NUMBERS)
     axis = call.axis(call.get("axis", -1))
     k = call.outputs[0].shape[axis]
-    require(len(call.outputs) == 2 and k <= call.type().shape[axis])
+    require(len(call.outputs) == 2 and possibly(k <= call.type().shape[axis]))
     require(call.get("sorted", 1) or k == 1)  # otherwise the order is ONNX Runtime's own
     return TopK(axis, bool(call.get("largest", 1)))
 

@@ -1,16 +1,18 @@
-"""Open extents that an operator needs to be equal among its operands, which ONNX's inference lets pass."""
+"""What operators need of their operands' open extents, and ONNX's inference lets pass."""
 
 from collections.abc import Iterator
 
-from slicewright.pipeline.frontend.sizes.equations import require_at_least, require_equal
+from slicewright.pipeline.frontend.sizes.equations import cause, require_at_least, require_equal
 from slicewright.pipeline.ir.graph import Graph, Node
-from slicewright.schedules.sizes import is_open
+from slicewright.pipeline.ir.open_sizes import Requirement
+from slicewright.schedules.cpu_only import GATES
+from slicewright.schedules.sizes import is_open, surely
 from slicewright.schedules.workloads import Shape
 
 _RECURRENT = [((0, 1), (4, 0)), ((0, 1), (5, 1)), ((0, 1), (6, 1))]
 # Pairs of an operand's position and one of its axes.
 _EQUAL = {
-    **dict.fromkeys(["LSTM", "GRU", "RNN"], _RECURRENT),
+    **dict.fromkeys(GATES, _RECURRENT),
     "GridSample": [((0, 0), (1, 0))],
     "RoiAlign": [((1, 0), (2, 0))],
 }
@@ -20,11 +22,18 @@ def require_agreement(graph: Graph, node: Node) -> None:
     """The node's inputs all have shapes."""
     for first, second in _equal_extents(node, _shapes(graph, node)):
         require_equal(graph, node, first, second)
+    if node.op in GATES:
+        for extent in filter(is_open, graph.types[node.inputs[0]].shape):
+            require_at_least(graph, node, extent, 1)  # with none, ONNX Runtime ends the process
     if node.op == "ScatterElements":
         data, indices, _ = _shapes(graph, node).values()
         for axis, extents in enumerate(zip(data, indices, strict=True)):
-            if axis != node.attributes["axis"] % len(data) and is_open(extents):
-                require_at_least(graph, node, extents[0] - extents[1], 0)
+            if (
+                axis != node.attributes["axis"] % len(data)
+                and is_open(extents)
+                and not surely(extents[0] >= extents[1])
+            ):
+                graph.sizes.requirements.append(Requirement(extents[0], ">=", extents[1], cause(node)))
 
 
 def _shapes(graph: Graph, node: Node) -> dict[int, Shape]:

@@ -200,7 +200,12 @@ def _range(call: _Call) -> Sequence[int]:
 
 def _top_k(call: _Call) -> Sequence[int]:
     shape, axis, (k,) = list(call.shape()), call.node.attributes["axis"], call.values(1)
-    call.at_least(shape[axis] - call.at_least(k, 0), 0)
+    for left, right in ((k, 0), (shape[axis], k)):
+        if not surely(left >= right):
+            if is_open(k):
+                call.require(left, ">=", right)
+            else:
+                call.at_least(left, right)
     shape[axis] = k
     return shape
 

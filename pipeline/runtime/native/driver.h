@@ -39,8 +39,8 @@ typedef struct {
     uint64_t left[MOST_LANES]; /* the ranges of that step's tasks that have not run */
     int64_t shares_core;       /* whether the caller offers its core to other threads between tasks */
     const uintptr_t *bases;    /* by `Operand.base`. Only read for movable buffers */
-    /* With open sizes, task counts, rounds and all offsets but the weights' are slots in this. It starts with the sizes, and
-       follows a step's operands. */
+    /* With open sizes, task counts, rounds and all offsets but the weights' are slots in this. It starts with the
+       sizes, and follows a step's operands. */
     const int64_t *values;
     int64_t round; /* of the step at hand */
 } Request;

@@ -55,3 +55,16 @@ def test_rare_forms_are_left_to_onnx_runtime():
     cases.add("RNN", Fed(normal(2, 1, 3)), Fed(normal(1, 4, 3)), normal(1, 4, 4), hidden_size=4)
     graph = load_graph(cases.model)
     assert [describe_node(graph, node) for node in graph.nodes] == [None, None]
+
+
+def test_the_length_and_the_batch_may_be_open(tmp_path):
+    cases = Cases()
+    x = cases.name(Fed(normal(3, 2, 5), ["steps", "batch", 5]))
+    first = cases.name(Fed(normal(1, 2, 144), [1, "states", 144]))
+    add(cases, "LSTM", x, 5, 144, None, first, direction="reverse", wanted=(True, True, True))
+    model = cases.compile(tmp_path)
+    for steps, batch in ((1, 1), (40, 1), (2, 15)):
+        inputs = {x: normal(steps, batch, 5), first: normal(1, batch, 144)}
+        assert_matches(model.run(inputs), cases.model, inputs)
+    with pytest.raises(SlicewrightError, match="LSTM"):
+        model.run({x: normal(2, 3, 5), first: normal(1, 2, 144)})

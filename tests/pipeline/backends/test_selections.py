@@ -65,3 +65,21 @@ def test_an_index_out_of_range_is_an_error(compiled, operand, bad):
     broken.flat[-1] = bad
     with pytest.raises(SlicewrightError, match="out of range"):
         model.run(cases.inputs | {names[operand]: broken})
+
+
+def test_open_sizes(tmp_path):
+    """A detector's tail: the best of any number of boxes are pooled, and written back."""
+    cases = Cases()
+    scores, boxes = cases.name(Fed(normal(9), ["n"])), cases.name(Fed(normal(9, 4), ["n", 4]))
+    images = cases.name(Fed(normal(1, 3, 5, 6), [1, 3, "h", "w"]))
+    k = cases.add("Min", cases.add("Shape", scores, inner=True), ints(4), inner=True)
+    cases.add("TopK", scores, k, wanted=(True, True))
+    best = cases.outputs[-1]
+    chosen = cases.add("Gather", boxes, best, inner=True)
+    cases.add("RoiAlign", images, chosen, cases.add("Sub", best, best, inner=True))
+    cases.add("ScatterND", boxes, cases.add("Unsqueeze", best, ints(1), inner=True), chosen, reduction="add")
+    cases.add("GridSample", images, cases.add("Reshape", boxes, ints(1, -1, 2, 2), inner=True))
+    model = cases.compile(tmp_path)
+    for n, height in ((1, 1), (3, 7), (50, 20)):
+        inputs = {scores: normal(n), boxes: np.sort(3 * normal(n, 4)), images: normal(1, 3, height, 4)}
+        assert_matches(model.run(inputs), cases.model, inputs)
