@@ -89,13 +89,13 @@ def from_python(folder: Path, rounds: int) -> None:
     race("A call from Python", "us", partial(per_call, ours, 2000), partial(per_call, peer, 2000), rounds)
 
 
-def through_engine(folder: Path, rounds: int) -> None:
+def through_engine(folder: Path, name: str, rounds: int) -> None:
     inputs = {"input": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
-    plain = partial(per_call, partial(slicewright.load(folder / "resnet18").run, inputs), 3)
+    plain = partial(per_call, partial(slicewright.load(folder / name).run, inputs), 3)
     with slicewright.Engine("cpu") as engine:
-        model = engine.register(folder / "resnet18")
+        model = engine.register(folder / name)
         submitted = partial(per_call, lambda: model.submit(inputs).result(), 3)
-        race("A lone engine request, resnet18, against `run`", "ms", submitted, plain, rounds)
+        race(f"A lone engine request, {name}, against `run`", "ms", submitted, plain, rounds)
 
 
 def main() -> None:
@@ -118,4 +118,5 @@ def main() -> None:
         from_c(folder, "relu", 20_000, options.rounds)
         from_python(folder, options.rounds)
     if "engine" in parts:
-        through_engine(folder, 5 * options.rounds)
+        through_engine(folder, "resnet18", 8 * options.rounds)
+        through_engine(folder, "resnet50", 4 * options.rounds)

@@ -1,17 +1,20 @@
 """Runs a whole request in one call of the C runtime, with as little Python around it as can be."""
 
 from collections.abc import Callable
-from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from slicewright.pipeline.runtime.binding import CTensor, CView, Handle, failure, runtime
 from slicewright.pipeline.runtime.inputs import Tensors
-from slicewright.pipeline.runtime.tensors import DTYPES, CTensors, address_of, from_view
-
-_pointer = Struct("P").pack
-_HEAD_BYTES = CTensor.data.offset  # all of a tensor but the address of its data
+from slicewright.pipeline.runtime.tensors import (
+    DTYPES,
+    CTensors,
+    address_of,
+    from_view,
+    head_of,
+    pack_pointer,
+)
 
 
 def infer(model: Handle, output_names: list[str], inputs: Tensors) -> Tensors:
@@ -35,11 +38,11 @@ class _IntoArrays:
     """Arrays of numbers whose shapes are known beforehand: C writes straight into those that are returned."""
 
     def __init__(self, model: Handle, inputs: CTensors, shapes: Handle, outputs: dict[str, CTensor]) -> None:
-        self._held = model, inputs.array, shapes  # the heads point to names and shapes in these
+        self._held = model, inputs.described, shapes  # the heads point to names and shapes in these
         self._model, self._infer = model.address, runtime().slicewright_infer_into
-        self._inputs = [bytes(tensor)[:_HEAD_BYTES] for tensor in inputs.array]
+        self._inputs = [head_of(tensor) for tensor in inputs.array]
         self._outputs = [
-            (name, tuple(tensor.shape[: tensor.rank]), DTYPES[tensor.type], bytes(tensor)[:_HEAD_BYTES])
+            (name, tuple(tensor.shape[: tensor.rank]), DTYPES[tensor.type], head_of(tensor))
             for name, tensor in outputs.items()
         ]
 
@@ -49,10 +52,10 @@ class _IntoArrays:
         for head, array in zip(self._inputs, inputs.values(), strict=False):
             if not array.flags.c_contiguous:
                 copies.append(array := np.ascontiguousarray(array))
-            given += head + _pointer(address_of(array))
+            given += head + pack_pointer(address_of(array))
         for name, shape, dtype, head in self._outputs:
             outputs[name] = array = np.empty(shape, dtype)
-            wanted += head + _pointer(address_of(array))
+            wanted += head + pack_pointer(address_of(array))
         if self._infer(self._model, given, len(inputs), wanted, len(outputs)):
             raise failure()
         return outputs

@@ -3,6 +3,8 @@
 import ctypes
 from collections.abc import Mapping
 from ctypes import addressof, c_char, c_char_p, c_int64
+from functools import lru_cache
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ DTYPES = {
     if code != "-"
 }
 _NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+pack_pointer = Struct("P").pack
 _from_buffer: Any = c_char.from_buffer
 
 
@@ -25,11 +28,19 @@ class CTensors:
     """A C array of tensors, which keeps alive what they point to. A dense array is not copied."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.array = (CTensor * len(values))()
         self._held: list[Any] = []
-        for tensor, (name, value) in zip(self.array, values.items(), strict=True):
-            tensor.name = c_name(name)
-            self._fill(tensor, value, name)
+        self.described: list[CTensor] = []  # which keep the names and the shapes alive
+        packed = b""
+        for name, value in values.items():
+            if type(value) is np.ndarray and value.dtype in _NUMBERS and value.flags.c_contiguous:
+                tensor, head = _head(name, value.dtype, value.shape)
+                packed += head + pack_pointer(address_of(value))
+            else:
+                self._fill(tensor := CTensor(c_name(name)), value, name)
+                packed += bytes(tensor)
+            self.described.append(tensor)
+            self._held.append(value)
+        self.array = (CTensor * len(values)).from_buffer_copy(packed)
 
     def _fill(self, tensor: CTensor, value: Any, name: str) -> None:
         if value is None:
@@ -53,6 +64,18 @@ class CTensors:
                 raise InputError(f"Input {name!r} has dtype {array.dtype}, which is not supported.")
         tensor.rank, tensor.shape = len(shape), (c_int64 * len(shape))(*shape)
         self._held.append(data)
+
+
+@lru_cache(maxsize=1024)
+def _head(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> tuple[CTensor, bytes]:
+    """Remembered, because filling a struct is slow when a model has just emptied the caches."""
+    tensor = CTensor(c_name(name), _NUMBERS[dtype], len(shape), (c_int64 * len(shape))(*shape))
+    return tensor, head_of(tensor)
+
+
+def head_of(tensor: CTensor) -> bytes:
+    """All of its struct but the last field, which is the pointer to its data."""
+    return bytes(tensor)[: CTensor.data.offset]
 
 
 def address_of(dense: np.ndarray) -> int:
