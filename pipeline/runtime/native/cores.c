@@ -93,14 +93,24 @@ int32_t sw_thread_count(int32_t cores) {
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#define HAS __builtin_cpu_supports
+#define HAS(flags, wanted) (((flags) & (wanted)) == (wanted))
+
+static bool sse4, avx2, avx512;
+
+/* Once, since a virtual machine takes long to answer. Not every compiler can link `__builtin_cpu_supports`. */
+__attribute__((constructor)) static void ask_cpu(void) {
+    unsigned unused, basic = 0, extended = 0, saved = 0; /* the last says which registers the system saves */
+    __get_cpuid(1, &unused, &unused, &basic, &unused);
+    __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+    if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    sse4 = HAS(basic, bit_SSE4_2 | bit_SSSE3 | bit_POPCNT);
+    avx2 = sse4 && HAS(saved, 0x06) && HAS(basic, bit_FMA | bit_F16C | bit_MOVBE) &&
+           HAS(extended, bit_AVX2 | bit_BMI | bit_BMI2);
+    avx512 = avx2 && HAS(saved, 0xE0) &&
+             HAS(extended, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
+}
 
 bool sw_has_instructions(const char *name) {
-    unsigned unused, flags = 0;
-    __get_cpuid(1, &unused, &unused, &flags, &unused);
-    bool sse4 = HAS("sse4.2") && HAS("ssse3") && HAS("popcnt");
-    bool avx2 = sse4 && HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && flags & bit_F16C && flags & bit_MOVBE;
-    bool avx512 = avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl");
     return (sse4 && !strcmp(name, "sse4")) || (avx2 && !strcmp(name, "avx2")) || (avx512 && !strcmp(name, "avx512"));
 }
 #else

@@ -2,8 +2,11 @@
 #include "files.h"
 
 static uint32_t table[256];
+static bool is_fast;
+static bool has_instructions(void);
 
 __attribute__((constructor)) static void fill_table(void) {
+    is_fast = has_instructions();
     for (uint32_t byte = 0; byte < 256; byte++) {
         table[byte] = byte;
         for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] >> 1 ^ (table[byte] & 1 ? 0xEDB88320 : 0);
@@ -16,9 +19,13 @@ static uint32_t by_bytes(uint32_t state, const unsigned char *data, size_t size)
 }
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <wmmintrin.h>
 
-static bool has_instructions(void) { return __builtin_cpu_supports("pclmul"); }
+static bool has_instructions(void) {
+    unsigned unused, flags;
+    return __get_cpuid(1, &unused, &unused, &flags, &unused) && flags & bit_PCLMUL;
+}
 
 /* Folds the first 64 bytes onto the next 64, again and again. The two factors are the powers of x, modulo the CRC's
    polynomial, that move each half of a vector 512 bits on. */
@@ -52,7 +59,7 @@ static uint32_t by_blocks(uint32_t state, const unsigned char *data, size_t size
 #endif
 
 uint32_t sw_crc32(uint32_t crc, const void *data, size_t size) {
-    size_t blocks = size >= 64 && has_instructions() ? size / 64 * 64 : 0;
+    size_t blocks = is_fast ? size / 64 * 64 : 0;
     uint32_t state = blocks ? by_blocks(~crc, data, blocks) : ~crc;
     return ~by_bytes(state, (const unsigned char *)data + blocks, size - blocks);
 }
