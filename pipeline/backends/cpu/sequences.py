@@ -13,7 +13,7 @@ from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, W
 from slicewright.schedules.cpu.recurrent.kernel import RecurrentKernel
 from slicewright.schedules.cpu.recurrent.layout import RecurrentLayout
 from slicewright.schedules.cpu_only import Recurrent
-from slicewright.schedules.workloads import Epilogue, Operation, TensorType, View, Window
+from slicewright.schedules.workloads import Epilogue, OperandTypes, Operation, TensorType, View, Window
 
 
 def recurrent(lowering: CpuLowering, layer: Layer, workload: Recurrent) -> KernelChoice:
@@ -30,7 +30,16 @@ def recurrent(lowering: CpuLowering, layer: Layer, workload: Recurrent) -> Kerne
     projection = new_tensor(TensorType((steps, batch, layout.columns)))
     source, output = _as_image(rows(names["x"])), _as_image(projection)
     call = ConvCall(
-        lowering, layer, source, weight("w", "input_filters"), (), output, Epilogue(), Window(), 1
+        lowering,
+        layer,
+        source,
+        weight("w", "input_filters"),
+        (),
+        output,
+        Epilogue(),
+        Window(),
+        1,
+        OperandTypes(),
     )
     if "bias" in names:
         add = Operation("Add", (0, 1), (TensorType(output.view.shape),))
