@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tvm
 
-from slicewright.pipeline.backends.protocol import Backend, KernelOptions
+from slicewright.pipeline.backends.protocol import Backend, Code, KernelOptions
 from slicewright.pipeline.backends.registry import backends_for
 from slicewright.pipeline.bundle.manifest import VerificationRecord
 from slicewright.pipeline.bundle.seal import seal
@@ -31,7 +31,7 @@ from slicewright.pipeline.passes.generate_code import generate_code
 from slicewright.pipeline.passes.lower import lower
 from slicewright.pipeline.passes.partition import partition
 from slicewright.pipeline.passes.profile import profile
-from slicewright.pipeline.passes.variant import VARIANT
+from slicewright.pipeline.passes.variant import CODE, VARIANT
 from slicewright.pipeline.profiling.remote import profile_remotely
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
@@ -91,7 +91,10 @@ def run_passes(module: tvm.IRModule, passes: Iterable[Pass], dump: Dump | None =
 def compile_bundle(job: Job, output: Path) -> None:
     store = Store(job.records, job.winograd)
     with staged(output) as folder:
-        variants = [_compile_variant(job, case, store, folder, index) for index, case in enumerate(job.cases)]
+        variants, code = [], dict[Kind, Code]()
+        for index, case in enumerate(job.cases):
+            variant, code = _compile_variant(job, case, store, folder, index, code)
+            variants.append(variant)
         processors = [processor for loaded in variants for processor in loaded.processors]
         runtime = copy_runtime(folder, next((each.cpu.isa.machine for each in processors if each.cpu), None))
         seal(folder, job.name, processors, [loaded.variant for loaded in variants], runtime)
@@ -100,10 +103,12 @@ def compile_bundle(job: Job, output: Path) -> None:
         _profile_there(job, job.platform, output)
 
 
-def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: int) -> LoadedVariant:
+def _compile_variant(
+    job: Job, case: Case, store: Store, folder: Path, index: int, earlier: dict[Kind, Code]
+) -> tuple[LoadedVariant, dict[Kind, Code]]:
     """Runs the passes, and runs them again with repairs for as long as verification asks for more."""
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
-    backends = backends_for(job.processors, log.info)
+    backends = backends_for(job.processors, log.info, earlier)
     if case.samples and not case.shapes:
         graph = load_for_sample(job.model, case.sampled, all(x.takes_open_sizes for x in backends.values()))
     else:
@@ -130,7 +135,7 @@ def _compile_variant(job: Job, case: Case, store: Store, folder: Path, index: in
     variant.variant.verification = VerificationRecord(
         error=verdict.error, note=verdict.note, difference=verdict.difference, repairs=list(repairs.notes)
     )
-    return variant
+    return variant, CODE.of(module)
 
 
 def _verify(verifier: Verifier, module: tvm.IRModule, repairs: Repairs) -> Verdict:

@@ -1,6 +1,6 @@
 """What the compiler asks of a back end."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -23,6 +23,8 @@ class KernelOptions:
     winograd: bool = True
     largest_tile: Mapping[str, int] = field(default_factory=dict)  # by layer name; 0 rules Winograd out
     tuned: Callable[[str], Mapping[str, Any] | None] = lambda key: None  # a config's fields, by problem key
+    # By layer name: the ways in which earlier sets of shapes have stored its filters.
+    packings: Mapping[str, frozenset[Hashable]] = field(default_factory=dict)
 
     def tile_limit(self, layer: str, default: int) -> int:
         return self.largest_tile.get(layer, default) if self.winograd else 0
@@ -46,7 +48,10 @@ class Backend(Protocol[Kernel]):
     runs_any_node: ClassVar[bool]  # also those that have no workload
     takes_open_sizes: ClassVar[bool]
 
-    def __init__(self, processors: Sequence[Processor], progress: Progress) -> None: ...
+    def __init__(
+        self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
+    ) -> None:
+        """`earlier` is its code for the set of shapes before this one, whose weights it may share."""
 
     def lower(self, model: ModelView, options: KernelOptions) -> Program[Kernel]:
         """Choose each tensor's layout and each layer's kernels."""

@@ -1,6 +1,6 @@
 """Picks a convolution's kernel: the tuned one if there is a record, or else the candidate of least f."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
@@ -16,6 +16,7 @@ from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.sizes import is_open
 
 Config = DirectConfig | WinogradConfig | LocalConfig
+_SHARING_COSTS = 1.05  # the most by which f may grow to save storing a layer's filters once more
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,20 @@ RULES = (
 
 
 def choose_convolution(
-    problem: Problem, tuned: Callable[[str], Mapping[str, Any] | None]
+    problem: Problem,
+    tuned: Callable[[str], Mapping[str, Any] | None],
+    stored: frozenset[Hashable] = frozenset(),
 ) -> tuple[DirectConv | WinogradConv, bool]:
-    """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key."""
+    """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key.
+
+    `stored` holds the packings in which the bundle has these filters already, for other sets of shapes.
+    """
     values = tuned(problem_key(problem.model))
     if values and max(values.get("t", 0), values.get("height", 0)) <= problem.largest_tile:
         rule = next(rule for rule in RULES if values.keys() <= {field.name for field in fields(rule.config)})
         if rule.open_kernel or not problem.model.open:
             return make_kernel(problem, rule.config(**values)), True
-    return make_kernel(problem, default_config(problem)), False
+    return make_kernel(problem, _sharing_config(problem, stored)), False
 
 
 def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
@@ -69,6 +75,27 @@ def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
 @lru_cache(maxsize=1024)
 def default_config(problem: Problem) -> Config:
     """Of all that the rules offer, the least f whose g fits."""
-    rules = [rule for rule in RULES if rule.open_kernel or not problem.model.open]
-    offers = ((rule, found) for rule in rules for found in rule.candidates(problem.model) if found.usable)
-    return min(offers, key=lambda offer: offer[0].weight * offer[1].f)[1].config
+    return min(_offers(problem), key=lambda offer: offer[0])[1]
+
+
+def packing(config: Config) -> Hashable:
+    """Configs with equal packings read the same packed filters."""
+    return type(config), config.q, getattr(config, "t", None), getattr(config, "height", None)
+
+
+def _sharing_config(problem: Problem, stored: frozenset[Hashable]) -> Config:
+    """The default, unless one of its kind that reads `stored` filters is about as fast."""
+    best = default_config(problem)
+    if not stored or packing(best) in stored:
+        return best
+    offers = [(f, config) for f, config in _offers(problem) if type(config) is type(best)]
+    most = _SHARING_COSTS * min(f for f, _ in offers)
+    sharing = [(f, config) for f, config in offers if f <= most and packing(config) in stored]
+    return min(sharing, key=lambda offer: offer[0], default=(0, best))[1]
+
+
+def _offers(problem: Problem) -> Iterator[tuple[float, Config]]:
+    """Each config whose g fits, with its weighted f."""
+    for rule in RULES:
+        if rule.open_kernel or not problem.model.open:
+            yield from ((rule.weight * x.f, x.config) for x in rule.candidates(problem.model) if x.usable)

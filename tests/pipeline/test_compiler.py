@@ -7,7 +7,7 @@ import sys
 import onnx
 import pytest
 from support.bundles import skipping_inputs, skipping_network
-from support.models import assert_matches, make_model, node, normal
+from support.models import assert_matches, ints, make_model, node, normal
 
 import slicewright
 from slicewright import SlicewrightError
@@ -31,8 +31,8 @@ def test_several_shapes_share_a_bundle_and_its_weights(tmp_path):
     shapes = [{"x": (rows, 64)} for rows in (40, 48, 96, 40)]
     bundle = slicewright.compile(network, "cpu,ort", tmp_path / "out", input_shapes=shapes)
     variants = read_manifest(bundle).variants
-    packings = {variant.programs["cpu"].choices["y"].q for variant in variants}  # they depend on the CPU
-    assert len(list(bundle.glob("cpu-weights*"))) == len(packings) < len(variants) == 3
+    assert len(variants) == 3
+    assert len(list(bundle.glob("cpu-weights*"))) == 1
     assert len(list(bundle.glob("ort-weights*"))) == 1
     model = slicewright.load(bundle)
     for rows in (48, 40, 96, 48):
@@ -102,3 +102,16 @@ def test_a_cache_that_cannot_be_made_is_named(tmp_path, monkeypatch):
 def test_the_public_names():
     assert {"compile", "load", "Model", "SlicewrightError"} <= set(slicewright.__all__)
     assert all(callable(getattr(slicewright, name)) for name in slicewright.__all__)
+
+
+def test_sets_of_shapes_store_each_packing_of_a_weight_once(tmp_path):
+    nodes = [node("Conv", "x filters", "a", pads=[1] * 4), node("Gather", "table index", "b")]
+    weights = {"filters": normal(32, 32, 3, 3) / 17, "table": normal(1000, 500)}
+    sets = [{"x": normal(1, 32, side, side), "index": ints(7, 999)} for side in (2, 30, 29)]
+    model = make_model(nodes, sets[0], weights, "a b", shapes={"x": [1, 32, "h", "w"]})
+    shapes = [{"x": inputs["x"].shape} for inputs in sets]
+    bundle = slicewright.compile(model, "cpu", tmp_path / "out", strict=True, input_shapes=shapes)
+    (file,) = bundle.glob("*weights*")
+    assert file.stat().st_size < 1.5 * weights["table"].nbytes
+    for inputs in sets:
+        assert_matches(slicewright.load(bundle).run(inputs), model, inputs)

@@ -1,6 +1,6 @@
 """Compiles a library for each CPU processor, and the weights that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -18,9 +18,12 @@ from slicewright.pipeline.ir.formulas import Formulas
 from slicewright.pipeline.ir.memory import Arena
 from slicewright.pipeline.ir.program import BufferView, Operand, Program, Weight
 from slicewright.pipeline.ir.read import ModelView
-from slicewright.pipeline.ir.weights import pack_weights
+from slicewright.pipeline.ir.weights import PackedWeights, pack_weights
+from slicewright.schedules.cpu.choose import packing
+from slicewright.schedules.cpu.direct import DirectConv
 from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import compile_kernels
+from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.sizes import greatest, typical
 from slicewright.targets.cpu import common_spec
 from slicewright.targets.processor import Processor
@@ -33,6 +36,8 @@ class CpuCode(Code):
     steps: list[list[LinkedStep]]  # by unit
     folder: Path
     machine: str
+    weights: PackedWeights
+    packings: Mapping[str, frozenset[Hashable]]  # as in `KernelOptions`, with this set's own
 
     def with_slices(self, slices: Sequence[SliceRecord]) -> "CpuCode":
         """Links each processor's own library, with a function for each of its slices."""
@@ -51,12 +56,16 @@ class CpuBackend:
     runs_any_node: ClassVar[bool] = False
     takes_open_sizes: ClassVar[bool] = True
 
-    def __init__(self, processors: Sequence[Processor], progress: Progress) -> None:
+    def __init__(
+        self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
+    ) -> None:
         self._processors, self._progress = processors, progress
+        self._earlier = earlier if isinstance(earlier, CpuCode) else None
+        self._packings = self._earlier.packings if self._earlier else {}
         self.spec = common_spec([processor.cpu for processor in processors if processor.cpu])
 
     def lower(self, model: ModelView, options: KernelOptions) -> Program[Kernel]:
-        return lower_cpu(model, self.spec, options)
+        return lower_cpu(model, self.spec, replace(options, packings=self._packings))
 
     def generate(self, model: ModelView, program: Program[Kernel], folder: Path) -> CpuCode:
         code = self.compile(program, plan_arena(program, self.spec, model.sizes), folder, model.sizes.typical)
@@ -77,7 +86,8 @@ class CpuBackend:
         c_compiler(isa.machine)  # fail before the long part
         compiled = compile_kernels((step.kernel for step in program.steps()), isa, self._progress)
         self._progress("Packing weights")
-        weights = pack_weights(program, folder, "cpu-weights", ALIGNMENT, OVERREAD)
+        earlier = self._earlier.weights if self._earlier else None
+        weights = pack_weights(program, folder, "cpu-weights", ALIGNMENT, OVERREAD, earlier)
 
         formulas = Formulas(len(sizes)) if sizes else None
         entry = formulas.slot if formulas else int
@@ -125,7 +135,11 @@ class CpuBackend:
                 scratch_bytes=formulas.slot(scratch_bytes),
                 formulas=formulas.rows,  # last, as the others add to them
             )
-        return CpuCode(record, [weights.file], steps, folder, isa.machine)
+        packings = dict(self._packings)
+        for step in program.steps():
+            if isinstance(step.kernel, DirectConv | WinogradConv):
+                packings[step.layer] = packings.get(step.layer, frozenset()) | {packing(step.kernel.config)}
+        return CpuCode(record, [weights.file], steps, folder, isa.machine, weights, packings)
 
     def sources(self, program: Program[Kernel]) -> dict[str, str]:
         layers = {step.kernel: step.layer for step in reversed(list(program.steps()))}

@@ -53,7 +53,9 @@ class ConvCall:
         problem, posed = self.problem(pooled), self.lowering.problems.setdefault(self.layer.name, [])
         if problem.model not in posed:
             posed.append(problem.model)
-        kernel, tuned = choose_convolution(problem, self.lowering.options.tuned)
+        options = self.lowering.options
+        stored = options.packings.get(self.layer.name, frozenset())
+        kernel, tuned = choose_convolution(problem, options.tuned, stored)
         if isinstance(kernel, WinogradConv):
             q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q
             return kernel, KernelChoice("winograd", kernel.config.t, q, tuned, self.integer)

@@ -28,7 +28,9 @@ class DeviceBackend(ABC):
     language: ClassVar[Language]
     suffix: ClassVar[str]  # of its source files
 
-    def __init__(self, processors: Sequence[Processor], progress: Progress) -> None:
+    def __init__(
+        self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
+    ) -> None:
         self._processors, self._progress, self._kind = processors, progress, processors[0].kind
 
     @abstractmethod

@@ -31,7 +31,9 @@ class OrtBackend:
     runs_any_node: ClassVar[bool] = True
     takes_open_sizes: ClassVar[bool] = True
 
-    def __init__(self, processors: Sequence[Processor], progress: Progress) -> None:
+    def __init__(
+        self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
+    ) -> None:
         """One graph serves every provider. Slices are cut from it when the bundle is loaded."""
 
     def lower(self, model: ModelView, options: KernelOptions) -> Program[Node]:

@@ -76,7 +76,7 @@ def test_threads_weights_and_working_memory_do_not_add_up(bundle):
         assert len(tasks() - before - started - {thread.native_id for thread in threading.enumerate()}) == 0
 
     maps = [line.split() for line in open("/proc/self/maps") if "cpu-weights" in line]
-    assert len(maps) == len({line[-1] for line in maps}) > 0 and {line[1] for line in maps} == {"r--p"}
+    assert [line[1] for line in maps] == ["r--p"]
 
     cpu_time = lambda: sum(time.clock_gettime(~task << 3 | 6) for task in started)
     time.sleep(0.1)
