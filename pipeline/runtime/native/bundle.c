@@ -26,7 +26,8 @@ static bool keep_options(Bundle *bundle, const SlicewrightOptions *options) {
     SlicewrightOptions *kept = &bundle->source.options;
     if (!options) return true;
     if (options->threads < 0 || memcmp(options->reserved, kept->reserved, sizeof kept->reserved))
-        return sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "The options are not valid. Start from zeros, and ask for 0 threads or more.");
+        return sw_fail(SLICEWRIGHT_BAD_ARGUMENT,
+                       "The options are not valid. Start from zeros, and ask for 0 threads or more.");
     *kept = *options;
     return keep_text(&bundle->region, &kept->onnxruntime) && keep_text(&bundle->region, &kept->opencl);
 }
@@ -49,7 +50,9 @@ static bool check_manifest(Bundle *bundle) {
     return true;
 }
 
-static const Numbers *side_of(const Variant *variant, bool outputs) { return outputs ? &variant->outputs : &variant->inputs; }
+static const Numbers *side_of(const Variant *variant, bool outputs) {
+    return outputs ? &variant->outputs : &variant->inputs;
+}
 
 /* A size in which the variants differ is -1. */
 static bool describe(Bundle *bundle, bool outputs, int32_t index, Tensor *common) {
@@ -70,7 +73,8 @@ static bool describe(Bundle *bundle, bool outputs, int32_t index, Tensor *common
 static bool describe_side(Bundle *bundle, bool outputs, Tensor **tensors, int32_t *count) {
     *count = side_of(bundle->variants[0], outputs)->count;
     bool described = TAKE(&bundle->region, *tensors, *count);
-    for (int32_t i = 0; i < bundle->variant_count; i++) described &= side_of(bundle->variants[i], outputs)->count == *count;
+    for (int32_t i = 0; i < bundle->variant_count; i++)
+        described &= side_of(bundle->variants[i], outputs)->count == *count;
     for (int32_t i = 0; described && i < *count; i++) described = describe(bundle, outputs, i, *tensors + i);
     return described;
 }

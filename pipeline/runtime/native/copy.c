@@ -59,8 +59,8 @@ static int list_axes(const View *target, const View *source, int64_t bytes, Axis
 static bool fail_to_fit(const Tensor *target, const Tensor *source) {
     Message has = {""}, needs = {""};
     sw_append_shape(&has, source), sw_append_shape(&needs, target);
-    return sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "Tensor '%s' is %s %s, and does not fit its place for %s %s.", target->name,
-                   sw_type_name(source->type), has.text, sw_type_name(target->type), needs.text);
+    return sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "Tensor '%s' is %s %s, and does not fit its place for %s %s.",
+                   target->name, sw_type_name(source->type), has.text, sw_type_name(target->type), needs.text);
 }
 
 bool sw_copy(const View *target, const View *source) {

@@ -12,7 +12,8 @@ static void *open_library(const Source *source, const char *name) {
     sw_unmap(checked);
     void *library = dlopen(sw_path(source, name).text, RTLD_NOW);
     if (!library)
-        sw_fail(SLICEWRIGHT_BAD_BUNDLE, "The code in %s cannot be loaded on this machine: %s", source->folder, dlerror());
+        sw_fail(SLICEWRIGHT_BAD_BUNDLE, "The code in %s cannot be loaded on this machine: %s", source->folder,
+                dlerror());
     return library;
 }
 
@@ -82,7 +83,8 @@ static void discard(Memory *memory) {
 static bool write_tensor(Memory *memory, int32_t slot, const View *source) {
     View target;
     sw_view_cpu_tensor(memory, slot, &target);
-    return (source->tensor.data == target.tensor.data && source->lasts) || sw_copy(&target, source); /* it may be in place */
+    return (source->tensor.data == target.tensor.data && source->lasts) ||
+           sw_copy(&target, source); /* it may be in place */
 }
 
 /* The library's function for these units, if they were a slice of the plan when it was exported. */

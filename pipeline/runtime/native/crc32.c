@@ -38,7 +38,8 @@ __attribute__((target("pclmul"))) static uint32_t by_blocks(uint32_t state, cons
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
             memcpy(&next, data + done + 16 * i, 16);
-            sums[i] = _mm_clmulepi64_si128(sums[i], factors, 0x00) ^ _mm_clmulepi64_si128(sums[i], factors, 0x11) ^ next;
+            sums[i] =
+                _mm_clmulepi64_si128(sums[i], factors, 0x00) ^ _mm_clmulepi64_si128(sums[i], factors, 0x11) ^ next;
         }
     }
     unsigned char rest[64];

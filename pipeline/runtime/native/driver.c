@@ -80,7 +80,9 @@ static void pause_briefly(uint32_t *spins) {
 #endif
 }
 
-static int64_t value_of(const Request *request, int64_t entry) { return request->values ? request->values[entry] : entry; }
+static int64_t value_of(const Request *request, int64_t entry) {
+    return request->values ? request->values[entry] : entry;
+}
 
 static uint32_t length(uint64_t tasks) { return (uint32_t)(tasks >> 32) - (uint32_t)tasks; }
 
@@ -209,9 +211,11 @@ static uint32_t run_step(Walk *walk, const Step *step) {
     Request *request = call->request;
     for (uint32_t i = 0; i < step->operands; i++) {
         const Operand *operand = &walk->tables->operands[step->first_operand + i];
-        uintptr_t base = operand->base >= FIRST_MOVABLE ? request->bases[operand->base]
-                                                        : (uintptr_t)(operand->base ? request->weights : request->arena);
-        pool->operands[i] = (char *)(base + (operand->base == WEIGHTS ? operand->offset : value_of(request, operand->offset)));
+        uintptr_t base = operand->base >= FIRST_MOVABLE
+                             ? request->bases[operand->base]
+                             : (uintptr_t)(operand->base ? request->weights : request->arena);
+        pool->operands[i] =
+            (char *)(base + (operand->base == WEIGHTS ? operand->offset : value_of(request, operand->offset)));
     }
     pool->operands[step->operands] = (char *)request->values;
     pool->function = step->function;

@@ -138,7 +138,8 @@ static bool read_timer(Arena *arena, int32_t timer, double *seconds) {
     Gpu *gpu = gpu_of(arena);
     const Handle *events = ((GpuArena *)arena)->events[timer];
     float milliseconds = 0;
-    bool read = sw_enter_gpu(gpu) && sw_leave_gpu(gpu, CUDA(gpu, cuEventElapsedTime, &milliseconds, events[0], events[1]));
+    bool read =
+        sw_enter_gpu(gpu) && sw_leave_gpu(gpu, CUDA(gpu, cuEventElapsedTime, &milliseconds, events[0], events[1]));
     *seconds = milliseconds / 1e3;
     return read;
 }

@@ -58,7 +58,8 @@ static bool open_driver(Gpu *gpu) {
 static bool open_device(Gpu *gpu) {
     int device, major, minor;
     if (gpu->cuDeviceGet(&device, gpu->installed.device))
-        return sw_fail(FAILED, "There is no CUDA device %d. `slicewright targets` lists those found.", gpu->installed.device);
+        return sw_fail(FAILED, "There is no CUDA device %d. `slicewright targets` lists those found.",
+                       gpu->installed.device);
     if (!CUDA(gpu, cuDeviceGetAttribute, &major, COMPUTE_CAPABILITY_MAJOR, device) ||
         !CUDA(gpu, cuDeviceGetAttribute, &minor, COMPUTE_CAPABILITY_MINOR, device))
         return false;

@@ -9,13 +9,15 @@ void sw_unload_cuda_modules(Gpu *gpu) {
 /* Each kernel is in one module. False, with `refusal` set, if the driver does not take it. */
 FOR_PYTHON bool sw_add_cuda_module(Gpu *gpu, const char *image, size_t size) {
     const Archive *archive = gpu->installed.archive;
-    char *copy = gpu->module_count < archive->kernel_count ? sw_allocate(size + 1, 1) : NULL; /* aligned, and ends in 0 */
+    char *copy =
+        gpu->module_count < archive->kernel_count ? sw_allocate(size + 1, 1) : NULL; /* aligned, and ends in 0 */
     Handle *module = &gpu->modules[gpu->module_count];
     gpu->refusal = copy ? gpu->cuModuleLoadData(module, memcpy(copy, image, size)) : OUT_OF_MEMORY;
     free(copy);
     if (!gpu->refusal) gpu->module_count++;
     for (size_t i = 0; i < archive->kernel_count && !gpu->refusal; i++) {
-        const char *symbol = archive->kernels[i].name; /* ends in the hash of its code, so only its module mentions it */
+        const char *symbol =
+            archive->kernels[i].name; /* ends in the hash of its code, so only its module mentions it */
         if (memmem(image, size, symbol, strlen(symbol)))
             gpu->refusal = gpu->cuModuleGetFunction(&gpu->functions[i], *module, symbol);
     }
@@ -89,8 +91,9 @@ bool sw_load_cuda_modules(Gpu *gpu) {
                        "The NVIDIA driver refuses code compiled for GPU %d (%s). Update the driver to the CUDA "
                        "compiler's version.",
                        gpu->installed.device, sw_cuda_error_name(gpu, gpu->refusal));
-    return sw_fail(SLICEWRIGHT_DEVICE_FAILED,
-                   "%s, and the source cannot be compiled here: %s, or compile where nvcc is, with arch = \"sm_%d\" in a "
-                   "--platform file.",
-                   cause.text, slicewright_error(), gpu->capability);
+    return sw_fail(
+        SLICEWRIGHT_DEVICE_FAILED,
+        "%s, and the source cannot be compiled here: %s, or compile where nvcc is, with arch = \"sm_%d\" in a "
+        "--platform file.",
+        cause.text, slicewright_error(), gpu->capability);
 }

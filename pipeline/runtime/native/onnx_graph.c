@@ -33,7 +33,8 @@ static bool next_field(Span *rest, Field *field) {
         return false;
     uint64_t size = wire == DELIMITED ? value : wire == EIGHT_BYTES ? 8 : wire == FOUR_BYTES ? 4 : 0;
     if (size > after.size) return false;
-    *field = (Field){wire == DELIMITED ? tag >> 3 : 0, {rest->data, after.data + size - rest->data}, {after.data, size}};
+    *field =
+        (Field){wire == DELIMITED ? tag >> 3 : 0, {rest->data, after.data + size - rest->data}, {after.data, size}};
     *rest = (Span){after.data + size, after.size - size};
     return true;
 }
@@ -44,7 +45,8 @@ static Span find_field(Span message, uint64_t number) {
     return (Span){"", 0};
 }
 
-static bool read_pieces(Region *region, Span graph, uint64_t first, uint64_t last, uint64_t name_field, Pieces *pieces) {
+static bool read_pieces(Region *region, Span graph, uint64_t first, uint64_t last, uint64_t name_field,
+                        Pieces *pieces) {
     Field field;
     Span rest = graph;
     size_t count = 0;
@@ -105,7 +107,8 @@ static void put_field(Writer *writer, int number, Span content) {
 
 static bool put_named(Writer *writer, int number, Pieces pieces, Names names) {
     for (size_t i = 0; i < names.count; i++) {
-        const Piece *piece = bsearch(&(Piece){.name = names.items[i]}, pieces.items, pieces.count, sizeof *piece, by_name);
+        const Piece *piece =
+            bsearch(&(Piece){.name = names.items[i]}, pieces.items, pieces.count, sizeof *piece, by_name);
         if (!piece) return false;
         put_field(writer, number, piece->bytes);
     }

@@ -37,9 +37,12 @@ static bool make_kernel(OpenclArena *own, const Launch *launch, Object *kernel) 
 static bool copy(Arena *arena, int64_t offset, size_t bytes, bool up) {
     OpenclArena *own = (OpenclArena *)arena;
     Opencl *cl = opencl_of(arena);
-    if (!up) return OPENCL(cl, clEnqueueReadBuffer, own->queue, own->buffer, true, offset, bytes, arena->staging, 0, NULL, NULL);
+    if (!up)
+        return OPENCL(cl, clEnqueueReadBuffer, own->queue, own->buffer, true, offset, bytes, arena->staging, 0, NULL,
+                      NULL);
     /* A blocking write only promises that the host's bytes have been taken. */
-    return OPENCL(cl, clEnqueueWriteBuffer, own->queue, own->buffer, true, offset, bytes, arena->staging, 0, NULL, NULL) &&
+    return OPENCL(cl, clEnqueueWriteBuffer, own->queue, own->buffer, true, offset, bytes, arena->staging, 0, NULL,
+                  NULL) &&
            OPENCL(cl, clFinish, own->queue);
 }
 
@@ -93,7 +96,8 @@ static bool submit(Arena *arena, int64_t first, int64_t end, int32_t repeats, in
         const Launch *launch = &cl->installed.archive->launches[number];
         size_t group = launch->threads, all = launch->blocks * group;
         Object event;
-        if (!OPENCL(cl, clEnqueueNDRangeKernel, own->queue, own->kernels[number], 1, NULL, &all, &group, 0, NULL, &event))
+        if (!OPENCL(cl, clEnqueueNDRangeKernel, own->queue, own->kernels[number], 1, NULL, &all, &group, 0, NULL,
+                    &event))
             return false;
         keep_event(cl, &own->last, event);
         if (timer >= 0 && !i) keep_event(cl, &own->timers[timer][0], event);
@@ -114,8 +118,9 @@ static bool read_timer(Arena *arena, int32_t timer, double *seconds) {
     Opencl *cl = opencl_of(arena);
     const Object *events = ((OpenclArena *)arena)->timers[timer];
     uint64_t began = 0, ended = 0;
-    bool read = OPENCL(cl, clGetEventProfilingInfo, events[0], CL_PROFILING_COMMAND_START, sizeof began, &began, NULL) &&
-                OPENCL(cl, clGetEventProfilingInfo, events[1], CL_PROFILING_COMMAND_END, sizeof ended, &ended, NULL);
+    bool read =
+        OPENCL(cl, clGetEventProfilingInfo, events[0], CL_PROFILING_COMMAND_START, sizeof began, &began, NULL) &&
+        OPENCL(cl, clGetEventProfilingInfo, events[1], CL_PROFILING_COMMAND_END, sizeof ended, &ended, NULL);
     *seconds = (int64_t)(ended - began) * 1e-9;
     return read;
 }

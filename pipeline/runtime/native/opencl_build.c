@@ -24,10 +24,12 @@ static void describe(const Opencl *cl, uint32_t property, Message *description) 
 
 /* As targets/cache.py finds it. Empty if there is none, or if the driver keeps a cache itself. */
 static Message cache_folder(const char *device) {
-    const char *own = secure_getenv("SLICEWRIGHT_CACHE"), *all = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    const char *own = secure_getenv("SLICEWRIGHT_CACHE"), *all = secure_getenv("XDG_CACHE_HOME"),
+               *home = secure_getenv("HOME");
     Message folder = {""};
     const char *pocl_caches = secure_getenv("POCL_KERNEL_CACHE");
-    if (strstr(device, "NVIDIA") || (strcasestr(device, "pocl") && !(pocl_caches && *pocl_caches == '0'))) return folder;
+    if (strstr(device, "NVIDIA") || (strcasestr(device, "pocl") && !(pocl_caches && *pocl_caches == '0')))
+        return folder;
     if (own && *own) sw_append(&folder, "%s%s/opencl", *own == '~' && home ? home : "", own + (*own == '~'));
     else if (all && *all) sw_append(&folder, "%s/slicewright/opencl", all);
     else if (home) sw_append(&folder, "%s/.cache/slicewright/opencl", home);
@@ -56,7 +58,8 @@ static void store(const Opencl *cl, Region *region, const char *folder, const ch
         !TAKE(region, entry.data, key.size + size + 4))
         return;
     add(&entry, key.data, key.size);
-    if (cl->clGetProgramInfo(cl->program, CL_PROGRAM_BINARIES, sizeof(char *), &(char *){entry.data + key.size}, NULL)) return;
+    if (cl->clGetProgramInfo(cl->program, CL_PROGRAM_BINARIES, sizeof(char *), &(char *){entry.data + key.size}, NULL))
+        return;
     entry.size += size;
     add(&entry, &(uint32_t){sw_crc32(0, entry.data, entry.size)}, 4);
     Message path = {""}, draft = {""};
@@ -83,7 +86,8 @@ bool sw_build_opencl(Opencl *cl) {
     const Archive *archive = cl->installed.archive;
     uint64_t abilities = 0;
     cl->clGetDeviceInfo(cl->device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof abilities, &abilities, NULL);
-    const char *flags = abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    const char *flags =
+        abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
     Message device = {""};
     describe(cl, CL_DEVICE_VENDOR, &device), describe(cl, CL_DEVICE_NAME, &device);
     describe(cl, CL_DEVICE_VERSION, &device), describe(cl, CL_DRIVER_VERSION, &device);

@@ -18,7 +18,8 @@ static bool open_library(Opencl *cl) {
     void *library =
         sw_open_library(&sw_opencl, cl->installed.source->options.opencl, "SLICEWRIGHT_OPENCL", "libOpenCL.so.1");
     if (!library)
-        return sw_fail(FAILED, "OpenCL is missing (%s). Install the device's driver or, for Python, the `opencl` extra.",
+        return sw_fail(FAILED,
+                       "OpenCL is missing (%s). Install the device's driver or, for Python, the `opencl` extra.",
                        dlerror());
 #define FIND(result, function, ...) \
     if (!(cl->function = dlsym(library, #function))) return sw_fail(FAILED, "This OpenCL lacks %s.", #function);
@@ -75,7 +76,8 @@ static bool check_limits(const Opencl *cl) {
                        "Compile for a smaller batch.",
                        cl->name, needed / 1e6, allowed / 1e6);
     return alignment_bits <= 8 * ALIGNMENT ||
-           sw_fail(FAILED, "%s needs buffers aligned to more than %d bytes, which is not supported.", cl->name, ALIGNMENT);
+           sw_fail(FAILED, "%s needs buffers aligned to more than %d bytes, which is not supported.", cl->name,
+                   ALIGNMENT);
 }
 
 bool sw_install_on_opencl(Installed *installed) {

@@ -28,7 +28,8 @@ static bool open_program(Program *program) {
     OrtProgram *ort = (OrtProgram *)program;
     const char *graph = sw_text_of(program->record, "graph"), *weights = sw_text_of(program->record, "weights");
     if ((ort->units = sw_json_get(program->record, "units"))->count != program->units) return sw_bad_record(program);
-    if (!(ort->file = sw_map(program->source, graph)) || (weights && !(ort->weights = sw_map(program->source, weights))))
+    if (!(ort->file = sw_map(program->source, graph)) ||
+        (weights && !(ort->weights = sw_map(program->source, weights))))
         return false;
     if (!sw_read_onnx(&program->region, (Span){ort->file->data, ort->file->size}, &ort->graph))
         return sw_damaged(program->source, graph, "it is not ONNX");
@@ -130,7 +131,8 @@ static bool run_session(const Session *session, OrtMemory *memory, const char **
         if (!slot->value && !(slot->value = make_value(memory, session->slots[i]))) return explain_failure(session);
         names[given] = inputs->items[i], values[given++] = slot->value;
     }
-    if (!sw_ort_ok(ORT.Run(session->handle, NULL, names, values, given, outputs->items, outputs->count, values + given)))
+    if (!sw_ort_ok(
+            ORT.Run(session->handle, NULL, names, values, given, outputs->items, outputs->count, values + given)))
         return explain_failure(session);
     for (size_t i = 0; i < outputs->count; i++) {
         Slot *slot = &memory->slots[session->slots[inputs->count + i]];
@@ -140,7 +142,8 @@ static bool run_session(const Session *session, OrtMemory *memory, const char **
     return true;
 }
 
-static bool run_range(Executor *executor, Memory *memory, int64_t start, int64_t end, bool runs_alone, double *seconds) {
+static bool run_range(Executor *executor, Memory *memory, int64_t start, int64_t end, bool runs_alone,
+                      double *seconds) {
     Session *session = sw_take_session((OrtProgram *)executor->program, &executor->processor, start, end, runs_alone);
     if (!session) return false;
     size_t count = session->cut.inputs.count + session->cut.outputs.count;

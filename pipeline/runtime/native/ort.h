@@ -34,6 +34,7 @@ typedef struct {
 Session *sw_take_session(OrtProgram *program, const Processor *processor, int64_t start, int64_t end, bool runs_alone);
 void sw_drop_session(Session *session);
 
-/* Keeps the calling thread, and those that it starts, on the processor's cores. Returns whether it has to `sw_move_back`. */
+/* Keeps the calling thread, and those that it starts, on the processor's cores. Returns whether it has to
+ * `sw_move_back`. */
 bool sw_move_to(const Processor *processor, cpu_set_t *before);
 static inline void sw_move_back(const cpu_set_t *before) { sched_setaffinity(0, sizeof *before, before); }

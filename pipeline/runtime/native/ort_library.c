@@ -22,7 +22,8 @@ static struct {
     } workers[CPU_SETSIZE];
 } shared;
 
-/* ONNX Runtime otherwise reports to its makers. This runs before the program can have threads that read the variables. */
+/* ONNX Runtime otherwise reports to its makers. This runs before the program can have threads that read the variables.
+ */
 __attribute__((constructor)) static void turn_off_telemetry(void) { setenv("ORT_DISABLE_TELEMETRY", "1", 0); }
 
 bool sw_ort_ok(Status status) {
@@ -135,7 +136,8 @@ static bool choose_provider(void *options, const char *provider) {
     if (!provider || !strcmp(provider, CPU_PROVIDER)) return true;
     Message symbol = {""};
     const char *suffix = strstr(provider, "ExecutionProvider");
-    sw_append(&symbol, "OrtSessionOptionsAppendExecutionProvider_%.*s", suffix ? (int)(suffix - provider) : 0, provider);
+    sw_append(&symbol, "OrtSessionOptionsAppendExecutionProvider_%.*s", suffix ? (int)(suffix - provider) : 0,
+              provider);
     Status (*append)(void *, intptr_t) = dlsym(ORT.library, symbol.text);
     return configure(options, "session.disable_cpu_ep_fallback", "1") &&
            (sw_ort_ok(ORT.SessionOptionsAppendExecutionProvider(options, provider, NULL, NULL, 0)) ||
@@ -147,7 +149,8 @@ static bool give_weights(void *options, const Program *program, const Mapping *w
     JSON_EACH(bytes, sw_json_get(program->record, "weight_bytes"))
         if (sw_json_size(bytes) > INT32_MAX) /* so large a tensor is taken only from a file */
             return configure(options, "session.model_external_initializers_file_folder_path", program->source->folder);
-    return !weights || sw_ort_ok(ORT.AddExternalInitializersFromFilesInMemory(options, &name, &data, &weights->size, 1));
+    return !weights ||
+           sw_ort_ok(ORT.AddExternalInitializersFromFilesInMemory(options, &name, &data, &weights->size, 1));
 }
 
 void *sw_new_ort_session(const Program *program, const Processor *processor, Threads threads, const void *model,

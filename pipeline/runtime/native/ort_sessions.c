@@ -44,13 +44,15 @@ static bool plan_cut(const OrtProgram *program, Session *session) {
     for (int64_t i = session->start; i < session->end; i++) {
         const Json *unit = &program->units->items[i];
         JSON_EACH(name, sw_json_get(unit, "inputs"))
-            if (!is_made(program->units, session->start, i, name->text)) named = named && add_name(&cut->inputs, name->text);
+            if (!is_made(program->units, session->start, i, name->text))
+                named = named && add_name(&cut->inputs, name->text);
         JSON_EACH(name, sw_json_get(unit, "constants")) named = named && add_name(&cut->constants, name->text);
         JSON_EACH(last_reader, sw_json_get(unit, "outputs"))
             if (sw_json_size(last_reader) >= session->end) named = named && add_name(&cut->outputs, last_reader->key);
     }
     for (size_t i = 0, inputs = cut->inputs.count; named && i < inputs + cut->outputs.count; i++) {
-        session->slots[i] = sw_slot(&program->program, i < inputs ? cut->inputs.items[i] : cut->outputs.items[i - inputs]);
+        session->slots[i] =
+            sw_slot(&program->program, i < inputs ? cut->inputs.items[i] : cut->outputs.items[i - inputs]);
         named = session->slots[i] >= 0;
     }
     return named || sw_bad_record(&program->program);

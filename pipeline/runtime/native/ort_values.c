@@ -21,7 +21,8 @@ OrtValue *sw_to_ort(const Tensor *tensor) {
     if (tensor->type != SLICEWRIGHT_STRING) {
         sw_ort_ok(ORT.CreateTensorWithDataAsOrtValue(ORT.host_memory, tensor->data, slicewright_bytes(tensor),
                                                      tensor->shape, tensor->rank, tensor->type, &value));
-    } else if (sw_ort_ok(ORT.CreateTensorAsOrtValue(ORT.allocator, tensor->shape, tensor->rank, tensor->type, &value)) &&
+    } else if (sw_ort_ok(
+                   ORT.CreateTensorAsOrtValue(ORT.allocator, tensor->shape, tensor->rank, tensor->type, &value)) &&
                !sw_ort_ok(ORT.FillStringTensor(value, tensor->data, sw_elements(tensor)))) {
         return ORT.ReleaseValue(value), NULL;
     }
@@ -48,12 +49,14 @@ static bool read_type(OrtValue *value, Tensor *found, int64_t *shape) {
     void *info;
     size_t rank = 0;
     if (!sw_ort_ok(ORT.GetTensorTypeAndShape(value, &info))) return false;
-    bool read = sw_ort_ok(ORT.GetTensorElementType(info, &found->type)) && sw_ort_ok(ORT.GetDimensionsCount(info, &rank)) &&
+    bool read = sw_ort_ok(ORT.GetTensorElementType(info, &found->type)) &&
+                sw_ort_ok(ORT.GetDimensionsCount(info, &rank)) &&
                 sw_ort_ok(ORT.GetDimensions(info, shape, MIN(rank, MOST_AXES)));
     ORT.ReleaseTensorTypeAndShapeInfo(info);
     found->rank = rank, found->shape = shape;
-    return read && (slicewright_bytes(found) >= 0 ||
-                    sw_fail(SLICEWRIGHT_ORT_FAILED, "It made a tensor of ONNX type %d, which is not supported.", found->type));
+    return read &&
+           (slicewright_bytes(found) >= 0 ||
+            sw_fail(SLICEWRIGHT_ORT_FAILED, "It made a tensor of ONNX type %d, which is not supported.", found->type));
 }
 
 static bool read_strings(OrtValue *value, Tensor *tensor) {

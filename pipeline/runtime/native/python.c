@@ -1,4 +1,5 @@
-/* What only the Python binding needs: the compiler's drafts, kinds and tensors by name, and a look at a model's route. */
+/* What only the Python binding needs: the compiler's drafts, kinds and tensors by name, and a look at a model's route.
+ */
 #include "model.h"
 
 /* JSON that is not in a manifest, with the folder of the files that it names. */
@@ -34,7 +35,9 @@ FOR_PYTHON Variant *sw_bundle_variant(const Bundle *bundle, int32_t index) {
     return FAIL_NULL(SLICEWRIGHT_BAD_BUNDLE, "%s was replaced while it was opened.", bundle->source.folder);
 }
 
-FOR_PYTHON Program *sw_variant_program(Variant *variant, const char *kind) { return sw_program(variant, sw_kind_named(kind)); }
+FOR_PYTHON Program *sw_variant_program(Variant *variant, const char *kind) {
+    return sw_program(variant, sw_kind_named(kind));
+}
 
 /* Has a variant that has not opened this kind use another's program, which must outlive it. */
 FOR_PYTHON void sw_borrow_program(Variant *variant, Program *program) {
@@ -51,7 +54,9 @@ FOR_PYTHON const Slice *sw_route_slice(const SlicewrightModel *model, int32_t va
     return index < model->routes[variant].slice_count ? &model->routes[variant].slices[index] : NULL;
 }
 
-static bool fail_for_name(const char *name) { return sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "There is no tensor '%s'.", name); }
+static bool fail_for_name(const char *name) {
+    return sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "There is no tensor '%s'.", name);
+}
 
 /* The tensor's data must last until the memory is cleared, or the same tensor is written again. */
 FOR_PYTHON bool sw_write_memory(Memory *memory, const Tensor *tensor) {

@@ -9,7 +9,8 @@ static const Tensor *wanted_by(const Variant *variant, int32_t input) {
 
 static bool fail_for_name(const Bundle *bundle, const char *fault, const char *name) {
     Message names = {""};
-    for (int32_t i = 0; i < bundle->input_count; i++) sw_append(&names, "%s'%s'", i ? ", " : "", bundle->inputs[i].name);
+    for (int32_t i = 0; i < bundle->input_count; i++)
+        sw_append(&names, "%s'%s'", i ? ", " : "", bundle->inputs[i].name);
     return sw_fail(WRONG, "%s input '%s'. The model takes %s.", fault, name, *names.text ? names.text : "no inputs");
 }
 
@@ -20,7 +21,8 @@ static bool put_in_order(const Bundle *bundle, const Tensor *inputs, size_t coun
         const char *name = inputs[given].name;
         int32_t i = given < (size_t)bundle->input_count && !strcmp(name, bundle->inputs[given].name) ? given : 0;
         while (i < bundle->input_count && strcmp(name, bundle->inputs[i].name)) i++;
-        if (i == bundle->input_count || ordered[i].name) return fail_for_name(bundle, i < bundle->input_count ? "Repeated" : "Unknown", name);
+        if (i == bundle->input_count || ordered[i].name)
+            return fail_for_name(bundle, i < bundle->input_count ? "Repeated" : "Unknown", name);
         ordered[i] = inputs[given];
     }
     for (int32_t i = 0; i < bundle->input_count; i++)
@@ -102,7 +104,8 @@ int32_t sw_match(const Bundle *bundle, const Tensor *inputs, size_t count, Tenso
         if (!check_type(&ordered[i], &bundle->inputs[i])) return -1;
     int32_t near_misses = 0;
     for (int32_t i = 0; i < bundle->variant_count; i++)
-        if (takes(bundle->variants[i], ordered) && (near_misses++, suits_open_sizes(bundle->variants[i], ordered))) return i;
+        if (takes(bundle->variants[i], ordered) && (near_misses++, suits_open_sizes(bundle->variants[i], ordered)))
+            return i;
     if (near_misses != 1) fail_for_shapes(bundle, ordered);
     return -1;
 }

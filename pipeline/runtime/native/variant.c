@@ -10,7 +10,8 @@ static int by_name(const void *a, const void *b) {
 
 int32_t sw_find_tensor(const Variant *variant, const char *name) {
     NamedTensor wanted = {.info.name = name};
-    const NamedTensor *found = name ? bsearch(&wanted, variant->tensors, variant->tensor_count, sizeof wanted, by_name) : NULL;
+    const NamedTensor *found =
+        name ? bsearch(&wanted, variant->tensors, variant->tensor_count, sizeof wanted, by_name) : NULL;
     return found ? found - variant->tensors : -1;
 }
 
@@ -26,11 +27,13 @@ static bool list_tensors(Variant *variant, const Json *units) {
     const Json *open = sw_json_get(sw_json_get(variant->json, "sizes"), "types");
     size_t most = inputs->count + outputs->count + open->count;
     JSON_EACH(unit, units) most += sw_json_get(unit, "outputs")->count;
-    bool named = TAKE(&variant->region, variant->tensors, most) && add_names(variant, inputs) && add_names(variant, outputs);
+    bool named =
+        TAKE(&variant->region, variant->tensors, most) && add_names(variant, inputs) && add_names(variant, outputs);
     JSON_EACH(unit, units) named = named && add_names(variant, sw_json_get(unit, "outputs"));
     if (!named) return false;
     JSON_EACH(type, open)
-        if (sw_json_get(type, "values")->type == JSON_ARRAY) variant->tensors[variant->tensor_count++].info.name = type->key;
+        if (sw_json_get(type, "values")->type == JSON_ARRAY)
+            variant->tensors[variant->tensor_count++].info.name = type->key;
     most = variant->tensor_count;
     qsort(variant->tensors, most, sizeof *variant->tensors, by_name);
     variant->tensor_count = 0;
@@ -60,7 +63,8 @@ static bool read_units(Variant *variant) {
         if (!read_numbers(variant, sw_json_get(json, "inputs"), &unit->inputs) ||
             !read_numbers(variant, sw_json_get(json, "outputs"), &unit->outputs))
             return false;
-        for (int32_t i = 0; i < unit->outputs.count; i++) variant->tensors[unit->outputs.items[i]].maker = variant->unit_count;
+        for (int32_t i = 0; i < unit->outputs.count; i++)
+            variant->tensors[unit->outputs.items[i]].maker = variant->unit_count;
         variant->unit_count++;
     }
     return read_numbers(variant, sw_json_get(variant->json, "inputs"), &variant->inputs) &&
@@ -85,7 +89,8 @@ Variant *sw_open_variant(const Source *source, const Json *json) {
     Variant *variant = sw_allocate(1, sizeof *variant);
     if (!variant) return NULL;
     variant->source = source, variant->json = json;
-    if (((read_units(variant) && sw_read_open_sizes(variant)) || fail_to_read(variant)) && read_constants(variant)) return variant;
+    if (((read_units(variant) && sw_read_open_sizes(variant)) || fail_to_read(variant)) && read_constants(variant))
+        return variant;
     sw_close_variant(variant);
     return NULL;
 }

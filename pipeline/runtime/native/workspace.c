@@ -5,7 +5,8 @@ Workspace *sw_new_workspace(Variant *variant) {
     if (!workspace) return NULL;
     workspace->variant = variant;
     Region *region = &workspace->region;
-    bool made = TAKE(region, workspace->held, variant->tensor_count) && TAKE(region, workspace->inputs, variant->inputs.count) &&
+    bool made = TAKE(region, workspace->held, variant->tensor_count) &&
+                TAKE(region, workspace->inputs, variant->inputs.count) &&
                 TAKE(region, workspace->sizes, variant->sizes.formulas.slots) &&
                 TAKE(region, workspace->computed, variant->tensor_count);
     for (int32_t i = 0; made && i < variant->tensor_count; i++)
@@ -111,7 +112,8 @@ Memory *sw_hand_over(Workspace *workspace, Program *program, int32_t device, int
         for (int32_t i = 0; i < unit->inputs.count; i++)
             if (!bring(workspace, number, unit->inputs.items[i], start)) return NULL;
     for (int32_t i = 0; program->kind->runs_nodes && start < end && i < variant->tensor_count; i++)
-        if (variant->tensors[i].value_slots && workspace->memories[number].slots[i] >= 0 && !bring(workspace, number, i, start))
+        if (variant->tensors[i].value_slots && workspace->memories[number].slots[i] >= 0 &&
+            !bring(workspace, number, i, start))
             return NULL;
     return memory;
 }
