@@ -4,14 +4,25 @@ Whatever differs from request to request is a *slot* in a list of 64-bit values.
 slots, and each formula the next one. `runtime/native/sizes.c` fills them for each request.
 """
 
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 Slot = int
 # A "number" is its first operand. The others' operands are earlier slots.
 # "div" rounds down, and a divisor of 0 counts as 1.
 Formula = tuple[Literal["number", "add", "mul", "div", "min", "max"], int, int]
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": lambda a, b: a // max(b, 1),
+    "min": min,
+    "max": max,
+}
 
 
 class SymbolRecord(BaseModel):
@@ -47,6 +58,33 @@ class SizesRecord(BaseModel):
     formulas: list[Formula]
     requirements: list[RequirementRecord]
     types: dict[str, OpenType]
+    unit_work: list[Slot]  # roughly, each unit's multiplications
+    work: Slot  # their sum
+    profiled: list[list[int]]  # the symbols' values in the requests that are measured beside the typical one
+
+    @property
+    def typical(self) -> list[int]:
+        return [symbol.typical for symbol in self.symbols]
+
+    def read(self, shapes: Mapping[str, Sequence[int]]) -> list[int]:
+        """The symbols' values for inputs of these shapes. Those that depend on data are typical."""
+        return [shapes[x.tensor][x.axis] if x.tensor in shapes else x.typical for x in self.symbols]
+
+    def evaluate(self, symbols: Sequence[int]) -> list[int]:
+        """Every slot's value."""
+        values = list(symbols)
+        for op, a, b in self.formulas:
+            values.append(a if op == "number" else _OPERATIONS[op](values[a], values[b]))
+        return values
+
+    def tensor_bytes(self, values: Sequence[int], names: Iterable[str]) -> dict[str, int]:
+        """Of those among `names` whose shapes are open."""
+        tensors = ((name, self.types[name]) for name in names if name in self.types)
+        return {
+            name: math.prod(max(values[slot], 0) for slot in x.shape) * np.dtype(x.dtype).itemsize
+            for name, x in tensors
+            if x.values is None
+        }
 
     def label(self, slot: Slot) -> int | str:
         """A fixed size's number, or else a name that only this open size has."""

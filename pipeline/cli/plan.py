@@ -33,6 +33,7 @@ def command(
     from slicewright.pipeline.planning.profile import Profile
     from slicewright.pipeline.planning.report.page import render_report
     from slicewright.pipeline.planning.request import make_request
+    from slicewright.pipeline.planning.size_plans import with_size_plans
     from slicewright.pipeline.profiling.save import update_bundle
     from slicewright.pipeline.runtime.loaded import LoadedBundle
 
@@ -47,9 +48,12 @@ def command(
         if save:
             raise SlicewrightError(f"--save needs a bundle, and {source} is a file. Use --json for the plan.")
         profile = Profile.read(source)
-        results = [(profile, make_plan(profile, request))]
+        results = [(profile, with_size_plans(profile, make_plan(profile, request)))]
     else:
-        results = [(v.profile, make_plan(v.profile, request) if asked else v.plan) for v in bundle.variants]
+        results = [
+            (v.profile, with_size_plans(v.profile, make_plan(v.profile, request)) if asked else v.plan)
+            for v in bundle.variants
+        ]
     if shapes > len(results):
         raise SlicewrightError(f"--shape-set {shapes} is past the last of {source}, which is {len(results)}.")
 

@@ -23,6 +23,10 @@ def print_plan(profile: Profile, plan: Plan) -> None:
     console = output()
     console.print(f"{profile.model.name}: {describe_request(plan.request)}", style="bold", soft_wrap=True)
     console.print(_slices(profile, plan))
+    for other in plan.by_size:
+        sizes = ", ".join(f"{name}={size}" for name, size in other.sizes.items())
+        console.print(f"Requests of about the work of {sizes} take these slices:", soft_wrap=True)
+        console.print(_slices(profile, Plan(request=plan.request, slices=other.slices)))
     if plan.seconds is not None and plan.slices:
         console.print(_comparison({"this plan": plan, **comparison_plans(profile, plan)}))
     console.print("\n".join(_results(plan)), soft_wrap=True)

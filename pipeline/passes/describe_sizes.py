@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from slicewright.pipeline.bundle.sizes_record import OpenType, RequirementRecord, SizesRecord, SymbolRecord
 from slicewright.pipeline.frontend.limits import MAX_TENSOR_BYTES
+from slicewright.pipeline.frontend.sizes.requests import requests_by_work
 from slicewright.pipeline.ir.formulas import Formulas
 from slicewright.pipeline.ir.open_sizes import Requirement
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.pipeline.ir.work import unit_work
 from slicewright.schedules.sizes import LARGEST, Size, is_open, surely, symbols_in
 
 
@@ -48,7 +50,16 @@ def describe_sizes(model: ModelView, names: Sequence[str]) -> SizesRecord | None
         )
         for x in sizes.sources
     ]
-    return SizesRecord(symbols=symbols, formulas=formulas.rows, requirements=checks, types=types)
+    work = [unit_work(model, unit) for unit in model.units]
+    return SizesRecord(
+        symbols=symbols,
+        requirements=checks,
+        types=types,
+        unit_work=formulas.slots(work),
+        work=formulas.slot(sum(work)),
+        profiled=requests_by_work(model.onnx_graph(), sum(work)),
+        formulas=formulas.rows,  # last, as the others add to them
+    )
 
 
 def _limits(model: ModelView) -> Iterator[Requirement]:

@@ -42,9 +42,20 @@ class Timing(Record):
     measured_seconds: float
 
 
+class SizePlan(Record):
+    """With open sizes: other slices for the requests whose work is from `least_work` to below `most_work`."""
+
+    sizes: dict[str, int]  # of the measured request that they were chosen for
+    least_work: int = Field(ge=0)
+    most_work: int | None = None
+    slices: list[Slice]
+
+
 class Plan(StoredFile):
     NOUN = "plan"
+    VERSION = 2
 
+    version: int = Field(default=VERSION, ge=1)
     request: Request = Request()
     slices: list[Slice]
     seconds: float | None = None  # estimated latency; None if the processors were not measured
@@ -56,12 +67,14 @@ class Plan(StoredFile):
     measured_period_seconds: float | None = None
     timings: list[Timing] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # sentences for the user
+    by_size: list[SizePlan] = Field(default_factory=list)  # from version 2
 
     @model_validator(mode="after")
     def _consecutive(self) -> Self:
-        position = 0
-        for part in self.slices:
-            if part.start != position or part.end <= part.start:
-                raise ValueError("the slices do not follow one another from unit 0")
-            position = part.end
+        for slices in (self.slices, *(other.slices for other in self.by_size)):
+            position = 0
+            for part in slices:
+                if part.start != position or part.end <= part.start:
+                    raise ValueError("the slices do not follow one another from unit 0")
+                position = part.end
         return self

@@ -100,6 +100,20 @@ class ProcessorProfile(Record):
         return apart and not set(self.clocks).isdisjoint(other.clocks)
 
 
+class SizePoint(Record):
+    """A model with open sizes, measured for one request."""
+
+    sizes: dict[str, int]
+    typical: bool = False  # whether the rest of the profile is for this request
+    unit_work: list[Bytes]  # roughly, each unit's multiplications
+    tensor_bytes: dict[str, Bytes] = Field(default_factory=dict)  # of those whose shapes are open
+    seconds: dict[str, list[Amount]]  # by processor and unit, at its current level; 0 where it cannot run one
+
+    @property
+    def work(self) -> int:
+        return sum(self.unit_work)
+
+
 class Profile(StoredFile):
     NOUN = "profile"
     VERSION = 3
@@ -111,6 +125,7 @@ class Profile(StoredFile):
     idle_watts: Amount = 0.0  # the whole machine at rest
     idle_source: Source = "declared"
     call_seconds: Amount = 0.0  # what a run costs whatever the plan
+    by_size: list[SizePoint] = Field(default_factory=list)  # from version 3
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -119,6 +134,8 @@ class Profile(StoredFile):
             raise ValueError("two processors have the same name")
         if sum(len(processor.levels) for processor in self.processors) > MAX_LEVELS:
             raise ValueError(f"the processors have more than {MAX_LEVELS} levels in all")
+        if any(len(row) != count for x in self.by_size for row in (x.unit_work, *x.seconds.values())):
+            raise ValueError(f"a list in `by_size` does not have a value for each of the {count} units")
         for processor in self.processors:
             by_unit: list[tuple[str, Sized | None]] = [("weight_bytes", processor.weight_bytes or None)]
             for level in processor.levels:

@@ -11,6 +11,7 @@ from slicewright.pipeline.planning.plan import Plan, Request, Slice, Timing
 from slicewright.pipeline.planning.planner import Planner, make_plan, objective_value, plan_notes
 from slicewright.pipeline.planning.profile import Profile
 from slicewright.pipeline.planning.request import ImpossibleRequest, pinned_units
+from slicewright.pipeline.planning.size_plans import with_size_plans
 from slicewright.pipeline.profiling.race import RaceResult, race
 from slicewright.pipeline.profiling.summary import supported_units
 from slicewright.pipeline.runtime.loaded import LoadedVariant
@@ -39,7 +40,7 @@ def choose_plan(
     if not measured or not measured.issuperset(pinned.values()):
         return _unmeasured_plan(variant, processors, profile, request, pinned)
     if inputs is None or (request.any_frequency and not set_clocks):
-        return make_plan(profile, request)
+        return with_size_plans(profile, make_plan(profile, request))
 
     planner = Planner(profile, request)
     candidates = _candidates(planner)
@@ -55,7 +56,7 @@ def choose_plan(
     if all(_late(request, result) for result in results.values()):
         candidates |= _with_slack(planner, candidates, results)
         results = run(candidates)
-    return _winner(profile, candidates, results)
+    return with_size_plans(profile, _winner(profile, candidates, results))
 
 
 def _candidates(planner: Planner) -> dict[str, Plan]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.planning.profile import ProcessorProfile, Profile, Transfer
+from slicewright.pipeline.profiling.by_size import measure_by_size
 from slicewright.pipeline.profiling.cache import cache_profile, read_cached_profile
 from slicewright.pipeline.profiling.frequencies import Measurement, build_levels, frequencies_of, nominal_mhz
 from slicewright.pipeline.profiling.power import measure_idle, measure_watts
@@ -108,6 +109,7 @@ class _Profiler:
             idle_watts=max(declared_idle, metered_idle),  # a meter may see only a part of the machine
             idle_source="measured" if metered_idle > declared_idle else "declared",
             call_seconds=min((one.call_seconds for one in times.values()), default=0.0),
+            by_size=measure_by_size(timer, entries, self._progress),
         )
 
     def _complete(

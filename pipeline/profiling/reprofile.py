@@ -9,6 +9,7 @@ import numpy as np
 
 from slicewright.pipeline.planning.plan import Plan, Request
 from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.profiling.by_size import resized
 from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
 from slicewright.pipeline.profiling.power import check_request
@@ -66,7 +67,7 @@ def reprofile_variant(
     variant = bundle.variants[index]
     local = [started(variant, processor) for processor in processors]
     _check_runs_here(variant, local)
-    inputs = made_up_inputs(variant, local) if inputs is None else inputs
+    inputs = made_up_inputs(variant, local) if inputs is None else resized(variant, inputs)
     local, notes = check_unverified(variant, local, inputs)
     if watch_seconds is None:
         watch_seconds = min(_WATCH_SECONDS, _WATCH_RUNS * _run_seconds(variant, local, inputs, runs=2))

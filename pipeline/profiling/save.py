@@ -38,10 +38,12 @@ def _check_runnable(variant: LoadedVariant, plan: Plan) -> None:
     """Refuses a plan that the code cannot run: the profile may have been edited or be another bundle's."""
     kinds = {p.name: p.kind for p in variant.processors if p.kind in variant.variant.programs}
     supported = {name: variant.record(kind).supported for name, kind in kinds.items()}
-    whole = sum(part.end - part.start for part in plan.slices) == len(variant.units)
+    routes = [plan.slices, *(other.slices for other in plan.by_size)]
+    whole = all(sum(part.end - part.start for part in slices) == len(variant.units) for slices in routes)
     if not whole or not all(
         part.processor in supported and all(supported[part.processor][part.start : part.end])
-        for part in plan.slices
+        for slices in routes
+        for part in slices
     ):
         raise SlicewrightError(
             f"{variant.path(PROFILE)} does not match the bundle's code. Run `slicewright profile` on it."

@@ -39,7 +39,7 @@ class ModelTimer:
         self.variant, self.processors, self.able = variant, list(processors), able
         self.workspace = variant.new_workspace()
         self.seen_bytes = {name: _size(value) for name, value in inputs.items()}
-        self._inputs = inputs
+        self.inputs = inputs
         self._executors: dict[str, Executor] = {}
 
     def route(self, processor: Processor) -> list[LocalSlice]:
@@ -62,7 +62,7 @@ class ModelTimer:
         times = RunTimes(np.zeros(len(slices)), np.zeros(len(slices)), np.zeros(len(self.variant.units)), 0.0)
         executors = [self._executor(part.processor) for part in slices]
         began = time.perf_counter()
-        self.workspace.begin(self._inputs)
+        self.workspace.begin(self.inputs)
         call = time.perf_counter() - began
         for index, (part, executor) in enumerate(zip(slices, executors, strict=True)):
             seconds = times.units if part.processor == by_unit else None

@@ -4,13 +4,13 @@ import operator
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from slicewright.pipeline.runtime.binding import Handle, runtime
-from slicewright.pipeline.runtime.direct_call import prepare_call
+from slicewright.pipeline.runtime.direct_call import Call, copy_into, prepare_call
 from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.route import local_route
@@ -27,7 +27,7 @@ class Model:
         self._handle = Handle(address, runtime().slicewright_unload, bundle.handle)
         for line in (runtime().slicewright_warning(address) or b"").splitlines():
             warnings.warn(line.decode(errors="surrogateescape"), stacklevel=1)
-        self._calls: dict[Hashable, Callable[[Tensors], Tensors]] = {}  # by the inputs' shapes
+        self._calls: dict[Hashable, Call] = {}  # by the inputs' shapes
         self._runners: list[Runner] = []
         self._set_clock: SetClock | None = None
         if set_clocks:
@@ -48,11 +48,13 @@ class Model:
     def output_names(self) -> tuple[str, ...]:
         return tuple(self._bundle.variants[0].outputs)
 
-    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The model's outputs by ONNX name, as new arrays."""
+    def run(
+        self, inputs: Mapping[str, np.ndarray], *, out: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, np.ndarray]:
+        """The model's outputs by ONNX name. They are new arrays, or are written into those in `out`."""
         if self._set_clock:
             runner, arrays = self._checked(inputs)
-            return runner.run(arrays)
+            return copy_into(out, runner.run(arrays))
         arrays, shapes = self._bundle.signature.convert(inputs)
         call = self._calls.get(shapes)
         if call is None:
@@ -60,7 +62,7 @@ class Model:
             if len(self._calls) >= MOST_REMEMBERED:
                 self._calls.clear()
             self._calls[shapes] = call
-        return call(arrays)
+        return call(arrays, out)
 
     def stream(self, inputs: Iterable[Mapping[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
         """The outputs for each of `inputs` in order, with successive inputs in different slices at once.

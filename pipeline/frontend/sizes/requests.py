@@ -1,15 +1,18 @@
-"""Finds sizes that a model accepts: the typical ones, and those with which verification tries its range."""
+"""Finds sizes that a model accepts: the typical ones, and others to verify and measure it at."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from slicewright.pipeline.frontend.errors import ModelError
 from slicewright.pipeline.frontend.sizes.equations import change_symbols
 from slicewright.pipeline.ir.graph import Graph
-from slicewright.schedules.sizes import Symbol, at_sizes, symbols_in
+from slicewright.schedules.sizes import Symbol, at_sizes, symbols_in, typical
 
 _FURTHEST = 1024  # how far from a wanted size, each way, one that suits the model is looked for
+_FACTORS = (1 / 64, 1 / 8, 4, 64, 1024)
+_QUICK_WORK = 3e8  # multiplications: a few hundredths of a second
 
 
 def choose_typical(graph: Graph) -> None:
@@ -24,6 +27,29 @@ def choose_typical(graph: Graph) -> None:
         )
     symbols = (source.symbol for source in graph.sizes.sources)
     change_symbols(graph, {x.number: replace(x, typical=n) for x, n in zip(symbols, sizes, strict=True)})
+
+
+def requests_by_work(graph: Graph, work: int) -> list[list[int]]:
+    """Accepted sizes at which `work` is some fractions and some multiples of the typical, as ranges allow."""
+    usual = typical(work)
+
+    def scaled(step: int) -> list[int]:
+        """Every size of the inputs, times the same power of 2 ** (1 / 8)."""
+        return [
+            x.symbol.typical
+            if x.late
+            else min(max(round(x.symbol.typical * 2 ** (step / 8)), x.symbol.low, 1), x.symbol.high)
+            for x in graph.sizes.sources
+        ]
+
+    found = {usual: graph.sizes.typical}
+    for factor in (factor for factor in _FACTORS if factor <= 4 or factor * usual <= _QUICK_WORK):
+        steps = range(-128, 128)
+        step = steps[bisect_left(steps[:-1], factor * usual, key=lambda step: at_sizes(work, scaled(step)))]
+        sizes = nearest_accepted(graph, scaled(step))
+        if sizes and not any(other / 1.5 <= at_sizes(work, sizes) <= other * 1.5 for other in found):
+            found[at_sizes(work, sizes)] = sizes
+    return list(found.values())[1:]
 
 
 def nearest_accepted(graph: Graph, wanted: Sequence[int], roundest: bool = True) -> list[int] | None:

@@ -79,7 +79,8 @@ class RegisteredModel:
         bundle, variants = self._opened()
         loaded, arrays = bundle.check_inputs(inputs)
         variant = variants[loaded.index]
-        progress = variant.start if terms.wanted is None else variant.start._replace(wanted=terms.wanted)
+        start = variant.start_for(arrays)
+        progress = start if terms.wanted is None else start._replace(wanted=terms.wanted)
         payload = Payload.of(variant, variant.copy_inputs(arrays), self._dispatcher.new_future())
         request = Request(
             self.name, arrival, arrival + terms.allowed, progress, terms.queue, run_late, payload
@@ -100,12 +101,12 @@ def _find(
 ) -> tuple[RegisteredVariant, ModelCosts] | None:
     types = bundle.variants[0].types
     try:
-        loaded, _ = bundle.check_inputs(
+        loaded, arrays = bundle.check_inputs(
             {name: np.empty(shape, types[name].dtype) for name, shape in shapes.items()}
         )
     except InputError:
         return None
-    return variants[loaded.index], variants[loaded.index].costs
+    return variants[loaded.index], variants[loaded.index].start_for(arrays).model
 
 
 def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:

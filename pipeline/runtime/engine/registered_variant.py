@@ -1,18 +1,20 @@
 """One variant of a registered model: its executors, its pool of workspaces and its estimates."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
+from slicewright.pipeline.planning.size_profiles import profile_at
 from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.errors import SettingError
 from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, seed_costs
 from slicewright.pipeline.runtime.engine.work import ProcessorState, Progress
-from slicewright.pipeline.runtime.inputs import Tensors
+from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Tensors
 from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import Workspace
@@ -47,6 +49,11 @@ def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dic
     return {processor: flags for processor, flags in able.items() if any(flags)}
 
 
+def _work_class(work: int) -> int:
+    """Four for each doubling."""
+    return round(4 * math.log2(max(work, 1)))
+
+
 class RegisteredVariant:
     """All executors share the variant's weights. A request takes a workspace only once it starts."""
 
@@ -63,6 +70,9 @@ class RegisteredVariant:
         analysis = Analysis(len(loaded.units), by_name, [part.end for part in loaded.plan.slices])
         self.costs = seed_costs(loaded.profile, analysis, states)
         self.start = Progress(self.costs)
+        self._states = states
+        self._by_work: dict[int, Progress] = {}
+        self._by_sizes: dict[tuple[int, ...], Progress] = {}
         self.removed = False
         self.last_run = 0.0
         self.probing = False
@@ -87,6 +97,27 @@ class RegisteredVariant:
         files = sorted(file for program in self.loaded.variant.programs.values() for file in program.files)
         shapes = [self.loaded.types[name].shape for name in self.loaded.inputs if name in self.loaded.types]
         return hashlib.sha256(repr((files, shapes)).encode()).hexdigest()[:32]
+
+    def start_for(self, inputs: Tensors) -> Progress:
+        """With open sizes, requests of about the same work share estimates, seeded by the profile."""
+        if (sizes := self.loaded.variant.sizes) is None:
+            return self.start
+        symbols = tuple(
+            sizes.read({x.tensor: inputs[x.tensor].shape for x in sizes.symbols if x.tensor in inputs})
+        )
+        if (start := self._by_sizes.get(symbols)) is None:
+            if not self._by_work:
+                self._by_work[_work_class(sizes.evaluate(sizes.typical)[sizes.work])] = self.start
+            values = sizes.evaluate(symbols)
+            if (start := self._by_work.get(key := _work_class(values[sizes.work]))) is None:
+                work = [max(values[slot], 0) for slot in sizes.unit_work]
+                profile = profile_at(self.loaded.profile, work, sizes.tensor_bytes(values, sizes.types))
+                costs = seed_costs(profile, self.costs.analysis, self._states)
+                start = self._by_work.setdefault(key, Progress(costs))
+            if len(self._by_sizes) >= MOST_REMEMBERED:
+                self._by_sizes.clear()
+            self._by_sizes[symbols] = start
+        return start
 
     def blank_inputs(self) -> Tensors | None:
         """Zeros, which are valid indices too. None if an input is not a tensor of numbers."""

@@ -27,6 +27,7 @@ typedef struct {
     struct Symbol *symbols;
     struct Requirement *requirements;
     int32_t given, requirement_count;
+    int32_t work; /* the slot that chooses among a plan's slices by size */
 } Sizes;
 
 typedef struct {

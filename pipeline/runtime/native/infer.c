@@ -50,7 +50,12 @@ static bool follow_route(const Begun *request) {
     for (const Tensor *input = workspace->inputs; input < workspace->inputs + workspace->variant->inputs.count; input++)
         if (!input->data && slicewright_bytes(input) > 0) return sw_fail(WRONG, "Input '%s' has no data.", input->name);
     const Route *route = request->route;
-    for (const Slice *slice = route->slices; slice < route->slices + route->slice_count; slice++) {
+    struct SizeRoute chosen = {.slices = route->slices, .slice_count = route->slice_count};
+    for (int32_t i = 0; workspace->variant->sizes.formulas.symbols && i < route->size_count; i++) {
+        int64_t work = workspace->sizes[workspace->variant->sizes.work];
+        if (route->by_size[i].least_work <= work && work < route->by_size[i].most_work) chosen = route->by_size[i];
+    }
+    for (const Slice *slice = chosen.slices; slice < chosen.slices + chosen.slice_count; slice++) {
         Memory *memory = sw_hand_over(workspace, slice->executor->program, slice->processor->device, slice->start, slice->end);
         if (!memory || sw_run(slice->executor, memory, slice->start, slice->end, NULL, NULL) < 0) return false;
     }

@@ -15,6 +15,12 @@ typedef struct {
 typedef struct {
     Slice *slices;
     int64_t slice_count;
+    struct SizeRoute { /* other slices, for requests whose work is from `least_work` to below `most_work` */
+        int64_t least_work, most_work;
+        Slice *slices;
+        int64_t slice_count;
+    } *by_size;
+    int32_t size_count;
     Region region;
     struct Candidate *candidates;
     int32_t candidate_count;

@@ -2,7 +2,7 @@
 #include "cores.h"
 #include "model.h"
 
-#define PLAN_VERSION 1
+#define PLAN_VERSION 2
 
 /* A processor that the bundle was compiled for. Each CPU is there a second time, as `cpu` on any cores. */
 typedef struct Candidate {
@@ -142,29 +142,42 @@ static bool fits(const Router *router, const Json *slices) {
     return slices->type == JSON_ARRAY && unit == router->variant->unit_count;
 }
 
+/* Gives the route a new list of slices. */
+static bool place_slices(const Router *router, const Json *slices, const char *file) {
+    Route *route = router->route;
+    route->slice_count = 0;
+    if (!TAKE(&route->region, route->slices, router->variant->unit_count)) return false;
+    if (!fits(router, slices)) return sw_damaged(router->variant->source, file, "it is the plan of another model");
+    JSON_EACH(slice, slices) {
+        Candidate *candidate = find_candidate(route, sw_text_of(slice, "processor"));
+        int64_t start = sw_size_of(slice, "start"), end = sw_size_of(slice, "end");
+        if (!try_candidate(router, candidate)) return false;
+        const Json *mhz = sw_json_get(slice, "mhz");
+        if (candidate->executor) add_slice(route, candidate, start, end, sw_json_is(mhz, "null") ? NULL : mhz->text);
+        else if (!add_stand_ins(router, candidate, start, end)) return false;
+    }
+    return true;
+}
+
 bool sw_open_route(Route *route, const Bundle *bundle, int32_t variant, int32_t threads, Message *warning) {
     Router router = {route, bundle->variants[variant], threads, warning};
     Message name = {""};
     sw_append(&name, variant ? "plan.%d.json" : "plan.json", variant);
     const Json *plan = sw_read_json(&route->region, &bundle->source, name.text);
-    if (!plan || !list_candidates(route, sw_json_get(bundle->manifest, "processors")) ||
-        !TAKE(&route->region, route->slices, router.variant->unit_count))
-        return false;
+    if (!plan || !list_candidates(route, sw_json_get(bundle->manifest, "processors"))) return false;
     if (sw_size_of(plan, "version") > PLAN_VERSION)
         return sw_fail(SLICEWRIGHT_BAD_BUNDLE,
                        "The plan %s has format version %jd, and this Slicewright reads up to %d. Upgrade Slicewright.",
                        sw_path(&bundle->source, name.text).text, (intmax_t)sw_size_of(plan, "version"), PLAN_VERSION);
-    const Json *slices = sw_json_get(plan, "slices");
-    if (!fits(&router, slices)) return sw_damaged(&bundle->source, name.text, "it is the plan of another model");
-    JSON_EACH(slice, slices) {
-        Candidate *candidate = find_candidate(route, sw_text_of(slice, "processor"));
-        int64_t start = sw_size_of(slice, "start"), end = sw_size_of(slice, "end");
-        if (!try_candidate(&router, candidate)) return false;
-        const Json *mhz = sw_json_get(slice, "mhz");
-        if (candidate->executor) add_slice(route, candidate, start, end, sw_json_is(mhz, "null") ? NULL : mhz->text);
-        else if (!add_stand_ins(&router, candidate, start, end)) return false;
+    const Json *by_size = sw_json_get(plan, "by_size");
+    if (!TAKE(&route->region, route->by_size, by_size->count)) return false;
+    JSON_EACH(json, by_size) {
+        if (!place_slices(&router, sw_json_get(json, "slices"), name.text)) return false;
+        int64_t most = sw_size_of(json, "most_work");
+        route->by_size[route->size_count++] =
+            (struct SizeRoute){sw_size_of(json, "least_work"), most < 0 ? INT64_MAX : most, route->slices, route->slice_count};
     }
-    return true;
+    return place_slices(&router, sw_json_get(plan, "slices"), name.text);
 }
 
 void sw_close_route(Route *route) {

@@ -72,7 +72,8 @@ bool sw_read_open_sizes(Variant *variant) {
     if (json->type != JSON_OBJECT) return true;
     if (!read_symbols(variant, symbols) ||
         !sw_read_formulas(&variant->region, sw_json_get(json, "formulas"), symbols->count, &variant->sizes.formulas) ||
-        !read_requirements(variant, sw_json_get(json, "requirements")))
+        !read_requirements(variant, sw_json_get(json, "requirements")) ||
+        (variant->sizes.work = sw_read_slot(&variant->sizes.formulas, sw_json_get(json, "work"))) < 0)
         return false;
     JSON_EACH(type, sw_json_get(json, "types")) {
         int32_t number = sw_find_tensor(variant, type->key);
