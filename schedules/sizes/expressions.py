@@ -25,8 +25,14 @@ class SizeScope:
             return tirx.const(size, "int64")
         if size not in self._variables:
             value = self._polynomial(size) if size.atom is None else self._atom(size.atom)
-            self._variables[size] = tirx.Var("size", "int64")
-            self.bindings.append(tirx.Bind(self._variables[size], value))
+            # The way through a register hides the formula from TVM's range analysis, which can take minutes.
+            cell = tirx.decl_buffer((1,), "int64", "formula", scope="local", layout=None)
+            variable = self._variables[size] = tirx.Var("size", "int64")
+            self.bindings += [
+                tirx.AllocBuffer(cell),
+                tirx.BufferStore(cell, value, [0]),
+                tirx.Bind(variable, tirx.BufferLoad(cell, [0])),
+            ]
         return self._variables[size]
 
     def _polynomial(self, size: Size) -> Value:
