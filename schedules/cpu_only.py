@@ -1,9 +1,9 @@
-"""Workloads whose loops follow time or data, so that no generic kernel can say them. Only CPUs run them."""
+"""Workloads that no generic kernel can say, and for which only CPUs have kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from slicewright.schedules.workloads import Operation
+from slicewright.schedules.workloads import Epilogue, OperandTypes, Operation, Shape, Window
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
@@ -39,6 +39,15 @@ class TopK:
 
 
 @dataclass(frozen=True)
+class Suppress:
+    """NonMaxSuppression. Its output's length is a late size."""
+
+    operands: tuple[str, ...]  # those that are given, of: boxes, scores, most, overlap, score
+    centred: bool  # whether a box is its centre and size, or else two corners
+    most: int  # the boxes that a class may keep, as far as that is known when compiling
+
+
+@dataclass(frozen=True)
 class RoiAlign:
     """Operands: NCHW images, a box for each region, and the number of each region's image."""
 
@@ -48,4 +57,29 @@ class RoiAlign:
     half_pixel: bool
 
 
-CpuOnly = Recurrent | Scatter | TopK | RoiAlign
+@dataclass(frozen=True)
+class VolumeConv:
+    """A `Conv` or a `ConvTranspose` of NCDHW tensors."""
+
+    input: Shape
+    output: Shape
+    window: Window  # along the height and the width
+    depth: Window  # its first axis is the depth
+    groups: int = 1
+    transposed: bool = False
+    epilogue: Epilogue = field(default_factory=Epilogue)
+    types: OperandTypes = field(default_factory=OperandTypes)  # always float32
+
+
+@dataclass(frozen=True)
+class Slices:
+    """Slice z of `count` reads a volume's slices `z * stride + tap * dilation - pad`, or zeros outside it."""
+
+    count: int
+    taps: int
+    stride: int
+    dilation: int
+    pad: int
+
+
+CpuOnly = VolumeConv | Recurrent | Scatter | TopK | Suppress | RoiAlign

@@ -9,7 +9,7 @@ import onnx
 
 from slicewright.pipeline.frontend.zoo import networks
 
-from . import branched, detector, mobile, plain, residual
+from . import branched, detector, mobile, plain, residual, segmenting
 
 NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "resnet18": networks.resnet18,
@@ -19,6 +19,8 @@ NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "vgg16": plain.vgg16,
     "unet": plain.unet,
     "unet_bilinear": plain.unet_bilinear,
+    "unet_3d": segmenting.unet_3d,
+    "dilated_head": segmenting.dilated_head,
     "mobilenetv2": networks.mobilenetv2,
     "mobilenetv3": mobile.mobilenetv3,
     "efficientnet_b0": mobile.efficientnet_b0,

@@ -98,6 +98,7 @@ class OpenPlacement(BaseModel):
     offset: Slot  # bytes
     shape: list[Slot]
     strides: list[Slot]
+    counted: bool = False  # whether the kernel that makes it writes its length, an int64, just before it
 
 
 class OpenArena(BaseModel):

@@ -1,17 +1,30 @@
 """Which forms of the operators in `schedules.cpu_only` are native."""
 
+import math
 from collections.abc import Callable
 from itertools import count
 
 from slicewright.pipeline.ir.graph import Graph, Node
-from slicewright.schedules.cpu_only import GATES, CpuOnly, Recurrent, RoiAlign, Scatter, TopK
+from slicewright.schedules.cpu_only import (
+    GATES,
+    CpuOnly,
+    Recurrent,
+    RoiAlign,
+    Scatter,
+    Suppress,
+    TopK,
+    VolumeConv,
+)
 from slicewright.schedules.operators.rule import FLOAT32, NUMBERS, STORABLE, Call, NotNative, require
-from slicewright.schedules.sizes import Undecided, is_open, possibly
-from slicewright.schedules.workloads import Operation
+from slicewright.schedules.sizes import LARGEST, Undecided, is_open, least, possibly
+from slicewright.schedules.sizes.algebra import of_atom
+from slicewright.schedules.workloads import Operation, Window
 
 _OPERANDS = ("x", "w", "r", "bias", "lengths", "h", "c", "peepholes")
 _ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+_MOST_DEPTH = 32  # of a 3-D filter
+_MOST_PHASES = 512  # of a transposed convolution; each is a kernel call
 _REDUCTIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -32,6 +45,36 @@ def describe_cpu_only(graph: Graph, node: Node) -> CpuOnly | None:
         return _MATCHERS[node.op](call, node)
     except (NotNative, Undecided):
         return None
+
+
+def describe_suppression(graph: Graph, node: Node) -> Suppress | None:
+    """The kernel tells the output's length, so that must be a symbol of its own."""
+    roles = ("boxes", "scores", "most", "overlap", "score")
+    given = {role: name for role, name in zip(roles, node.inputs, strict=False) if name}
+    boxes, scores, *settings = (graph.types[name] for name in given.values())
+    own = [(of_atom(x.symbol), 3) for x in graph.sizes.sources if (x.tensor, x.axis) == (node.outputs[0], 0)]
+    if [graph.types[node.outputs[0]].shape] != own or any(setting.size != 1 for setting in settings):
+        return None
+    if len(scores.shape) != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4) or scores.size == 0:
+        return None
+    most = scores.shape[2]
+    if (limit := graph.constants.get(given.get("most", ""))) is not None:
+        most = least(most, min(max(limit.item(), 0), LARGEST))
+    return Suppress(tuple(given), bool(node.attributes["center_point_box"]), most)
+
+
+def _volume(call: Call, node: Node) -> VolumeConv:
+    call.accept(FLOAT32)
+    require(call.rank == 5 and call.get("auto_pad") == "NOTSET" and not call.get("output_shape"))
+    require(all(constant is not None for constant in call.constants[1:]))
+    size, transposed = call.type(1).shape[2:], call.op == "ConvTranspose"
+    strides, dilations = (call.get(name, (1, 1, 1)) for name in ("strides", "dilations"))
+    front, top, left, back, bottom, right = call.get("pads", (0,) * 6)
+    require(size[0] <= _MOST_DEPTH)
+    require(not transposed or (call.get("group") == 1 and math.prod(strides) <= _MOST_PHASES))
+    window = Window((size[1], size[2]), strides[1:], dilations[1:], (top, left, bottom, right))
+    depth = Window((size[0], 1), (strides[0], 1), (dilations[0], 1), (front, 0, back, 0))
+    return VolumeConv(call.type().shape, call.outputs[0].shape, window, depth, call.get("group"), transposed)
 
 
 def _recurrent(call: Call, node: Node) -> Recurrent:
@@ -113,6 +156,7 @@ def _roi_align(call: Call, node: Node) -> RoiAlign:
 
 
 _MATCHERS: dict[str, Callable[[Call, Node], CpuOnly]] = {
+    **dict.fromkeys(["Conv", "ConvTranspose"], _volume),
     **dict.fromkeys(GATES, _recurrent),
     "ScatterND": _scatter,
     "ScatterElements": _scatter,

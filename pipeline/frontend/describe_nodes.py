@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from slicewright.pipeline.frontend.describe_cpu_only import describe_cpu_only
+from slicewright.pipeline.frontend.describe_cpu_only import describe_cpu_only, describe_suppression
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.cpu_only import CpuOnly
 from slicewright.schedules.operators.match import match
@@ -27,6 +27,8 @@ def describe_node(graph: Graph, node: Node) -> Heavy | CpuOnly | Operation | Non
     """A workload with a kernel of its own, an operation for the generic kernels, or None if not native."""
     if any(name and name not in graph.types for name in (*node.inputs, *node.outputs)):
         return None
+    if node.op == "NonMaxSuppression":
+        return describe_suppression(graph, node)
     if not graph.sizes.unchecked.isdisjoint(node.outputs):
         return None
     outputs = [name for name in node.outputs if name]

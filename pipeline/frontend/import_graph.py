@@ -10,6 +10,7 @@ from slicewright.pipeline.ir.functions import layer_call, new_variable, variable
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.read import DECLARATIONS
+from slicewright.schedules.cpu_only import VolumeConv
 from slicewright.schedules.workloads import Conv, ConvTranspose, Epilogue, Generic, Operation
 
 
@@ -47,7 +48,11 @@ def _layer(graph: Graph, node: Node) -> Layer:
             tuple(range(len(inputs), len(inputs) + len(layer.outputs))),
         )
         return replace(layer, inputs=inputs, workload=generic)
-    if isinstance(workload, Conv | ConvTranspose) and node.op != "ConvInteger" and len(layer.inputs) > 2:
+    if (
+        isinstance(workload, Conv | ConvTranspose | VolumeConv)
+        and node.op != "ConvInteger"
+        and len(layer.inputs) > 2
+    ):
         add_bias = Operation("Add", (0, 1), (graph.types[layer.outputs[0]],))
         workload = replace(workload, epilogue=Epilogue(("channel",), (add_bias,)))
     return replace(layer, workload=workload)

@@ -11,10 +11,11 @@ from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.read import ModelView, read_model
 from slicewright.pipeline.ir.rewrite import merge_layers
 from slicewright.pipeline.passes.fusing import MOST_NODES, renumbered
+from slicewright.schedules.cpu_only import VolumeConv
 from slicewright.schedules.elementwise import ELEMENTWISE
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, Epilogue, MatMul
 
-_Anchor = Conv | ConvTranspose | Dense | MatMul
+_Anchor = Conv | ConvTranspose | VolumeConv | Dense | MatMul
 
 
 def fuse_epilogues(module: tvm.IRModule) -> tvm.IRModule:
@@ -82,7 +83,7 @@ class _Fuser:
         if name in self._model.constants:
             if tensor.size == 1 and math.isfinite(number := self._model.constants[name].item()):
                 return number
-            axis = -3 if isinstance(anchor.workload, Conv | ConvTranspose) else -1
+            axis = -1 if isinstance(anchor.workload, Dense | MatMul) else 1 - len(result.shape)
             if len(tensor.shape) >= -axis and tensor.shape[axis] == tensor.size == result.shape[axis]:
                 return "channel"
         return "full" if tensor.shape == result.shape else None

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from tvm import te, tirx
 
+from slicewright.schedules.sizes import least
 from slicewright.schedules.winograd.transforms import Transform, transform, whole_transform
 from slicewright.schedules.workloads import Shape
 from slicewright.targets.micro_kernels import FMA, MicroKernel
@@ -38,6 +39,7 @@ class Winograd:
     tile: tuple[int, int]  # of the input
     micro_kernel: MicroKernel = FMA  # gives the types of the transformed operands and of the sums
     gradient: bool = False
+    dilations: tuple[int, int] = (1, 1)  # a tile's pixels lie this far apart, in the input and in the output
 
     @cached_property
     def transforms(self) -> tuple[Transform, Transform]:
@@ -63,7 +65,8 @@ class Winograd:
     def grid(self) -> tuple[int, int, int]:
         """Tiles are numbered by image, row and column. The last ones may hang over the edge."""
         images, _, height, width = self.output
-        return images, -(-height // self.steps[0]), -(-width // self.steps[1])
+        rows, columns = map(_tile_count, (height, width), self.steps, self.dilations)
+        return images, rows, columns
 
     @cached_property
     def tiles(self) -> int:
@@ -71,8 +74,14 @@ class Winograd:
 
     def locate(self, tile: Index, unravel: Unravel) -> tuple[Index, Index, Index]:
         """The image, row and column of a tile's first output."""
-        image, row, column = unravel(tile, self.grid)
-        return image, row * self.steps[0], column * self.steps[1]
+        image, *place = unravel(tile, self.grid)
+
+        def first(number: Index, step: int, dilation: int) -> Index:
+            block, phase = unravel(number, (1, dilation)) if dilation > 1 else (number, 0)
+            return block * (step * dilation) + phase
+
+        y, x = map(first, place, self.steps, self.dilations)
+        return image, y, x
 
     def number(self, image: Index, row: Index, column: Index) -> Index:
         """Of the tile at that place in the grid."""
@@ -119,13 +128,14 @@ class Winograd:
 
     def _output_stage(self, products: te.Tensor) -> te.Tensor:
         tiles = self._transformed("output", products, self.micro_kernel.sums)
-        (down, across), scale = self.steps, math.prod(one.scale for one in self.transforms)
+        scale = math.prod(one.scale for one in self.transforms)
 
         def result(a: Index, b: Index, y: Index, x: Index) -> Value:
             if self.gradient:
                 value = tiles[y, x, b, a]
             else:
-                value = tiles[y % down, x % across, self.number(a, y // down, x // across), b]
+                (row, i), (column, j) = map(_place, (y, x), self.steps, self.dilations)
+                value = tiles[i, j, self.number(a, row, column), b]
             return value if scale == 1 else value // scale
 
         shape = (products.shape[3], products.shape[2], *self.size) if self.gradient else self.output
@@ -138,7 +148,7 @@ class Winograd:
         def pixel(i: Index, j: Index, tile: Index, channel: Index) -> Value:
             number, *first = self.locate(tile, _unravel)
             top, left = self.corner(operand, *first)
-            y, x = top + i, left + j
+            y, x = top + i * self.dilations[0], left + j * self.dilations[1]
             inside = tirx.all(y >= 0, y < height, x >= 0, x < width)
             return tirx.if_then_else(inside, image[number, channel, y, x], tirx.const(0, image.dtype))
 
@@ -163,8 +173,21 @@ class Winograd:
         return te.compute(points.shape, lambda i, j, a, b: points[i, j, a, b].astype(dtype), operand)
 
 
+def _tile_count(extent: int, step: int, dilation: int) -> int:
+    """With a dilation, that many tiles in a row are woven together, each starting a pixel after the last."""
+    if dilation == 1:
+        return -(-extent // step)
+    blocks, rest = divmod(extent, step * dilation)
+    return blocks * dilation + least(rest, dilation)
+
+
+def _place(output: Index, step: int, dilation: int) -> tuple[Index, Index]:
+    """Along one axis: the tile that holds an output, and where in it."""
+    return output // (step * dilation) * dilation + output % dilation, output // dilation % step
+
+
 def _unravel(tile: Index, grid: Shape) -> Sequence[Index]:
-    return tile // (grid[1] * grid[2]), tile // grid[2] % grid[1], tile % grid[2]
+    return [tile] if len(grid) == 1 else [*_unravel(tile // grid[-1], grid[:-1]), tile % grid[-1]]
 
 
 def _constant(matrix: np.ndarray, dtype: str) -> te.Tensor:

@@ -40,7 +40,8 @@ def test_network_is_the_published_one_and_stays_well_scaled(name):
     declared = tuple(dim.dim_value for dim in model.graph.output[0].type.tensor_type.shape.dim)
     convolutions = [node.output[0] for node in model.graph.node[:-1] if node.op_type == "Conv"]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in convolutions)
-    values = reference(model, {"input": normal(2, 3, 32, 32)})
+    shape = (dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
+    values = reference(model, {"input": normal(*shape)})
     assert values["output"].shape == declared
     for tensor, value in values.items():
         assert 0.1 < np.sqrt(np.mean(value**2)) < 10, tensor

@@ -24,6 +24,7 @@ from slicewright.schedules.cpu.direct import DirectConv
 from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
+from slicewright.schedules.cpu_only import Suppress
 from slicewright.schedules.sizes import greatest, typical
 from slicewright.targets.cpu import common_spec
 from slicewright.targets.processor import Processor
@@ -69,6 +70,8 @@ class CpuBackend:
 
     def generate(self, model: ModelView, program: Program[Kernel], folder: Path) -> CpuCode:
         code = self.compile(program, plan_arena(program, self.spec, model.sizes), folder, model.sizes.typical)
+        for name, placement in code.record.open_arena.tensors.items() if code.record.open_arena else ():
+            placement.counted = name in model.makers and isinstance(model.makers[name].workload, Suppress)
         library = write_hashed(folder, "cpu", ".so", [link_library(code.steps, [], code.machine)])
         record = code.record.model_copy(
             update={

@@ -52,7 +52,7 @@ def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) ->
     if call is None:
         return None
     kernel, choice = call.choose()
-    if not isinstance(kernel, WinogradConv):
+    if not isinstance(kernel, WinogradConv) or call.window.dilations != (1, 1):
         return None
     last, activation = (layer, workload.activation) if all(innermost) else (norm, Epilogue())
     output, epilogue = lowering.tensors[last.outputs[0]], call.epilogue
@@ -88,8 +88,11 @@ def convolution(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelCh
 
 
 def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> KernelChoice:
+    return lower_phases(_call(lowering, layer, workload, lowering.image(layer, layer.inputs[0])), workload)
+
+
+def lower_phases(call: ConvCall, workload: ConvTranspose) -> KernelChoice:
     """One plain convolution for each phase of the stride."""
-    call = _call(lowering, layer, workload, lowering.image(layer, layer.inputs[0]))
     for number, phase in enumerate(phases(workload)):
         bounds = (0, 0, *phase.start), (*workload.output[:2], *phase.size), (1, 1, *workload.window.strides)
         choice = replace(
@@ -129,7 +132,6 @@ def _call(
 
 
 def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:
-    """Small groups are merged, with zeros in their filters, until they fill a vector."""
     few = workload.input[1] < 8 and not workload.types.ranges  # too few channels to pay for transposing them
     source = lowering.fitting(
         layer,
@@ -137,9 +139,14 @@ def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCal
         lambda view: is_innermost(view, 1) or (few and view.strides[3] == 1),
         CHANNELS_LAST,
     )
-    call, groups = _call(lowering, layer, workload, source), workload.groups
+    return merged_groups(_call(lowering, layer, workload, source))
+
+
+def merged_groups(call: ConvCall) -> ConvCall:
+    """Small groups are merged, with zeros in their filters, until they fill a vector."""
+    groups = call.groups
     # A NaN spreads over merged groups as it does over a Winograd tile, so one option turns off both.
-    count = groups_to_merge(workload.output[1], groups, lowering.spec.isa.lanes)
+    count = groups_to_merge(call.output.view.shape[1], groups, call.lowering.spec.isa.lanes)
     count = count if call.problem().largest_tile else 1
     filters = call.filters.changed((groups, count), partial(merge_groups, groups=groups, count=count))
     return replace(call, filters=filters, groups=groups // count)

@@ -14,8 +14,8 @@ from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.composites import Attention
-from slicewright.schedules.cpu.padding import CHANNELS_LAST
-from slicewright.schedules.cpu_only import RoiAlign
+from slicewright.schedules.cpu.suppress import HEADER
+from slicewright.schedules.cpu_only import RoiAlign, Suppress, VolumeConv
 from slicewright.schedules.sizes import is_open, possibly
 from slicewright.schedules.workloads import (
     Conv,
@@ -29,8 +29,12 @@ from slicewright.schedules.workloads import (
     View,
 )
 
-_ON_IMAGES = Conv | ConvTranspose | Pool | RoiAlign
+_ON_IMAGES = Conv | ConvTranspose | Pool | RoiAlign | VolumeConv
 _VIEWS = ("Reshape", "Transpose", "Slice")
+
+
+def channels_last(rank: int) -> Shape:
+    return (0, *range(2, rank), 1)
 
 
 def new_tensor(
@@ -97,9 +101,12 @@ class _Placer:
         for name in dict.fromkeys(name for layer in layers for name in layer.inputs):
             if name not in made and name not in model.constants:
                 self.places[name] = new_tensor(model.types[name], spaced=False)
+        for layer in layers:
+            if isinstance(layer.workload, Suppress):
+                self.places[layer.outputs[0]] = _counted_rows(model, layer, layer.workload)
         self.movable = {name for layer in layers if not self._only_views(layer) for name in layer.outputs}
         for layer in reversed(layers):
-            if (axis := concat_axis(layer)) is not None and len(model.types[layer.outputs[0]].shape) <= 4:
+            if (axis := concat_axis(layer)) is not None and len(model.types[layer.outputs[0]].shape) <= 5:
                 self._place_concat(layer.outputs[0], concat_parts(model, layer, axis), axis)
         for layer in model.layers:
             if isinstance(layer.workload, Attention):
@@ -149,7 +156,7 @@ class _Placer:
         for layer in self.layers:  # a product's rows have unit stride whoever reads them
             if not isinstance(layer.workload, _ON_IMAGES | Generic):
                 images.difference_update(layer.outputs)
-        return {name for name in images if len(self.model.types[name].shape) == 4}
+        return {name for name in images if len(self.model.types[name].shape) in (4, 5)}
 
     def _scanned(self) -> set[str]:
         """The products of which attention reads a narrow strip again and again: its keys and values."""
@@ -164,7 +171,7 @@ class _Placer:
         return found
 
     def _new(self, name: str) -> BufferView:
-        order = CHANNELS_LAST if name in self.images else None
+        order = channels_last(len(self.model.types[name].shape)) if name in self.images else None
         period = 128 if name in self.scanned else 1024
         return new_tensor(self.model.types[name], order, name not in self.model.outputs, period)
 
@@ -213,6 +220,13 @@ class _Placer:
         if place and layer.outputs[0] in self.images and not is_innermost(place.view, 1):
             return None
         return place
+
+
+def _counted_rows(model: ModelView, layer: Layer, workload: Suppress) -> BufferView:
+    """Room for as many as there can be, after a header in which the kernel says how many there are."""
+    images, classes, _ = model.types[layer.inputs[1]].shape
+    buffer = Buffer(8 * (HEADER + 3 * images * classes * workload.most))
+    return BufferView(buffer, 8 * HEADER, View.dense(model.types[layer.outputs[0]]))
 
 
 def _viewed(place: BufferView, operation: Operation) -> BufferView | None:

@@ -7,6 +7,7 @@ from slicewright.pipeline.backends.cpu import (
     products,
     selections,
     sequences,
+    volumes,
 )
 from slicewright.pipeline.backends.cpu.batches import split_unit
 from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
@@ -19,7 +20,7 @@ from slicewright.pipeline.ir.program import LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.schedules.composites import Attention, NormalisedConv, PooledConv
 from slicewright.schedules.cpu.kernel import Kernel
-from slicewright.schedules.cpu_only import Recurrent, RoiAlign, Scatter, TopK
+from slicewright.schedules.cpu_only import Recurrent, RoiAlign, Scatter, Suppress, TopK, VolumeConv
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, Generic, MatMul, Pool
 from slicewright.targets.cpu import CpuSpec
 
@@ -31,12 +32,14 @@ _RULES: list[Rule] = [
     (Conv, convolutions.group_by_group),
     (Conv, convolutions.convolution),
     (ConvTranspose, convolutions.transposed),
+    (VolumeConv, volumes.volume),
     (Dense, products.single_row),
     (Dense, products.dense),
     (MatMul, products.matmul),
     (Recurrent, sequences.recurrent),
     (Scatter, selections.scatter),
     (TopK, selections.top_k),
+    (Suppress, selections.suppress),
     (RoiAlign, selections.roi_align),
     (Pool, light_layers.centred_pool),
     (Pool, light_layers.pool),
@@ -80,6 +83,8 @@ def _lower_unit(lowering: CpuLowering, unit: Unit) -> LoweredUnit[Kernel]:
 def _weight_bytes(model: ModelView, layer: Layer) -> int:
     """An estimate: Winograd's filters are about four times as large as the model's."""
     workload = layer.workload
-    transformed = isinstance(workload, Conv) and workload.groups == 1 and workload.window.size != (1, 1)
+    transformed = (
+        isinstance(workload, Conv | VolumeConv) and workload.groups == 1 and workload.window.size != (1, 1)
+    )
     stored = sum(model.constants[name].nbytes for name in layer.inputs if name in model.constants)
     return stored * (4 if transformed else 1)

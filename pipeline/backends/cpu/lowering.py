@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from slicewright.pipeline.backends.cpu.layout import is_innermost, new_tensor
+from slicewright.pipeline.backends.cpu.layout import channels_last, is_innermost, new_tensor
 from slicewright.pipeline.backends.rules import Lowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, Operand, Step, Weight
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.kernel import Kernel
-from slicewright.schedules.cpu.padding import CHANNELS_LAST
 from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.workloads import Epilogue, Generic, Operation, Shape, View
+from slicewright.schedules.workloads import Epilogue, Generic, Operation, Shape, TensorType, View
 from slicewright.targets.cpu import CpuSpec
 
 
@@ -31,7 +30,10 @@ class CpuLowering(Lowering[Kernel]):
         return temporary
 
     def copy(self, layer: Layer, name: str, target: BufferView) -> None:
-        tensor, (source, view) = self.model.types[name], self.as_it_lies(name)
+        self.copy_view(layer, *self.as_it_lies(name), target)
+
+    def copy_view(self, layer: Layer, source: Operand, view: View, target: BufferView) -> None:
+        tensor = TensorType(view.shape, view.dtype)
         generic = Generic((tensor,), (Operation("Reshape", (0,), (tensor,)),), (1,))
         self.call(layer, generic_kernel(generic, (view,), (target.view,), self.spec), source, target)
 
@@ -58,7 +60,8 @@ class CpuLowering(Lowering[Kernel]):
 
     def image(self, layer: Layer, name: str) -> BufferView:
         """With its channels innermost."""
-        return self.fitting(layer, name, partial(is_innermost, axis=1), CHANNELS_LAST)
+        order = channels_last(len(self.model.types[name].shape))
+        return self.fitting(layer, name, partial(is_innermost, axis=1), order)
 
     def scalar(self, name: str) -> Operand:
         """A tensor of one value, with no axes."""

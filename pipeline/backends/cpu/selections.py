@@ -1,12 +1,15 @@
 """The CPU's rules for the layers whose data say where to read or write."""
 
+from dataclasses import replace
+
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import KernelChoice
 from slicewright.schedules.cpu.roi_align import RoiAlignKernel
 from slicewright.schedules.cpu.scatter import ScatterKernel
+from slicewright.schedules.cpu.suppress import SuppressKernel
 from slicewright.schedules.cpu.top_k import TopKKernel
-from slicewright.schedules.cpu_only import RoiAlign, Scatter, TopK
+from slicewright.schedules.cpu_only import RoiAlign, Scatter, Suppress, TopK
 
 
 def scatter(lowering: CpuLowering, layer: Layer, workload: Scatter) -> KernelChoice:
@@ -22,6 +25,13 @@ def top_k(lowering: CpuLowering, layer: Layer, workload: TopK) -> KernelChoice:
     operands, views = zip(*map(lowering.as_it_lies, (layer.inputs[0], *layer.outputs)), strict=True)
     lowering.call(layer, TopKKernel(workload, views), *operands)
     return KernelChoice("top k")
+
+
+def suppress(lowering: CpuLowering, layer: Layer, workload: Suppress) -> KernelChoice:
+    operands, views = zip(*map(lowering.as_it_lies, layer.inputs), strict=True)
+    header = replace(lowering.tensors[layer.outputs[0]], offset=0)
+    lowering.call(layer, SuppressKernel(workload, views, lowering.spec.isa.lanes), *operands, header)
+    return KernelChoice("suppression")
 
 
 def roi_align(lowering: CpuLowering, layer: Layer, workload: RoiAlign) -> KernelChoice:

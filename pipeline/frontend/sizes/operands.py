@@ -14,6 +14,7 @@ _RECURRENT = [((0, 1), (4, 0)), ((0, 1), (5, 1)), ((0, 1), (6, 1))]
 _EQUAL = {
     **dict.fromkeys(GATES, _RECURRENT),
     "GridSample": [((0, 0), (1, 0))],
+    "NonMaxSuppression": [((0, 0), (1, 0)), ((0, 1), (1, 2))],
     "RoiAlign": [((1, 0), (2, 0))],
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     int32_t base;
     int32_t offset; /* these three are slots, if the sizes are open */
     const int32_t *shape, *strides;
+    bool counted; /* its length is a late size, which the kernel that makes it writes just before it */
 } CpuTensor;
 
 typedef struct {

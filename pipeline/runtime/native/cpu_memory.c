@@ -18,6 +18,7 @@ static bool read_open_arena(CpuProgram *cpu, const Json *json) {
         CpuTensor *own = &cpu->tensors[i];
         int32_t rank = cpu->placements[i].view.tensor.rank;
         own->shape = sw_read_slots(region, formulas, sw_json_get(tensor, "shape"), rank);
+        own->counted = rank > 0 && sw_json_is(sw_json_get(tensor, "counted"), "true");
         own->strides = sw_read_slots(region, formulas, sw_json_get(tensor, "strides"), rank);
         if ((own->offset = sw_read_slot(formulas, sw_json_get(tensor, "offset"))) < 0 || !own->shape || !own->strides)
             return false;
@@ -53,6 +54,7 @@ bool sw_view_cpu_tensor(Memory *memory, int32_t slot, View *view) {
     if (own->values) {
         sw_gather(own->shape, own->values, tensor->shape, view->tensor.rank);
         sw_gather(own->strides, own->values, tensor->strides, view->tensor.rank);
+        if (tensor->counted && tensor->shape[0] >= own->known) own->shape[0] = ((int64_t *)view->tensor.data)[-1];
         view->tensor.shape = own->shape, view->strides = own->strides;
     }
     return true;

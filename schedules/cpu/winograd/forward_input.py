@@ -1,6 +1,7 @@
 """The forward pass's input transform: a tile of the image becomes its points."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tvm import tirx
 
@@ -20,6 +21,15 @@ from slicewright.schedules.cpu.winograd.tiles import Patch, multiply, transform_
 Pixel = Callable[[Nest, tirx.Buffer, Index, Index], Value]
 
 
+class Plane(NamedTuple):
+    """Where a tile's image lies."""
+
+    start: Index
+    row_stride: int
+    pitch: int
+    vectors: int  # of channels
+
+
 def transform_input(
     layout: ForwardLayout,
     nest: Nest,
@@ -28,30 +38,41 @@ def transform_input(
     tile: Index,
     target: tirx.Buffer,
     slot: Index,
+    plane: Plane | None = None,
 ) -> None:
     """Read the tile in place. Outside the image, a row is skipped and a column is multiplied by zero."""
     conv, config, lanes = layout.conv, layout.config, layout.conv.lanes
-    (_, _, height, width), (image_stride, _, row_stride, pitch) = conv.source.shape, conv.source.strides
+    (_, _, height, width), strides, (down, across) = (
+        conv.source.shape,
+        conv.source.strides,
+        conv.window.dilations,
+    )
     vertical, horizontal = layout.definition.matrices("input")
     image, y, x = layout.locate(nest, tile)
     y, x = (nest.let(index(at)) for at in layout.definition.corner("input", y, x))
-    slot = nest.let(slot)
-    with nest.loop(layout.channel_vectors) as vector:
+    start, row_stride, pitch, vectors = plane or (image * strides[0], *strides[2:], layout.channel_vectors)
+    slot, start = nest.let(slot), nest.let(start)
+    columns = range(0, config.t * across, across)
+    # Those of the next tile that this one does not read.
+    ahead = (
+        range(config.t, config.t + layout.definition.steps[1]) if across == 1 else [j + 1 for j in columns]
+    )
+    with nest.loop(vectors) as vector:
         patch = Patch(nest, config.height, config.t, lanes)
 
         def transform_rows(inside: bool) -> None:
             with nest.loop(config.height) as i:
-                with nest.when(tirx.all(y + i >= 0, y + i < height)):
-                    row = nest.let(image * image_stride + (y + i) * row_stride + vector * lanes)
+                with nest.when(tirx.all(y + i * down >= 0, y + i * down < height)):
+                    row = nest.let(start + (y + i * down) * row_stride + vector * lanes)
                     values = []
-                    for j in range(config.t):
+                    for j in columns:
                         column = x + j if inside else minimum(maximum(x + j, 0), width - 1)
                         value = pixel(nest, source, row + column * pitch, vector)
                         values.append(
                             value if inside else value * splat((column == x + j).astype("float32"), lanes)
                         )
                     if config.prefetch & 4:
-                        for j in range(config.t, config.t + layout.definition.steps[1]):
+                        for j in ahead:
                             nest.prefetch(source, row + (x + j) * pitch + layout.origin, 2)
                     for j, value in enumerate(multiply(nest, horizontal, values)):
                         patch[i, j] = value
@@ -59,7 +80,7 @@ def transform_input(
                     for j in range(config.t):
                         patch[i, j] = splat(0.0, lanes)
 
-        with nest.when(tirx.all(x >= 0, x + config.t <= width)):
+        with nest.when(tirx.all(x >= 0, x + columns[-1] < width)):
             transform_rows(inside=True)
         with nest.otherwise():
             transform_rows(inside=False)

@@ -46,7 +46,8 @@ class ForwardLayout:
     @cached_property
     def definition(self) -> Winograd:
         conv, tile = self.conv, (self.config.height, self.config.t)
-        return Winograd(conv.output.shape, conv.window.size, conv.window.pads[:2], tile, self.micro_kernel)
+        size, pads, dilations = conv.window.size, conv.window.pads[:2], conv.window.dilations
+        return Winograd(conv.output.shape, size, pads, tile, self.micro_kernel, dilations=dilations)
 
     @property
     def tiles(self) -> int:

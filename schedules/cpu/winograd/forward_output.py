@@ -39,25 +39,32 @@ def transform_output(
         lambda i, j: nest.load(products, at + (j + i * config.t) * layout.product_pitch, conv.lanes),
         lambda i, j, value: patch.__setitem__((i, j), value),
     )
-    with nest.loop(divide(minimum(height - y, down), shrink)[0]) as band:
+    row_step, column_step = conv.window.dilations  # 1 if it is pooled
+    left = divide(height - y + (row_step - 1), row_step)[0]
+    with nest.loop(divide(minimum(left, down), shrink)[0]) as band:
         rows = [
             multiply(nest, horizontal, [patch[band * shrink + i, j] for j in range(config.t)])
             for i in range(shrink)
         ]
-        row, column = divide(y, shrink)[0] + band, divide(x, shrink)[0]
+        row, column = divide(y, shrink)[0] + band * row_step, divide(x, shrink)[0]
         starts = [
             nest.let(image * view.strides[0] + row * view.strides[2] + column * view.strides[3])
             for view in conv.results
         ]
         for j in range(across // shrink):
-            offsets = [start + j * view.strides[3] for start, view in zip(starts, conv.results, strict=True)]
-            always = surely(j * shrink < width - (layout.definition.grid[2] - 1) * across)
-            with nest.when(always or x + j * shrink < width):
+            shift = j * column_step
+            offsets = [
+                start + shift * view.strides[3] for start, view in zip(starts, conv.results, strict=True)
+            ]
+            always = column_step == 1 and surely(
+                j * shrink < width - (layout.definition.grid[2] - 1) * across
+            )
+            with nest.when(always or x + shift * shrink < width):
                 window = [value for values in rows for value in values[j * shrink : (j + 1) * shrink]]
                 value, *others = (output.finish(value, offsets, channel) for value in window)
                 for other in others:
                     value = nest.let(tirx.max(value, other))
                 output.store_within(value, offsets[-1], channel, conv.group_filters)
             if config.prefetch & 2:
-                steps = [across // shrink * view.strides[3] for view in conv.results]
+                steps = [(across // shrink if column_step == 1 else 1) * x.strides[3] for x in conv.results]
                 output.prefetch([a + b for a, b in zip(offsets, steps, strict=True)], channel, 1, 2)

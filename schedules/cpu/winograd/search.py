@@ -21,7 +21,7 @@ def applies(problem: Problem) -> bool:
     return (
         conv.groups == 1
         and conv.ranges is None
-        and problem.conv.window.dilations == (1, 1)
+        and (conv is problem.conv or problem.conv.window.dilations == (1, 1))
         and 1 < max(conv.window.size) < LARGEST_TILE
     )
 
@@ -34,7 +34,11 @@ def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
     conv = _unstrided(problem.conv)
     phases = None if conv is problem.conv else Phases(problem.conv)
     plain = WinogradConv(conv, config, phases=phases, micro_kernel=problem.micro_kernel)
-    if problem.pooled is None or any(step % 2 for step in plain.definition.steps):
+    if (
+        problem.pooled is None
+        or conv.window.dilations != (1, 1)
+        or any(n % 2 for n in plain.definition.steps)
+    ):
         return plain
     return replace(
         plain, conv=replace(conv, output=replace(conv.output, strides=problem.pooled)), pooled=True
@@ -182,9 +186,10 @@ class TileModel:
 def tile_models(problem: Problem) -> list[TileModel]:
     """Tiles that are square or nearly so, and no larger than the image needs."""
     conv = _unstrided(problem.conv)
+    extents = [-(-n // step) for n, step in zip(conv.output.shape[2:], conv.window.dilations, strict=True)]
     sizes = [
         range(size + 1, min(max(extent + size - 1, size + 1), LARGEST_TILE) + 1) if size > 1 else range(1, 2)
-        for size, extent in zip(conv.window.size, conv.output.shape[2:], strict=True)
+        for size, extent in zip(conv.window.size, extents, strict=True)
     ]
     alike = conv.window.size[0] == conv.window.size[1] and len(sizes[0]) == len(sizes[1])
     return [TileModel(problem, h, t) for h, t in product(*sizes) if not alike or 0 <= t - h <= 3]

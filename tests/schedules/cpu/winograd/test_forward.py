@@ -21,7 +21,8 @@ def test_any_candidate_agrees_with_float64(seed):
     candidates = []
     while not candidates:
         channels, filters = rng.integers(1, (40, 80)).tolist()
-        conv = random_convolution(rng, isa, channels, filters, strides=(1, 1, 1, 2, 3), planar=seed % 5 == 4)
+        steps = {"strides": (1,), "dilations": (1, 2, 5)} if seed % 4 == 3 else {"strides": (1, 1, 1, 2, 3)}
+        conv = random_convolution(rng, isa, channels, filters, planar=seed % 20 in (4, 9, 14), **steps)
         problem = Problem(conv, CpuSpec(isa, threads=int(rng.integers(1, 5))))
         candidates = [candidate for candidate in search.candidates(problem) if candidate.usable]
     kernel = search.kernel(problem, candidates[rng.integers(len(candidates))].config)
