@@ -19,7 +19,7 @@ class Finding:
     unit: Unit
     difference: Difference
     wrong: bool
-    tiles: dict[str, int]  # t of each of its layers that ran as Winograd
+    tiles: dict[str, int]  # t of each of its layers that ran as Winograd or Strassen
 
 
 def check_units(
@@ -56,9 +56,7 @@ def check_units(
                     shadow.follow(nodes, operands, found)
                 if not on_ort and (checked := _check(graph, nodes, operands, found)):
                     chosen = {layer.name: choices.get(layer.name) for layer in units[start].layers}
-                    tiles = {
-                        name: c.t for name, c in chosen.items() if c and c.t and "winograd" in c.algorithm
-                    }
+                    tiles = {name: c.t for name, c in chosen.items() if c and c.t}
                     yield Finding(units[start], *checked, tiles)
 
 

@@ -6,6 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from slicewright.schedules.cpu import direct_search
+from slicewright.schedules.cpu.blocked import search as blocked
+from slicewright.schedules.cpu.blocked.kernel import BlockedProduct
+from slicewright.schedules.cpu.blocked.layout import BlockedConfig
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.problem_key import problem_key
@@ -15,7 +18,8 @@ from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.sizes import is_open
 
-Config = DirectConfig | WinogradConfig | LocalConfig
+Config = DirectConfig | WinogradConfig | LocalConfig | BlockedConfig
+ConvKernel = DirectConv | WinogradConv | BlockedProduct
 _SHARING_COSTS = 1.05  # the most by which f may grow to save storing a layer's filters once more
 
 
@@ -25,10 +29,10 @@ class Rule:
 
     config: type[Config]
     candidates: Callable[[Problem], Iterable[Candidate]]  # none where it does not apply
-    kernel: Callable[[Problem, Any], DirectConv | WinogradConv]
+    kernel: Callable[[Problem, Any], ConvKernel]
     weight: float = 1.0  # its f is multiplied by this before it is compared with the others'
     # Given a problem with open sizes, its fixed model, and the config for that. None: it takes no open sizes.
-    open_kernel: Callable[[Problem, Problem, Any], DirectConv | WinogradConv] | None = None
+    open_kernel: Callable[[Problem, Problem, Any], ConvKernel] | None = None
 
 
 def _broadcast_candidates(problem: Problem) -> Iterable[Candidate]:
@@ -45,6 +49,7 @@ RULES = (
     Rule(DirectConfig, direct_search.candidates, direct_search.kernel, 0.92, direct_search.open_kernel),
     Rule(WinogradConfig, _broadcast_candidates, search.kernel, open_kernel=search.open_kernel),
     Rule(LocalConfig, _local_candidates, local_search.kernel),
+    Rule(BlockedConfig, blocked.candidates, blocked.kernel, 0.92, blocked.open_kernel),
 )
 
 
@@ -52,20 +57,20 @@ def choose_convolution(
     problem: Problem,
     tuned: Callable[[str], Mapping[str, Any] | None],
     stored: frozenset[Hashable] = frozenset(),
-) -> tuple[DirectConv | WinogradConv, bool]:
+) -> tuple[ConvKernel, bool]:
     """The kernel, and whether it is tuned. `tuned` gives the fields of a config, by the problem's key.
 
     `stored` holds the packings in which the bundle has these filters already, for other sets of shapes.
     """
     values = tuned(problem_key(problem.model))
-    if values and max(values.get("t", 0), values.get("height", 0)) <= problem.largest_tile:
+    if values and max(values.get(name, 0) for name in ("t", "height", "strassen")) <= problem.largest_tile:
         rule = next(rule for rule in RULES if values.keys() <= {field.name for field in fields(rule.config)})
         if rule.open_kernel or not problem.model.open:
             return make_kernel(problem, rule.config(**values)), True
     return make_kernel(problem, _sharing_config(problem, stored)), False
 
 
-def make_kernel(problem: Problem, config: Config) -> DirectConv | WinogradConv:
+def make_kernel(problem: Problem, config: Config) -> ConvKernel:
     rule = next(rule for rule in RULES if rule.config is type(config))
     if rule.open_kernel and is_open(problem.conv):
         return rule.open_kernel(problem, problem.model, config)
@@ -78,8 +83,10 @@ def default_config(problem: Problem) -> Config:
     return min(_offers(problem), key=lambda offer: offer[0])[1]
 
 
-def packing(config: Config) -> Hashable:
+def packing(config: Config) -> tuple[Hashable, ...]:
     """Configs with equal packings read the same packed filters."""
+    if isinstance(config, BlockedConfig):  # without Strassen, it reads the direct kernel's
+        return DirectConfig, config.q, 2 if config.strassen else None, None
     return type(config), config.q, getattr(config, "t", None), getattr(config, "height", None)
 
 
@@ -88,7 +95,7 @@ def _sharing_config(problem: Problem, stored: frozenset[Hashable]) -> Config:
     best = default_config(problem)
     if not stored or packing(best) in stored:
         return best
-    offers = [(f, config) for f, config in _offers(problem) if type(config) is type(best)]
+    offers = [(f, config) for f, config in _offers(problem) if packing(config)[0] is packing(best)[0]]
     most = _SHARING_COSTS * min(f for f, _ in offers)
     sharing = [(f, config) for f, config in offers if f <= most and packing(config) in stored]
     return min(sharing, key=lambda offer: offer[0], default=(0, best))[1]

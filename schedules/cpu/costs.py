@@ -12,6 +12,7 @@ from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import LANE_BYTES, MicroKernel, element_bytes
 
 LONGEST_TASK = 3e6  # slots, about a millisecond: a run can only be stopped between tasks
+_LOOP_INSTRUCTIONS = 4
 
 
 def lane_share(dtype: str) -> float:
@@ -28,6 +29,23 @@ def product_registers(micro: MicroKernel, rows: int, vectors: int) -> int:
 def most_rows(micro: MicroKernel, vectors: int, spec: CpuSpec) -> int:
     """The tallest register tile of that width that fits."""
     return (spec.isa.registers - product_registers(micro, 0, vectors)) // (vectors * micro.sum_registers)
+
+
+def most_unrolled_rows(micro: MicroKernel, vectors: int, spec: CpuSpec) -> int:
+    """As `most_rows`. LLVM overlaps the steps of an unrolled loop, and spills unless registers are spare."""
+    spare = spec.isa.registers // 10
+    return (spec.isa.registers - spare - product_registers(micro, 0, vectors)) // (
+        vectors * micro.sum_registers
+    )
+
+
+def unrolling_gain(steps: float, sums: int, unroll: int, spec: CpuSpec) -> float:
+    """A loop's own instructions cost as much as loads, and the rates include them once a step.
+
+    A tile with few `sums` gains nothing, since it waits for its loads or its own results.
+    """
+    bound_by_arithmetic = sums >= spec.isa.registers // 2
+    return steps * _LOOP_INSTRUCTIONS * spec.rates.load * (1 - 1 / unroll) * bound_by_arithmetic
 
 
 def step_slots(micro: MicroKernel, rows: int, vectors: int, spec: CpuSpec) -> float:

@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.sizes import greatest, indicator
 
 _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
+_LEAST_UNROLLED_DEPTH = 64
 
 
 def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
@@ -59,12 +60,19 @@ class DirectModel:
         for vectors in range(1, min(self.columns, widest) + 1):
             for rows in self._row_counts(vectors):
                 blocks, panels = -(-self.pixels.size // rows), -(-self.columns // vectors)
+                unroll = self._unroll(rows, vectors)
                 for parts in product(costs.part_counts(blocks, threads), costs.part_counts(panels, threads)):
                     if min(tasks, blocks * panels) <= parts[0] * parts[1] <= 6 * max(tasks, 2 * threads):
                         for outer in (True, False) if panels > parts[1] and blocks > parts[0] else (True,):
                             yield DirectConfig(
-                                rows, vectors * self.conv.lanes, *parts, outer, prefetch=prefetch
+                                rows, vectors * self.conv.lanes, *parts, outer, unroll, prefetch
                             )
+
+    def _unroll(self, rows: int, vectors: int) -> int:
+        """Only the long single loop of a float32 product gains from it."""
+        plain = self.conv.window.size == (1, 1) and len(self.pixels.extents) == 1 and not self.conv.ranges
+        spare = rows <= costs.most_unrolled_rows(self.micro, vectors, self.spec)
+        return 2 if plain and spare and self.depth >= _LEAST_UNROLLED_DEPTH else 1
 
     def _row_counts(self, vectors: int) -> set[int]:
         most = min(costs.most_rows(self.micro, vectors, self.spec), 14, self.pixels.size)
@@ -81,6 +89,8 @@ class DirectModel:
         computing = costs.product_slots(
             self.micro, pixels, config.rows, vectors, self.columns, self.depth, spec
         )
+        unroll = self._unroll(config.rows, vectors)
+        computing -= costs.unrolling_gain(blocks * panels * self.depth, config.rows * vectors, unroll, spec)
         computing += pixels * self.columns * costs.epilogue_slots(conv.epilogue, spec)
         computing += blocks * panels * (self.runs - 1) * self.rates.run
         computing += blocks * self.widened * self.rates.operation

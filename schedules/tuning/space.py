@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any, get_args
 
+from slicewright.schedules.cpu.blocked import search as blocked
 from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.direct_search import DirectModel
 from slicewright.schedules.cpu.problem import Candidate, Problem
@@ -81,6 +82,7 @@ def _candidates(problem: Problem) -> Iterator[Candidate]:
     direct = DirectModel(problem)
     for config in direct.configs(widest):
         yield Candidate(config, direct.f(config), direct.g(config), registers)
+    yield from blocked.candidates(problem)
     yield from local_search.candidates(problem) if local_search.may_pay(problem) else ()
     for model in search.tile_models(problem) if search.applies(problem) else ():
         for q, rows in model.register_tiles(widest) if model.eligible else ():

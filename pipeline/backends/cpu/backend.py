@@ -19,11 +19,9 @@ from slicewright.pipeline.ir.memory import Arena
 from slicewright.pipeline.ir.program import BufferView, Operand, Program, Weight
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.ir.weights import PackedWeights, pack_weights
-from slicewright.schedules.cpu.choose import packing
-from slicewright.schedules.cpu.direct import DirectConv
+from slicewright.schedules.cpu.choose import ConvKernel, packing
 from slicewright.schedules.cpu.kernel import OVERREAD, Kernel
 from slicewright.schedules.cpu.objects import compile_kernels
-from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu_only import Suppress
 from slicewright.schedules.sizes import greatest, typical
 from slicewright.targets.cpu import common_spec
@@ -140,7 +138,7 @@ class CpuBackend:
             )
         packings = dict(self._packings)
         for step in program.steps():
-            if isinstance(step.kernel, DirectConv | WinogradConv):
+            if isinstance(step.kernel, ConvKernel):
                 packings[step.layer] = packings.get(step.layer, frozenset()) | {packing(step.kernel.config)}
         return CpuCode(record, [weights.file], steps, folder, isa.machine, weights, packings)
 

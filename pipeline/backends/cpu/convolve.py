@@ -6,9 +6,10 @@ from typing import TypeGuard
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering, packed
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, Weight
-from slicewright.schedules.cpu.choose import choose_convolution
+from slicewright.schedules.cpu.blocked.kernel import BlockedProduct
+from slicewright.schedules.cpu.blocked.search import may_be_too_few
+from slicewright.schedules.cpu.choose import ConvKernel, choose_convolution
 from slicewright.schedules.cpu.convolution import Convolution
-from slicewright.schedules.cpu.direct import DirectConv
 from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv
@@ -46,9 +47,10 @@ class ConvCall:
         """`pooled` is where the output's 2x2 maximum goes, if only that is needed."""
         lowering, strides = self.lowering, pooled.view.strides if pooled else None
         largest = lowering.options.tile_limit(self.layer.name, LARGEST_TILE)
+        largest = 0 if may_be_too_few(self.convolution) else largest
         return Problem(self.convolution, lowering.spec, largest, strides, lowering.weights_cached)
 
-    def choose(self, pooled: BufferView | None = None) -> tuple[DirectConv | WinogradConv, KernelChoice]:
+    def choose(self, pooled: BufferView | None = None) -> tuple[ConvKernel, KernelChoice]:
         """The tuned kernel, or else the one of least f. Notes the problem, for tuning."""
         problem, posed = self.problem(pooled), self.lowering.problems.setdefault(self.layer.name, [])
         if problem.model not in posed:
@@ -59,6 +61,8 @@ class ConvCall:
         if isinstance(kernel, WinogradConv):
             q = kernel.local.q if isinstance(kernel, LocalConv) else kernel.config.q
             return kernel, KernelChoice("winograd", kernel.config.t, q, tuned, self.integer)
+        if isinstance(kernel, BlockedProduct) and kernel.config.strassen:
+            return kernel, KernelChoice("strassen", 2, kernel.config.q, tuned)
         algorithm = "pointwise" if self.window.size == (1, 1) else "direct"
         return kernel, KernelChoice(algorithm, None, kernel.config.q, tuned, self.integer)
 

@@ -26,7 +26,8 @@ def dense(lowering: CpuLowering, layer: Layer, workload: Dense) -> KernelChoice:
     """As a pointwise convolution whose pixels are the rows."""
     call = _dense_call(lowering, layer, workload)
     filters = call.filters.changed("as filters", lambda weights: weights.T[:, :, None, None])
-    return replace(replace(call, filters=filters).lower(), algorithm="dense")
+    choice = replace(call, filters=filters).lower()
+    return choice if choice.t else replace(choice, algorithm="dense")
 
 
 def matmul(lowering: CpuLowering, layer: Layer, workload: MatMul) -> KernelChoice:

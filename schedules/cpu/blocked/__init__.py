@@ -1,0 +1,1 @@
+"""Large matrix products in passes that fit the caches, plainly or by one level of Strassen."""
