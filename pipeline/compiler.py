@@ -1,6 +1,7 @@
 """The way of a model, from ONNX to a verified bundle."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +43,7 @@ from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import read_platform
 from slicewright.targets.processor import Kind
+from slicewright.targets.resolve import for_integers
 
 Pass = Callable[[tvm.IRModule], tvm.IRModule]
 
@@ -113,6 +115,9 @@ def _compile_variant(
         graph = load_for_sample(job.model, case.sampled, all(x.takes_open_sizes for x in backends.values()))
     else:
         graph = load_graph(job.model, case.shapes, case.sampled)
+    if graph.quantised:
+        job = replace(job, processors=for_integers(job.processors, job.platform))
+        backends = backends_for(job.processors, log.info)
     verifier = Verifier(job.model, graph, case.samples)
     dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None
     repairs = verifier.first_repairs

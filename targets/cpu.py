@@ -36,13 +36,19 @@ _V2 = ("sse4_2", "ssse3", "popcnt")
 _V3 = (*_V2, "avx2", "fma", "f16c", "bmi1", "bmi2", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
+# What only integer kernels use, with LLVM's names for it.
+DOT_PRODUCTS = {"avx512_vnni": "avx512vnni", "avx_vnni": "avxvnni", "asimddp": "dotprod"}
+
 # Best first within a machine.
 INSTRUCTION_SETS = {
     isa.name: isa
     for isa in (
+        InstructionSet("avx512vnni", "x86_64", "x86-64-v4", 16, 32, (*_V4, "avx512_vnni")),
         InstructionSet("avx512", "x86_64", "x86-64-v4", 16, 32, _V4),
+        InstructionSet("avxvnni", "x86_64", "x86-64-v3", 8, 16, (*_V3, "avx_vnni")),
         InstructionSet("avx2", "x86_64", "x86-64-v3", 8, 16, _V3),
         InstructionSet("sse4", "x86_64", "x86-64-v2", 4, 16, _V2),
+        InstructionSet("neondot", "aarch64", "generic", 4, 32, ("asimd", "asimddp")),
         InstructionSet("neon", "aarch64", "generic", 4, 32, ("asimd",)),
     )
 }
@@ -83,9 +89,10 @@ def runs_here(isa: InstructionSet) -> bool:
     return isa.machine == platform.machine() and host_features().issuperset(isa.features)
 
 
-def host_instruction_set() -> InstructionSet:
+def host_instruction_set(integers: bool = False) -> InstructionSet:
+    """Only for `integers` does it have dot products, so that a float32 bundle runs on more machines."""
     for isa in INSTRUCTION_SETS.values():
-        if runs_here(isa):
+        if runs_here(isa) and (integers or DOT_PRODUCTS.keys().isdisjoint(isa.features)):
             return isa
     raise SlicewrightError(
         f"This CPU has none of the supported instruction sets: {', '.join(INSTRUCTION_SETS)}."
@@ -114,5 +121,5 @@ def common_spec(specs: Sequence[CpuSpec]) -> CpuSpec:
             "The CPU targets are of different architectures. Compile a bundle for each machine."
         )
     l1, l2, l3 = (min(getattr(spec, level) for spec in specs) for level in ("l1", "l2", "l3"))
-    isa = min((spec.isa for spec in specs), key=lambda isa: isa.lanes)
+    isa = min((spec.isa for spec in specs), key=lambda isa: (isa.lanes, len(isa.features)))
     return replace(max(specs, key=lambda spec: spec.threads), isa=isa, l1=l1, l2=l2, l3=l3)

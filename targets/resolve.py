@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slicewright.targets import devices
-from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec, host_spec, runs_here
+from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec, host_instruction_set, host_spec, runs_here
 from slicewright.targets.cpu_quota import thread_count
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.installation import NO_ONNX_RUNTIME, has_onnx_runtime
@@ -29,6 +29,17 @@ def fallback_processor(processors: Sequence[Processor], platform: Path | None = 
     (ort,) = resolve_targets("ort", platform)
     cores = {core for processor in processors if processor.present for core in processor.cores}
     return replace(ort, fallback=True, cores=tuple(sorted(cores)) or ort.cores)
+
+
+def for_integers(processors: Sequence[Processor], platform: Path | None = None) -> list[Processor]:
+    """The same, with this machine's dot products wherever the platform file names no instruction set."""
+    described = Platform() if platform is None else read_platform(Path(platform))
+    return [
+        replace(one, cpu=replace(one.cpu, isa=host_instruction_set(integers=True)))
+        if one.cpu and not _cpu_entry(one.name, one.cores, described).isa
+        else one
+        for one in processors
+    ]
 
 
 def discover_processors(platform: Path | None = None) -> list[Processor]:

@@ -81,7 +81,7 @@ def make_up_sample(model: Path, graph: Graph) -> Sample:
 def _reference(model: Path) -> Any:
     """ONNX Runtime with no optimisation, so that it computes what the file says, operator by operator."""
     try:
-        return open_original(model)
+        return open_original(model, types={})
     except Exception as error:  # ONNX Runtime's errors have no common base
         raise SlicewrightError(f"ONNX Runtime cannot open {model}: {brief(error)}") from error
 

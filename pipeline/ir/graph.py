@@ -12,6 +12,8 @@ from slicewright.pipeline.ir.open_sizes import OpenSizes
 from slicewright.schedules.sizes import Size, at_sizes, spell
 from slicewright.schedules.workloads import TensorType
 
+_READING_STEPS = ("DequantizeLinear", "ConvInteger", "MatMulInteger")
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -37,6 +39,10 @@ class Graph:
     # Arrays of open sizes, which the runtime computes for each request and passes as it does inputs.
     open_constants: dict[str, np.ndarray] = field(default_factory=dict)
     dequantised: dict[str, Dequantised] = field(default_factory=dict)  # of constants that were 8-bit
+
+    @property
+    def quantised(self) -> bool:
+        return bool(self.dequantised) or any(node.op in _READING_STEPS for node in self.nodes)
 
     def type_proto(self, name: str) -> onnx.TypeProto:
         if name not in self.types:

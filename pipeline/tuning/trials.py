@@ -140,10 +140,11 @@ class Batch:
 
     def _check(self, link: Link, unit: int) -> str:
         record = self.record.model_copy(update={"weights": self.weights[unit].name})
+        expected = {"expected": self.trials.expected.name}
+        if self.trials.problem.conv.ranges:
+            expected["default_weights"] = self.weights[0].name
         try:
-            wrong = link.call(
-                "check", record=record, unit=unit, expected=self.trials.expected.name, **self._common
-            )
+            wrong = link.call("check", record=record, unit=unit, **expected, **self._common)
         except WorkerDied as death:
             return spell_death(death)
         return f"was wrong: {wrong}" if wrong else ""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
 from slicewright.pipeline.backends.cpu.lower import lower_cpu
 from slicewright.pipeline.backends.protocol import KernelOptions
 from slicewright.pipeline.compiler import model_passes, run_passes
@@ -29,7 +30,7 @@ class TunableModel:
 
     @cached_property
     def model(self) -> ModelView:
-        return read_model(run_passes(import_graph(self.graph), model_passes()))
+        return with_integer_layers(read_model(run_passes(import_graph(self.graph), model_passes())))
 
     @property
     def units(self) -> list[Unit]:

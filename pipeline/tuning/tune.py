@@ -18,7 +18,7 @@ from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import Rpc, read_platform
 from slicewright.targets.processor import Processor
-from slicewright.targets.resolve import resolve_targets
+from slicewright.targets.resolve import for_integers, resolve_targets
 from slicewright.targets.toolchain import c_compiler
 from slicewright.targets.workers.farm import Farm, find_devices
 
@@ -42,10 +42,14 @@ def tune(
         title = " ".join([name, *(f"{tensor}={shape}" for tensor, shape in case.shapes.items())])
         log.info("Reading %s", title)
         graph = load_graph(source, case.shapes)
-        tunable = TunableModel(graph.at(graph.sizes.typical), processors, winograd)
+        tunable = TunableModel(
+            graph.at(graph.sizes.typical),
+            for_integers(processors, platform) if graph.quantised else processors,
+            winograd,
+        )
         outcome = None
         if not tunable.units_of:
-            log.warning("%s has no layer to tune: no convolution or dense layer in float32.", title)
+            log.warning("%s has no layer to tune: no convolution or dense layer.", title)
         elif deadline is not None:
             ends = time.monotonic() + (deadline - time.monotonic()) / (len(cases) - number)
             with (

@@ -45,21 +45,35 @@ def greet(instruction_set: str, cores: tuple[int, ...]) -> None:
 
 
 def check(
-    record: CpuRecord, unit: int, inputs: Path, expected: Path, cores: tuple[int, ...], limit: float
+    record: CpuRecord,
+    unit: int,
+    inputs: Path,
+    expected: Path,
+    cores: tuple[int, ...],
+    limit: float,
+    default_weights: str = "",
 ) -> str | None:
-    """What is wrong with the unit's results, if anything."""
-    wanted = _tensors(expected)
-    with _opened(record, cores) as (memory, executor):
-        for name, array in wanted.items():
-            memory.write(name, np.full_like(array, np.nan if array.dtype.kind == "f" else 1))
-        for name, array in _tensors(inputs).items():
-            memory.write(name, array)
-        try:
+    """What is wrong with the unit's results, if anything.
+
+    Integer kernels come with `default_weights`, and are held to unit 0: they all round alike, but at a tie
+    ONNX Runtime may not.
+    """
+
+    def run(record: CpuRecord, unit: int) -> dict[str, np.ndarray]:
+        with _opened(record, cores) as (memory, executor):
+            for name, array in _tensors(expected).items():
+                memory.write(name, np.full_like(array, np.nan if array.dtype.kind == "f" else 1))
+            for name, array in _tensors(inputs).items():
+                memory.write(name, array)
             with _watchdog(limit, cores):
                 executor.run(memory, unit, unit + 1)
-        except IndexError as error:
-            return str(error)
-        difference = compare({name: memory.read(name) for name in wanted}, wanted)
+            return {name: memory.read(name) for name in _tensors(expected)}
+
+    default = record.model_copy(update={"weights": default_weights})
+    try:
+        difference = compare(run(record, unit), run(default, 0) if default_weights else _tensors(expected))
+    except IndexError as error:
+        return str(error)
     return None if difference.passed else str(difference)
 
 
@@ -129,6 +143,10 @@ def time_models(
 
 def made_up(shape: tuple[int, ...], dtype: str, random: np.random.Generator) -> np.ndarray:
     """Zero is the index that is likeliest to be valid."""
+    if dtype in ("int8", "uint8"):  # as after a Relu
+        return np.asarray(np.iinfo(dtype).min + (50 * random.standard_normal(shape)).clip(0, 255)).astype(
+            dtype
+        )
     values = random.standard_normal(shape, np.float32) if np.dtype(dtype).kind == "f" else np.zeros(shape)
     return np.asarray(values).astype(dtype)
 

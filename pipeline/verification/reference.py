@@ -32,8 +32,8 @@ def byte_types(graph: Graph) -> dict[str, str]:
 
 
 def open_original(model: Source, optimised: bool = False, types: Mapping[str, str] | None = None) -> Any:
-    """`types` are the `byte_types` of its graph."""
-    if types:
+    """With `types`, the `byte_types` of its graph as far as known, its integer products are exact."""
+    if types is not None:
         return _open_copy(_tidy_copy(model, types), model, optimised)
     try:
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model

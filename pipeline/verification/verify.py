@@ -236,7 +236,9 @@ class _Check:
         graph = self._graph
         try:
             assert self._model is not None
-            session = self._session = self._session or open_original(self._model, types=byte_types(graph))
+            session = self._session = self._session or open_original(
+                self._model, types=byte_types(graph) or None
+            )
         except Exception as error:  # ONNX Runtime's errors have no common base
             self._model = None
             self._notes.append(

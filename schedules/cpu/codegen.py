@@ -3,12 +3,13 @@
 import tvm
 from tvm import tirx
 
-from slicewright.targets.cpu import InstructionSet
+from slicewright.targets.cpu import DOT_PRODUCTS, InstructionSet
 
 
 def llvm_target(isa: InstructionSet) -> tvm.target.Target:
     # Every x86 CPU with AVX2 has PREFETCHW or ignores it.
     features = ["+prfchw"] if "avx2" in isa.features else []
+    features += [f"+{name}" for flag, name in DOT_PRODUCTS.items() if flag in isa.features]
     triple = f"{isa.machine}-linux-gnu"
     return tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": isa.llvm_cpu, "mattr": features})
 

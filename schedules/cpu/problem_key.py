@@ -36,7 +36,7 @@ def problem_key(problem: Problem) -> str:
     if conv.filter_type != "float32":
         entries["filters"] = conv.filter_type
     if conv.ranges:
-        entries["integers"] = [problem.micro_kernel.name, conv.ranges.seven_bits]
+        entries["integers"] = [problem.micro_kernel.name, conv.ranges.seven_bits, conv.ranges.sum_bits]
     return json.dumps(entries, sort_keys=True)
 
 

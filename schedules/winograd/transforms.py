@@ -70,7 +70,10 @@ def whole_transform(t: int, r: int) -> Transform:
     plain = _cook_toom(points, r)
     denominators = (math.prod(point - other for other in points if other != point) for point in points)
     scale = math.lcm(*denominators) if 1 < r < t else 1
-    return Transform(np.round(plain.input), np.round(scale * plain.filter), np.round(plain.output), scale)
+    # The point at infinity is scaled after the product, which keeps the transformed filters small.
+    factors = np.array([scale] * (t - 1) + [1])
+    filters, outputs = plain.filter * factors[:, None], plain.output * (scale // factors)
+    return Transform(np.round(plain.input), np.round(filters), np.round(outputs), scale)
 
 
 def _cook_toom(points: Sequence[float], r: int) -> Transform:

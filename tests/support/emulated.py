@@ -10,12 +10,12 @@ COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 AVAILABLE = bool(shutil.which(COMPILER) and shutil.which(EMULATOR))
 
 
-def emulator():
+def emulator(cpu="cortex-a53"):
     """The Cortex-A53 has nothing beyond ARMv8.0 and NEON."""
     libc = subprocess.check_output([COMPILER, "-print-file-name=libc.so.6"], text=True).strip()
-    return [EMULATOR, "-cpu", "cortex-a53", "-L", Path(libc).resolve().parent.parent]
+    return [EMULATOR, "-cpu", cpu, "-L", Path(libc).resolve().parent.parent]
 
 
-def run_emulated(bundle, inputs, folder):
+def run_emulated(bundle, inputs, folder, cpu="cortex-a53"):
     """The outputs by name. Every unit must be the CPU's."""
-    return run_from_c(bundle, inputs, folder, COMPILER, emulator())
+    return run_from_c(bundle, inputs, folder, COMPILER, emulator(cpu))

@@ -7,11 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from support.vnni import write_emulated
 
 from slicewright.schedules.cpu.codegen import generate
 from slicewright.schedules.cpu.kernel import OVERREAD
 from slicewright.schedules.sizes import at_sizes
 from slicewright.schedules.workloads import TensorType, View
+from slicewright.targets.cpu import runs_here
 
 _FILLER = 0xFF  # as a float32, a NaN
 
@@ -50,7 +52,11 @@ def compile_kernel(kernel, isa):
     with tempfile.TemporaryDirectory() as folder:
         objects = [str(Path(folder, f"{number}.o")) for number in range(len(stages))]
         for number, stage in enumerate(stages):
-            generate(stage.define(), f"stage{number}", isa).write_to_file(objects[number])
+            module = generate(stage.define(), f"stage{number}", isa)
+            if runs_here(isa):
+                module.write_to_file(objects[number])
+            else:
+                write_emulated(module, Path(objects[number]))
         library = str(Path(folder, "kernel.so"))
         subprocess.run(["cc", "-shared", "-nostdlib", "-o", library, *objects], check=True)
         loaded = ctypes.CDLL(library)

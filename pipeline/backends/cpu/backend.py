@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from slicewright.pipeline.backends.cpu.arena import ALIGNMENT, movable_buffers, plan_arena
+from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
 from slicewright.pipeline.backends.cpu.library import LinkedStep, link_library
 from slicewright.pipeline.backends.cpu.lower import lower_cpu
 from slicewright.pipeline.backends.protocol import Code, KernelOptions, Progress
@@ -64,7 +65,7 @@ class CpuBackend:
         self.spec = common_spec([processor.cpu for processor in processors if processor.cpu])
 
     def lower(self, model: ModelView, options: KernelOptions) -> Program[Kernel]:
-        return lower_cpu(model, self.spec, replace(options, packings=self._packings))
+        return lower_cpu(with_integer_layers(model), self.spec, replace(options, packings=self._packings))
 
     def generate(self, model: ModelView, program: Program[Kernel], folder: Path) -> CpuCode:
         code = self.compile(program, plan_arena(program, self.spec, model.sizes), folder, model.sizes.typical)

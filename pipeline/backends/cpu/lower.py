@@ -10,7 +10,6 @@ from slicewright.pipeline.backends.cpu import (
     volumes,
 )
 from slicewright.pipeline.backends.cpu.batches import split_unit
-from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
 from slicewright.pipeline.backends.cpu.layout import place_tensors
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.backends.protocol import KernelOptions
@@ -53,8 +52,6 @@ def lower_cpu(
     model: ModelView, spec: CpuSpec, options: KernelOptions, only: Unit | None = None
 ) -> Program[Kernel]:
     """With `only`, a program of just that unit, with the layouts that it has in the whole model."""
-    given, model = model, with_integer_layers(model)
-    only = only and model.units[given.units.index(only)]
     weight_bytes = sum(_weight_bytes(model, layer) for layer in without_composites(model.layers))
     lowering = CpuLowering(
         rules=_RULES,

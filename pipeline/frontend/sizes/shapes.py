@@ -234,7 +234,7 @@ def _resize(call: _Call) -> Sequence[int]:
 
 
 def _windows(call: _Call) -> Sequence[int]:
-    (batch, channels, *extents), op = call.shape(), call.node.op
+    (batch, channels, *extents), op = call.shape(), call.node.op.removesuffix("Integer")
     rank, sizes, auto_pad = len(extents), call.get("kernel_shape"), call.get("auto_pad", "NOTSET")
     if op.startswith("Conv"):
         (first, second, *sizes), groups = call.shape(1), call.get("group")
@@ -281,7 +281,7 @@ def _blocks(call: _Call) -> Sequence[int]:
 
 _RULES: dict[str, Callable[[_Call], Sequence[int]]] = {
     **dict.fromkeys(BROADCASTING, _elementwise),
-    **dict.fromkeys(["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], _windows),
+    **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], _windows),
     **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool"], _global_pool),
     **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _blocks),
     "Concat": _concat,
@@ -289,6 +289,7 @@ _RULES: dict[str, Callable[[_Call], Sequence[int]]] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "MatMul": _matmul,
+    "MatMulInteger": _matmul,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

@@ -95,24 +95,34 @@ int32_t sw_thread_count(int32_t cores) {
 #include <cpuid.h>
 #define HAS(flags, wanted) (((flags) & (wanted)) == (wanted))
 
-static bool sse4, avx2, avx512;
+static bool sse4, avx2, avx512, avxvnni, avx512vnni;
 
 /* Once, since a virtual machine takes long to answer. Not every compiler can link `__builtin_cpu_supports`. */
 __attribute__((constructor)) static void ask_cpu(void) {
     unsigned unused, basic = 0, extended = 0, saved = 0; /* the last says which registers the system saves */
     __get_cpuid(1, &unused, &unused, &basic, &unused);
-    __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+    unsigned further = 0, newest = 0;
+    __get_cpuid_count(7, 0, &unused, &extended, &further, &unused);
+    __get_cpuid_count(7, 1, &newest, &unused, &unused, &unused);
     if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
     sse4 = HAS(basic, bit_SSE4_2 | bit_SSSE3 | bit_POPCNT);
     avx2 = sse4 && HAS(saved, 0x06) && HAS(basic, bit_FMA | bit_F16C | bit_MOVBE) &&
            HAS(extended, bit_AVX2 | bit_BMI | bit_BMI2);
     avx512 = avx2 && HAS(saved, 0xE0) &&
              HAS(extended, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
+    avx512vnni = avx512 && HAS(further, bit_AVX512VNNI);
+    avxvnni = avx2 && HAS(newest, 1u << 4); /* older compilers have no name for this bit */
 }
 
 bool sw_has_instructions(const char *name) {
+    if (!strcmp(name, "avxvnni")) return avxvnni;
+    if (!strcmp(name, "avx512vnni")) return avx512vnni;
     return (sse4 && !strcmp(name, "sse4")) || (avx2 && !strcmp(name, "avx2")) || (avx512 && !strcmp(name, "avx512"));
 }
 #else
-bool sw_has_instructions(const char *name) { return !strcmp(name, "neon"); }
+#include <sys/auxv.h>
+
+bool sw_has_instructions(const char *name) {
+    return !strcmp(name, "neon") || (!strcmp(name, "neondot") && getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+}
 #endif

@@ -3,6 +3,7 @@
 import numpy as np
 
 from slicewright.schedules.cpu.integer.saturation import often_passed
+from slicewright.schedules.cpu.integer.window import EXACT_FLOAT_BITS
 from slicewright.schedules.workloads import Ranges
 
 _VALUES_AT_ONCE = 1 << 22
@@ -20,7 +21,7 @@ def find_ranges(filters: np.ndarray, zero: np.ndarray | None) -> Ranges:
             largest, (up * positive + down * negative).max(), (down * positive + up * negative).max()
         )
     return Ranges(
-        sum_bits=int(largest).bit_length() + 1,
+        sum_bits=max(int(largest).bit_length() + 1, EXACT_FLOAT_BITS),  # no kernel gains from fewer
         seven_bits=bool(filters.min() >= -64 and filters.max() <= 64),
         often_saturates=filters.dtype == np.int8 and often_passed(filters, 128 if below is None else below),
     )

@@ -3,8 +3,9 @@
 This is the broadcast mapping: an element of a tile is broadcast over q output channels, one in each lane.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from tvm import tirx
@@ -26,7 +27,7 @@ from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.cpu.winograd.forward_output import transform_output
 from slicewright.schedules.cpu.winograd.forward_product import multiply_panel
 from slicewright.schedules.sizes import greatest, least
-from slicewright.targets.micro_kernels import element_bytes
+from slicewright.targets.micro_kernels import LANE_BYTES
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,24 @@ class WinogradConv(ForwardLayout):
         if operand != 1:
             return constant
         constant = self.phases.filters(constant) if self.phases else constant
-        panels = pack_panels(constant.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
-        return np.concatenate([self.definition.constant_filters(panel) for panel in panels], axis=None)
+        return np.concatenate(list(self._panels(constant)), axis=None)
+
+    def _panels(self, filters: np.ndarray) -> Iterator[np.ndarray]:
+        panels = pack_panels(filters.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
+        return map(self.definition.constant_filters, panels)
+
+    @property
+    def _operand_types(self) -> list[str]:
+        return self.conv.operand_types
 
     def stages(self) -> list[Stage]:
-        operands, config = self.conv.operand_types, self.config
-        products = self.product_pitch * element_bytes(self.micro_kernel.sums)
-        tiles = 0 if self.staged else self.tile_pitch * element_bytes(self.micro_kernel.left)
-        scratch = self.points * (products + tiles)
-        main = Stage(lambda: define(operands, self._task), config.tile_parts * config.panel_parts, scratch)
+        config, words = self.config, self.micro_kernel.sums
+        function = partial(define, self._operand_types, temporary=words, scratch=words)
+        scratch = self.points * (self.product_pitch + (0 if self.staged else self.tile_pitch)) * LANE_BYTES
+        main = Stage(partial(function, self._task), config.tile_parts * config.panel_parts, scratch)
         stages = [self.phases.stage(self.origin)] if self.phases else []
         if self.staged:
-            stages.append(Stage(lambda: define(operands, self._input_task), self._input_tasks))
+            stages.append(Stage(partial(function, self._input_task), self._input_tasks))
         return [*stages, main]
 
     @property
@@ -62,9 +69,7 @@ class WinogradConv(ForwardLayout):
         first, last = share(self.tiles, self._input_tasks, task)
         with nest.loop(last - first) as i:
             tile = nest.let(first + i)
-            self._transform_input(
-                nest, temporary if self.phases else operands[0], tile, temporary, self.slot(tile)
-            )
+            self._transform_input(nest, operands, temporary, tile, temporary, self.slot(tile))
 
     def _task(
         self,
@@ -86,7 +91,8 @@ class WinogradConv(ForwardLayout):
             with nest.loop(tiles) as i:
                 self._transform_input(
                     nest,
-                    temporary if self.phases else operands[0],
+                    operands,
+                    temporary,
                     first_tile + i,
                     scratch,
                     start + self.slot(i),
@@ -133,8 +139,15 @@ class WinogradConv(ForwardLayout):
         multiply_panel(self, nest, buffers, start, blocks, panel, width)
 
     def _transform_input(
-        self, nest: Nest, source: tirx.Buffer, tile: Index, target: tirx.Buffer, slot: Index
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        temporary: tirx.Buffer,
+        tile: Index,
+        target: tirx.Buffer,
+        slot: Index,
     ) -> None:
+        source = temporary if self.phases else operands[0]
         transform_input(self, nest, source, self._pixel, tile, target, slot)
 
     def _transform_output(

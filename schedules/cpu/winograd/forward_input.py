@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from slicewright.schedules.cpu.integer.instructions import seen_as
 from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
@@ -41,7 +42,8 @@ def transform_input(
     plane: Plane | None = None,
 ) -> None:
     """Read the tile in place. Outside the image, a row is skipped and a column is multiplied by zero."""
-    conv, config, lanes = layout.conv, layout.config, layout.conv.lanes
+    conv, config, micro = layout.conv, layout.config, layout.micro_kernel
+    lanes = conv.lanes * micro.depth  # of a vector of transformed values
     (_, _, height, width), strides, (down, across) = (
         conv.source.shape,
         conv.source.strides,
@@ -58,7 +60,7 @@ def transform_input(
         range(config.t, config.t + layout.definition.steps[1]) if across == 1 else [j + 1 for j in columns]
     )
     with nest.loop(vectors) as vector:
-        patch = Patch(nest, config.height, config.t, lanes)
+        patch = Patch(nest, config.height, config.t, lanes, micro.left)
 
         def transform_rows(inside: bool) -> None:
             with nest.loop(config.height) as i:
@@ -69,7 +71,7 @@ def transform_input(
                         column = x + j if inside else minimum(maximum(x + j, 0), width - 1)
                         value = pixel(nest, source, row + column * pitch, vector)
                         values.append(
-                            value if inside else value * splat((column == x + j).astype("float32"), lanes)
+                            value if inside else value * splat((column == x + j).astype(micro.left), lanes)
                         )
                     if config.prefetch & 4:
                         for j in ahead:
@@ -78,17 +80,19 @@ def transform_input(
                         patch[i, j] = value
                 with nest.otherwise():
                     for j in range(config.t):
-                        patch[i, j] = splat(0.0, lanes)
+                        patch[i, j] = splat(0, lanes, micro.left)
 
         with nest.when(tirx.all(x >= 0, x + columns[-1] < width)):
             transform_rows(inside=True)
         with nest.otherwise():
             transform_rows(inside=False)
-        at = nest.let(slot + vector * (config.rows * lanes))
+        at = nest.let(slot + vector * (config.rows * conv.lanes))
         transform_columns(
             nest,
             vertical,
             config.t,
             lambda i, j: patch[i, j],
-            lambda i, j, value: nest.store(target, at + (j + i * config.t) * layout.tile_pitch, value),
+            lambda i, j, value: nest.store(
+                target, at + (j + i * config.t) * layout.tile_pitch, seen_as(value, micro.sums)
+            ),
         )

@@ -13,7 +13,7 @@ from slicewright.schedules.cpu.loops import (
 )
 from slicewright.schedules.cpu.winograd.phases import Phases
 from slicewright.schedules.winograd.definition import Winograd
-from slicewright.targets.micro_kernels import FMA, MicroKernel, element_bytes
+from slicewright.targets.micro_kernels import FMA, LANE_BYTES, MicroKernel
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,13 @@ class ForwardLayout:
         return self.config.panel_parts > 1
 
     @property
+    def depth(self) -> int:
+        """The micro-kernel's steps. Each takes a 32-bit word of a tile: a float, or two integers."""
+        return -(-self.conv.group_channels // self.micro_kernel.depth)
+
+    @property
     def channel_vectors(self) -> int:
-        return -(-self.conv.group_channels // self.conv.lanes)
+        return -(-self.depth // self.conv.lanes)
 
     @property
     def block_floats(self) -> int:
@@ -98,9 +103,7 @@ class ForwardLayout:
 
     @property
     def temporary(self) -> int:
-        return element_bytes(self.micro_kernel.left) * (
-            self.staged_floats + (self.conv.source.span if self.phases else 0)
-        )
+        return LANE_BYTES * (self.staged_floats + (self.conv.source.span if self.phases else 0))
 
     def slot(self, tile: Index) -> Index:
         block, row = divide(tile, self.config.rows)

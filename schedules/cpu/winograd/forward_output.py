@@ -31,7 +31,7 @@ def transform_output(
     vertical, horizontal = layout.definition.matrices("output")
     shrink = 2 if layout.pooled else 1
     height, width = (extent // shrink * shrink for extent in conv.output.shape[2:])
-    patch = Patch(nest, down, config.t, conv.lanes)
+    patch = Patch(nest, down, config.t, conv.lanes, layout.micro_kernel.sums)
     transform_columns(
         nest,
         vertical,

@@ -27,7 +27,7 @@ def multiply_panel(
     """`buffers` hold the tiles from `start` on, the filters and the products."""
     (tiles, filters, products), config, lanes = buffers, layout.config, layout.conv.lanes
     with nest.loop(layout.points) as point:
-        weights = nest.let((panel * (config.q * layout.points) + point * width) * layout.conv.group_channels)
+        weights = nest.let((panel * (config.q * layout.points) + point * width) * layout.depth)
 
         def multiply_block(first: Index, rows: int) -> None:
             block, skipped = divide(first, config.rows)  # an open number of tiles may end in several runs
@@ -58,7 +58,7 @@ def _product(
     width: int,
 ) -> Accumulators:
     """One point of `rows` tiles times `width` filters, summed over the channels."""
-    config, lanes, channels = layout.config, layout.conv.lanes, layout.conv.group_channels
+    config, lanes, channels = layout.config, layout.conv.lanes, layout.depth
     product = Accumulators(nest, layout.micro_kernel, rows, width // lanes, lanes)
     # The task's blocks share out the fetching of the next point's filters.
     rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))

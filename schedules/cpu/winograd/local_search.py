@@ -22,7 +22,8 @@ def kernel(problem: Problem, config: LocalConfig) -> LocalConv:
 
 def may_pay(problem: Problem) -> bool:
     """Whether the broadcast mapping leaves lanes idle. Only then does compiling a model try this one."""
-    return search.applies(problem) and problem.conv.group_filters < problem.conv.lanes
+    conv = problem.conv
+    return search.applies(problem) and conv.group_filters < conv.lanes and conv.ranges is None
 
 
 class LocalModel:

@@ -7,6 +7,7 @@ from itertools import product
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.convolution import Convolution
+from slicewright.schedules.cpu.integer.winograd import IntegerWinograd
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
@@ -20,7 +21,7 @@ def applies(problem: Problem) -> bool:
     conv = _unstrided(problem.conv)
     return (
         conv.groups == 1
-        and conv.ranges is None
+        and (conv.ranges is None or conv is problem.conv)
         and (conv is problem.conv or problem.conv.window.dilations == (1, 1))
         and 1 < max(conv.window.size) < LARGEST_TILE
     )
@@ -32,6 +33,8 @@ def _unstrided(conv: Convolution) -> Convolution:
 
 def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
     conv = _unstrided(problem.conv)
+    if conv.ranges:
+        return IntegerWinograd(conv, config, micro_kernel=problem.spec.isa.micro_kernel("int16", "int16"))
     phases = None if conv is problem.conv else Phases(problem.conv)
     plain = WinogradConv(conv, config, phases=phases, micro_kernel=problem.micro_kernel)
     if (
@@ -77,7 +80,7 @@ class TileModel:
             _sums, self.shape.definition.transforms
         )
         self.live = max(live_down, live_across)
-        self.transformed = self.tiles * self.points * self.shape.channel_vectors * self.left
+        self.transformed = self.tiles * self.points * self.shape.channel_vectors
         self.filters = self.points * conv.group_channels * self.columns * self.right
         self.products = self.tiles * self.points * self.columns * costs.lane_share(self.micro.sums)
         self.input = self.transformed * (self.rates.patch + self.rates.store)
@@ -88,7 +91,7 @@ class TileModel:
             * (height * in_across + t * in_down)
         )
         pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
-        self.image = pixels * self.shape.channel_vectors * costs.lane_share(conv.source.dtype)
+        self.image = pixels * self.shape.channel_vectors * costs.lane_share(conv.source.dtype) / self.left
         if self.shape.phases:
             moves = conv.source.span / (
                 min(problem.conv.group_channels, conv.lanes) if problem.conv.source.strides[1] == 1 else 1
@@ -110,7 +113,12 @@ class TileModel:
 
     @property
     def eligible(self) -> bool:
-        exact = estimated_error(*self.shape.definition.transforms, self.conv.group_channels) <= ERROR_LIMIT
+        if isinstance(self.shape, IntegerWinograd):
+            exact = self.shape.is_exact
+        else:
+            exact = (
+                estimated_error(*self.shape.definition.transforms, self.conv.group_channels) <= ERROR_LIMIT
+            )
         return exact and max(self.t, self.height) <= self.problem.largest_tile
 
     def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:

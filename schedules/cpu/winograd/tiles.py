@@ -6,12 +6,22 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.cpu.loops import Index, Nest, Value, fma, splat
+from slicewright.schedules.operators.functions import convert, dtype_of
 from slicewright.schedules.winograd.sums import shared_sums
 
 
 def multiply(nest: Nest, matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
     """`matrix @ values`, with shared sums."""
-    lanes = values[0].ty.dtype.lanes
+    lanes, dtype = values[0].ty.dtype.lanes, dtype_of(values[0])
+
+    def add_up_whole(terms: list[tuple[float, Value]]) -> Value:
+        """Sums of 32 bits may wrap around, which TVM only allows where a wider sum is cut short."""
+        wide = "int64" if dtype == "int32" else dtype
+        total = splat(0, lanes, wide)
+        for coefficient, value in terms:
+            term = convert(value, wide) * splat(int(abs(coefficient)), lanes, wide)
+            total = total + term if coefficient > 0 else total - term
+        return nest.let(convert(total, dtype))
 
     def add_up(terms: list[tuple[float, Value]]) -> Value:
         (coefficient, total), *rest = terms
@@ -24,16 +34,17 @@ def multiply(nest: Nest, matrix: np.ndarray, values: Sequence[Value]) -> list[Va
                 total = fma(value, splat(coefficient, lanes), total)
         return nest.let(total)
 
-    return shared_sums(matrix).evaluate([nest.let(value) for value in values], add_up)
+    named = [nest.let(value) for value in values]
+    return shared_sums(matrix).evaluate(named, add_up if dtype == "float32" else add_up_whole)
 
 
 class Patch:
     """A `rows` x `columns` array of vectors on the stack."""
 
-    def __init__(self, nest: Nest, rows: int, columns: int, lanes: int) -> None:
+    def __init__(self, nest: Nest, rows: int, columns: int, lanes: int, dtype: str = "float32") -> None:
         self._nest, self._columns = nest, columns
         self._buffer = tirx.decl_buffer(
-            (rows * columns,), f"float32x{lanes}", "patch", scope="local", layout=None
+            (rows * columns,), f"{dtype}x{lanes}", "patch", scope="local", layout=None
         )
         nest.emit(tirx.AllocBuffer(self._buffer))
 

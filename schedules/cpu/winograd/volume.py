@@ -3,6 +3,7 @@
 Those slices count as more channels. They are read where they lie, so no stacked copy of them is made.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
 from tvm import tirx
@@ -22,7 +23,13 @@ class VolumeWinograd(WinogradConv):
     slices: Slices = field(kw_only=True)
 
     def _transform_input(
-        self, nest: Nest, source: tirx.Buffer, tile: Index, target: tirx.Buffer, slot: Index
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        _: tirx.Buffer,
+        tile: Index,
+        target: tirx.Buffer,
+        slot: Index,
     ) -> None:
         (_, channels, depth, _, _), strides, slices = self.volume.shape, self.volume.strides, self.slices
         lanes, vectors = self.conv.lanes, channels // self.conv.lanes
@@ -32,7 +39,7 @@ class VolumeWinograd(WinogradConv):
             at = nest.let(slot + tap * (channels * self.config.rows))
             with nest.when(tirx.all(read >= 0, read < depth)):
                 plane = Plane(image * strides[0] + read * strides[2], strides[3], strides[4], vectors)
-                transform_input(self, nest, source, self._pixel, tile, target, at, plane)
+                transform_input(self, nest, operands[0], self._pixel, tile, target, at, plane)
             with nest.otherwise(), nest.loop(vectors) as vector, nest.loop(self.points) as point:
                 offset = at + vector * (self.config.rows * lanes) + point * self.tile_pitch
                 nest.store(target, offset, splat(0.0, lanes))

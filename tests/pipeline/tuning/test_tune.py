@@ -5,6 +5,7 @@ import onnx
 import pytest
 from support.command import slicewright_command
 from support.models import assert_matches, floats, make_model, node, normal
+from support.quantised import quantise
 from support.tuning import CORE, INPUTS, small_model, spoil_candidates, stored
 
 import slicewright
@@ -114,3 +115,21 @@ def test_bad_requests_are_refused_before_any_work(tmp_path, monkeypatch, flags, 
     assert result.code == 1
     assert message in result.stderr
     assert "Reading" not in result.stderr
+
+
+def test_integer_kernels_are_tuned(cache, tmp_path, monkeypatch):
+    real = ModelRacer.race
+
+    def won(self, choices, until):
+        times = real(self, choices, until).default
+        return Race(times, times / 2)
+
+    monkeypatch.setattr(ModelRacer, "race", won)
+    monkeypatch.setattr(Study, "finalists", lambda self: list(self.ratios))
+    inputs = {"x": normal(1, 16, 12, 12)}
+    model = make_model([node("Conv", "x w", pads=[1] * 4)], inputs, {"w": normal(32, 16, 3, 3)})
+    quantise(model, inputs, tmp_path)
+    result = slicewright_command("tune", tmp_path / "int8.onnx", *TARGET, "--trials", 3)
+    assert "Tuned layers: 1 of 1. New trials: 3, of which 0 failed." in result.stdout, result.stderr
+    result = slicewright_command("compile", tmp_path / "int8.onnx", *TARGET, "-o", tmp_path / "out")
+    assert "Quantised layers: 1 in integers" in result.stdout and "Tuned layers: 1" in result.stdout

@@ -5,6 +5,7 @@ of each run-time factor, and the epilogue's operands. Weights come less their ze
 """
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class _Writer:
         self.types, self.constants = dict(model.types), dict(model.constants)
 
     def write(self, layer: Layer) -> Layer:
-        workload = layer.workload
+        workload, self._names = layer.workload, (f"{layer.outputs[0]}/integer/{n}" for n in count())
         if isinstance(workload, Quantised):
             return self._composite(layer, workload)
         if isinstance(workload, _Product) and workload.types.output == "int32":
@@ -48,7 +49,8 @@ class _Writer:
         return layer
 
     def _store(self, array: np.ndarray) -> str:
-        name = f"integer/{len(self.types)}"
+        """Its name follows from its layer's, and so is the same for every set of shapes."""
+        name = next(self._names)
         while name in self.types:
             name += "'"
         self.constants[name], self.types[name] = array, TensorType(array.shape, array.dtype.name)
