@@ -117,7 +117,7 @@ def _compile_variant(
         graph = load_graph(job.model, case.shapes, case.sampled)
     if graph.quantised:
         job = replace(job, processors=for_integers(job.processors, job.platform))
-        backends = backends_for(job.processors, log.info)
+        backends = backends_for(job.processors, log.info, earlier)
     verifier = Verifier(job.model, graph, case.samples)
     dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None
     repairs = verifier.first_repairs

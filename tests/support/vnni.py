@@ -8,7 +8,7 @@ _DEFINITIONS = """
 #include <stdint.h>
 #pragma GCC visibility push(hidden)
 #define DEFINE(name, Left, Right, depth) \\
-    __attribute__((no_caller_saved_registers, force_align_arg_pointer)) void name(void) { \\
+    __attribute__((no_caller_saved_registers, force_align_arg_pointer, weak)) void name(void) { \\
         for (int i = 0; i < 16 * depth; i++) \\
             vnni_sums[i / depth] += ((Left *)vnni_left)[i] * ((Right *)vnni_right)[i]; \\
     }
