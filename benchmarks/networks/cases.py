@@ -66,7 +66,7 @@ def make_case(source: str, sizes: Sizes) -> Case:
         builders = (file for module in (zoo, built_in) for file in Path(module.__file__).parent.glob("*.py"))
         name, path, origin = source, None, files_digest(builders)
     else:
-        path = _obtain(source) if source in pretrained.PRETRAINED else Path(source).resolve()
+        path = obtain(source) if source in pretrained.PRETRAINED else Path(source).resolve()
         name, origin = path.stem, f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
     key = hashlib.sha256(f"{origin} {sizes}".encode()).hexdigest()[:12]
     case = Case(name, sizes.batch, cache_folder(f"benchmark/{name}-{key}"))
@@ -86,7 +86,7 @@ def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def _obtain(name: str) -> Path:
+def obtain(name: str) -> Path:
     path = cache_folder("benchmark/pretrained") / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(".partial.onnx")

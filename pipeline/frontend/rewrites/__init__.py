@@ -3,6 +3,7 @@
 from slicewright.pipeline.frontend.builder import Rewrite
 from slicewright.pipeline.frontend.rewrites.absorb_input_scales import absorb_input_scales
 from slicewright.pipeline.frontend.rewrites.absorb_pad import absorb_pad
+from slicewright.pipeline.frontend.rewrites.bound_indices import bound_indices
 from slicewright.pipeline.frontend.rewrites.expand_functions import expand_functions
 from slicewright.pipeline.frontend.rewrites.fold_constants import fold_constants
 from slicewright.pipeline.frontend.rewrites.fold_scaled_sizes import fold_scaled_sizes
@@ -37,6 +38,7 @@ NORMALISING: tuple[Rewrite, ...] = (
     fold_sizes,
     fold_scaled_sizes,
     fold_constants,
+    bound_indices,
     widen_float16,
     expand_functions,
     lower_fused,

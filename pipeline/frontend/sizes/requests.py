@@ -57,9 +57,11 @@ def nearest_accepted(graph: Graph, wanted: Sequence[int], roundest: bool = True)
     sizes = _consistent(graph, wanted)
     for count, requirement in enumerate(graph.sizes.requirements, 1):
         if not requirement.holds(sizes):
-            numbers = sorted(
-                {x.number for x in symbols_in((requirement.left, requirement.right))}, reverse=True
-            )
+            numbers = [
+                x.number
+                for side in (requirement.left, requirement.right)
+                for x in sorted(symbols_in(side), key=lambda x: -x.number)
+            ]
             tried = (
                 _consistent(graph, [*sizes[:number], value, *sizes[number + 1 :]])
                 for number in numbers

@@ -158,6 +158,8 @@ def _flatten(call: _Call) -> Sequence[int]:
 
 def _squeeze(call: _Call) -> Sequence[int]:
     shape = call.shape()
+    if len(call.node.inputs) == 1:  # every axis of 1 goes, so the rank is open unless those are known
+        return [extent for extent in shape if extent != 1 and (extent == 0 or extent > 1)]
     axes = {axis % len(shape) for axis in call.values(1)}
     call.equal(1, *(shape[axis] for axis in axes))
     return [extent for axis, extent in enumerate(shape) if axis not in axes]

@@ -60,7 +60,15 @@ def test_trials_reach_the_ends_of_the_ranges():
     graph = load_graph(decoder().model)
     for sizes in trial_sizes(graph):
         _, new, past, total = sizes
-        assert total == past + new <= 32
+        assert total == past + new and (total <= 32 or new == 0)
+
+
+def test_a_mask_that_is_indexed_by_positions_must_be_long_enough():
+    net = Net(x=["n", "new"], mask=["n", "total"])
+    positions = net.Add(net.Range(0, net.Squeeze(net.Shape("x", start=1)), 1), 100)
+    graph = load_graph(net.returning(net.Add("x", net.Gather("mask", positions, axis=1))).model)
+    assert graph.sizes.typical == [1, 64, 192]
+    assert graph.sizes.unmet([1, 5, 104]) and not graph.sizes.unmet([1, 5, 105])
 
 
 @pytest.mark.parametrize(
