@@ -13,6 +13,7 @@ from slicewright.pipeline.bundle.manifest import VerificationRecord
 from slicewright.pipeline.bundle.seal import seal
 from slicewright.pipeline.bundle.staging import staged
 from slicewright.pipeline.dump import Dump
+from slicewright.pipeline.frontend.declared import describe_model
 from slicewright.pipeline.frontend.import_graph import import_graph
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.frontend.sizes.fixing import load_for_sample
@@ -99,7 +100,8 @@ def compile_bundle(job: Job, output: Path) -> None:
             variants.append(variant)
         processors = [processor for loaded in variants for processor in loaded.processors]
         runtime = copy_runtime(folder, next((each.cpu.isa.machine for each in processors if each.cpu), None))
-        seal(folder, job.name, processors, [loaded.variant for loaded in variants], runtime)
+        declared = describe_model(job.model)
+        seal(folder, job.name, declared, processors, [loaded.variant for loaded in variants], runtime)
     store.warn(expect_use=True)
     if job.platform and read_platform(job.platform).rpc:
         _profile_there(job, job.platform, output)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from slicewright.pipeline.runtime.engine.registered import RegisteredModel
     from slicewright.pipeline.runtime.engine.work import Request
     from slicewright.pipeline.runtime.model import Model, load
+    from slicewright.pipeline.runtime.tensor_info import TensorInfo
+    from slicewright.pipeline.session.inference_session import InferenceSession
     from slicewright.pipeline.standalone.kernel import load_kernel
 
 __all__ = [
@@ -31,12 +33,14 @@ __all__ = [
     "Decision",
     "Engine",
     "EngineClosed",
+    "InferenceSession",
     "Model",
     "ProcessorFailed",
     "QueueFull",
     "RegisteredModel",
     "Request",
     "SlicewrightError",
+    "TensorInfo",
     "compile",
     "load",
     "load_kernel",
@@ -53,6 +57,8 @@ _MODULES = {
     "RegisteredModel": "slicewright.pipeline.runtime.engine.registered",
     "Request": "slicewright.pipeline.runtime.engine.work",
     "Model": "slicewright.pipeline.runtime.model",
+    "InferenceSession": "slicewright.pipeline.session.inference_session",
+    "TensorInfo": "slicewright.pipeline.runtime.tensor_info",
     "compile": "slicewright.pipeline.api",
     "load": "slicewright.pipeline.runtime.model",
     "load_kernel": "slicewright.pipeline.standalone.kernel",

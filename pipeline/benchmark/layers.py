@@ -44,6 +44,7 @@ def time_layers(
         theirs = peer.finish()
 
     graph = load_graph(model, {name: x.shape for name, x in inputs.items() if isinstance(x, np.ndarray)})
+    graph = graph.at(graph.sizes.typical)  # for the sizes that depend on data
     flops = {node.name: count_flops(graph, node) for node in graph.nodes}
     types = variant.types | graph.types  # the bundle's are those of a typical request
     rows = []

@@ -49,14 +49,15 @@ def first_cores(threads: int | None) -> list[int]:
 
 
 def choose_sample(model: Path, bundle: Path, shapes: Mapping[str, Shape], inputs: Tensors | None) -> Sample:
-    """The user's inputs, or made-up ones. Sizes that `shapes` leaves out are the bundle's typical ones."""
+    """The user's inputs, or made-up ones. With no `shapes`, they have the bundle's typical sizes."""
     loaded = LoadedBundle(bundle)
     first = loaded.variants[0]
     if inputs is not None:
         inputs = loaded.check_inputs(inputs)[1]
         return make_sample(model, first.outputs, inputs)
     typical = {name: first.types[name].shape for name in first.inputs if name in first.types}
-    sample = make_up_sample(model, load_graph(model, shapes or typical))
+    graph = load_graph(model, shapes or typical)
+    sample = make_up_sample(model, graph.at(graph.sizes.typical))
     loaded.check_inputs(sample.inputs)
     return sample
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from slicewright.pipeline.bundle.model_record import ModelRecord
 from slicewright.pipeline.bundle.sizes_record import SizesRecord
 from slicewright.schedules.workloads import TensorType
 from slicewright.targets.errors import SlicewrightError
@@ -113,6 +114,7 @@ class Manifest(BaseModel):
     format: Literal["slicewright-bundle"] = "slicewright-bundle"
     version: int = VERSION
     name: str
+    model: ModelRecord | None = None  # from version 2
     processors: list[Processor]  # as the compiling machine saw them
     variants: list[Variant]
     files: dict[str, FileRecord] = {}  # everything that never changes after compiling

@@ -18,5 +18,5 @@ class ModelRecord(BaseModel):
     domain: str = ""
     description: str = ""
     version: int = 0
-    metadata: dict[str, str] = {}
+    metadata: list[tuple[str, str]] = []
     data_files: list[str] = []  # of its external data, from the model's folder

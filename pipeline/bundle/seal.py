@@ -5,12 +5,14 @@ from pathlib import Path
 
 from slicewright.pipeline.bundle.integrity import describe_file
 from slicewright.pipeline.bundle.manifest import UNLISTED, Manifest, Variant, write_manifest
+from slicewright.pipeline.bundle.model_record import ModelRecord
 from slicewright.targets.processor import Processor
 
 
 def seal(
     folder: Path,
     name: str,
+    model: ModelRecord,
     processors: Sequence[Processor],
     variants: Sequence[Variant],
     runtime: Sequence[str],
@@ -22,6 +24,7 @@ def seal(
             path.unlink()
     manifest = Manifest(
         name=name,
+        model=model,
         processors=list(dict.fromkeys(processors)),
         variants=list(variants),
         files={file: describe_file(folder / file) for file in sorted(files)},

@@ -37,8 +37,9 @@ def command(
     from slicewright.pipeline.cli.benchmark_report import print_json, print_report, warn_of_error
     from slicewright.pipeline.runtime.npz import read_npz
 
-    shapes, *more = parse_shape_sets(input_shape or []) or [{}]
-    if more or not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+    promised, *more = parse_shape_sets(input_shape or []) or [{}]
+    shapes = {name: tuple(n for n in shape if isinstance(n, int)) for name, shape in promised.items()}
+    if more or shapes != promised:
         raise SlicewrightError("A benchmark runs at one size. Give each --input-shape once, with no range.")
     cores = first_cores(threads)
     inputs = read_npz(sample_inputs) if sample_inputs else None

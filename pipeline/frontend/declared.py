@@ -24,7 +24,7 @@ def describe_model(source: Path | onnx.ModelProto) -> ModelRecord:
         domain=_text(model.domain),
         description=_text(model.doc_string),
         version=model.model_version,
-        metadata={_text(entry.key): _text(entry.value) for entry in model.metadata_props},
+        metadata=[(_text(entry.key), _text(entry.value)) for entry in model.metadata_props],
         data_files=sorted(set(_data_files(model))),
     )
 

@@ -9,12 +9,15 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+# From its own module, since a program may have put Slicewright's session in place of `onnxruntime`'s.
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+
 from slicewright.pipeline.ir.graph import Graph, Node
 
 
 def open_session(
     model: bytes | Path, data_folder: Path | None = None, optimised: bool = False
-) -> onnxruntime.InferenceSession:
+) -> InferenceSession:
     """A quiet session that starts no threads. Unless `optimised`, it runs the nodes as they are written."""
     options = onnxruntime.SessionOptions()
     if not optimised:
@@ -27,7 +30,7 @@ def open_session(
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(data_folder)
         )
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
 def is_plain(dtype: np.dtype | str) -> bool:

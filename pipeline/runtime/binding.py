@@ -67,6 +67,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "slicewright_error_code": (c_int,),
     "slicewright_warning": (c_char_p, _P),
     "slicewright_unload": (None, _P),
+    "slicewright_input_info": (POINTER(CTensor), _P, c_size_t),
+    "slicewright_output_info": (POINTER(CTensor), _P, c_size_t),
     "slicewright_infer": (_P, _P, _P, c_size_t),
     "slicewright_infer_into": (c_int, _P, _P, c_size_t, _P, c_size_t),
     "slicewright_output_shapes": (_P, _P, _P, c_size_t),

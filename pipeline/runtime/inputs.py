@@ -13,15 +13,17 @@ MOST_REMEMBERED = 1024  # sets of input shapes, for which what C has said is kep
 
 
 class Signature:
-    """The inputs of each variant of a model. Variants differ only in shapes."""
+    """A model's inputs in order, each with its dtype. That is None for one which is no tensor."""
 
-    def __init__(self, variants: Sequence[Variant]) -> None:
+    def __init__(self, dtypes: Mapping[str, np.dtype | None]) -> None:
+        self._names, self._dtypes = dtypes.keys(), list(dtypes.items())
+
+    @classmethod
+    def of_variants(cls, variants: Sequence[Variant]) -> "Signature":
+        """Variants differ only in shapes."""
         first = variants[0]
-        self._names = dict.fromkeys(first.inputs).keys()
-        self._dtypes = [
-            (name, np.dtype(first.types[name].dtype) if all(name in v.types for v in variants) else None)
-            for name in first.inputs
-        ]
+        typed = [name for name in first.inputs if all(name in variant.types for variant in variants)]
+        return cls(dict.fromkeys(first.inputs) | {name: np.dtype(first.types[name].dtype) for name in typed})
 
     def convert(self, inputs: Mapping[str, Any]) -> tuple[Tensors, Hashable]:
         """The inputs as arrays in the model's order, and a key for their shapes. No data is copied."""

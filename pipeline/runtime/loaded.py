@@ -153,7 +153,7 @@ class LoadedBundle:
             LoadedVariant(self.folder, variant, self.processors, index, self.handle)
             for index, variant in enumerate(self.manifest.variants)
         ]
-        self.signature = Signature(self.manifest.variants)
+        self.signature = Signature.of_variants(self.manifest.variants)
         self._chosen: dict[Hashable, LoadedVariant] = {}  # by the inputs' shapes
 
     def check_inputs(self, inputs: Mapping[str, Any]) -> tuple[LoadedVariant, Tensors]:

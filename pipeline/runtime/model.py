@@ -15,6 +15,7 @@ from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.route import local_route
 from slicewright.pipeline.runtime.runner import Runner, SetClock, assign_locks
+from slicewright.pipeline.runtime.tensor_info import TensorInfo, compiled_info
 from slicewright.targets.errors import SlicewrightError
 
 
@@ -48,6 +49,15 @@ class Model:
     def output_names(self) -> tuple[str, ...]:
         return tuple(self._bundle.variants[0].outputs)
 
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        """Each input's shape and type, by name and in the model's order."""
+        return self._describe(self.input_names, runtime().slicewright_input_info)
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return self._describe(self.output_names, runtime().slicewright_output_info)
+
     def run(
         self, inputs: Mapping[str, np.ndarray], *, out: Mapping[str, np.ndarray] | None = None
     ) -> dict[str, np.ndarray]:
@@ -73,6 +83,14 @@ class Model:
 
         return pipelined(map(self._checked, inputs))
 
+    def _describe(self, names: tuple[str, ...], info: Any) -> dict[str, TensorInfo]:
+        model = self._bundle.manifest.model
+        declared = {value.name: value for value in (*model.outputs, *model.inputs)} if model else {}
+        return {
+            name: compiled_info(info(self._handle.address, index).contents, declared.get(name))
+            for index, name in enumerate(names)
+        }
+
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[Runner, Tensors]:
         """For those who go slice by slice."""
         variant, arrays = self._bundle.check_inputs(inputs)
@@ -91,6 +109,11 @@ def load(bundle: str | os.PathLike[str], *, set_clocks: bool = False, threads: i
     core, within the cgroup's CPU quota.
     """
     return Model(LoadedBundle(bundle), set_clocks, threads)
+
+
+def bundle_of(model: Model) -> LoadedBundle:
+    """For Slicewright's own use: a model's methods are all public."""
+    return model._bundle
 
 
 def _load_again(bundle: str, set_clocks: bool, threads: int | None) -> Model:

@@ -61,3 +61,11 @@ def test_on_another_architecture_onnx_runtime_stands_in(bundle):
     with pytest.warns(UserWarning, match=f"has no {name}. Using ort instead"):
         model = slicewright.load(bundle)
     assert_expected(model.run(INPUTS))
+
+
+@needs_its_machine
+def test_it_describes_its_inputs_and_outputs(bundle):
+    session = slicewright.InferenceSession(bundle)
+    for described, arrays in ((session.get_inputs(), INPUTS), (session.get_outputs(), EXPECTED)):
+        assert {x.name: tuple(x.shape) for x in described} == {name: x.shape for name, x in arrays.items()}
+    assert session.get_inputs()[0].type == "tensor(float)"

@@ -1,0 +1,1 @@
+"""`slicewright.InferenceSession`, which takes the place of ONNX Runtime's."""
