@@ -6,6 +6,7 @@ from itertools import groupby
 
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.installation import has_onnx_runtime, naming_what_to_install
+from slicewright.targets.providers import installed_plugins
 
 CLUSTERS = ("big", "medium", "little")
 MAX_CORES = 4096
@@ -68,15 +69,18 @@ def format_cores(cores: Iterable[int], separator: str = ",") -> str:
 
 def _provider(text: str) -> str:
     """`cuda` and `CUDAExecutionProvider` are the same provider."""
-    if text.endswith("ExecutionProvider") and not has_onnx_runtime():
-        return text  # as a bundle names it
+    is_whole_name = re.fullmatch("[A-Za-z0-9]+ExecutionProvider", text)  # as a bundle or a plugin has it
+    if is_whole_name and not has_onnx_runtime():
+        return text
     with naming_what_to_install():
         import onnxruntime
 
-    known = [*onnxruntime.get_all_providers(), *onnxruntime.get_available_providers()]
+    known = [*onnxruntime.get_all_providers(), *onnxruntime.get_available_providers(), *installed_plugins()]
     by_short_name = {name.lower().removesuffix("executionprovider"): name for name in known}
     try:
         return by_short_name[text.lower().removesuffix("executionprovider")]
     except KeyError:
+        if is_whole_name:
+            return text
         choices = ", ".join(sorted(by_short_name))
         raise SlicewrightError(f"ONNX Runtime has no provider {text!r}. It knows: {choices}.") from None

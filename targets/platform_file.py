@@ -1,6 +1,7 @@
 """The `--platform` TOML file: what cannot be discovered about this machine, or another machine."""
 
 import difflib
+import json
 import re
 import tomllib
 from dataclasses import fields
@@ -32,6 +33,8 @@ _KEY_KINDS = {
     "l3_kib": ("cpu",),
     "rates": ("cpu",),
     "arch": ("gpu",),
+    "options": ("ort:",),
+    "plugin": ("ort:",),
 }
 
 
@@ -73,6 +76,8 @@ class Entry(_Table):
     l3_kib: NotNegative | None = None
     rates: dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]] | None = None
     arch: str | None = None
+    options: dict[str, str] | None = Field(default=None, max_length=64)
+    plugin: str | None = None
     memory_mib: Positive | None = None
     frequencies_mhz: tuple[Positive, ...] = Field(default=(), max_length=256)
     current_mhz: Positive | None = None
@@ -100,6 +105,23 @@ class Entry(_Table):
     @classmethod
     def _known_rates(cls, table: Any) -> Any:
         return _with_known_keys(table, [field.name for field in fields(Rates)])
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _options_as_text(cls, table: Any) -> Any:
+        """Providers take only text: 1 or 0 for true or false, and JSON for a table."""
+        if not isinstance(table, dict):
+            return table
+        values = {key: int(value) if isinstance(value, bool) else value for key, value in table.items()}
+        texts = {key: x if isinstance(x, str) else json.dumps(x, default=str) for key, x in values.items()}
+        return {key: text.strip().upper() if key == "device_type" else text for key, text in texts.items()}
+
+    @field_validator("plugin")
+    @classmethod
+    def _whole_path(cls, value: str) -> str:
+        if not Path(value).is_absolute():
+            raise ValueError(f"{value!r} must be the library's whole path, from /")
+        return value
 
     @field_validator("isa")
     @classmethod
@@ -192,7 +214,8 @@ class Platform(_Table):
         for name, entry in self.processors.items():
             for key, kinds in _KEY_KINDS.items():
                 if getattr(entry, key) is not None and not name.startswith(kinds):
-                    raise ValueError(f"{name} takes no {key!r}, which is for {' and '.join(kinds)}")
+                    meant = " and ".join(kinds).replace(":", ":PROVIDER")
+                    raise ValueError(f"{name} takes no {key!r}, which is for {meant}")
             cores = numbered_cores(name)
             if cores and entry.cores not in (None, cores):
                 raise ValueError(f"the name {name} and its `cores` disagree. Leave `cores` out")

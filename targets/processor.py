@@ -28,7 +28,7 @@ class Processor:
     name: str  # the canonical target name: "cpu", "cpu@0", "gpu", "ort:CUDAExecutionProvider"
     kind: Kind
     present: bool = True  # whether this machine can run and measure it
-    cores: tuple[int, ...] = ()  # the CPU cores that it occupies ("cpu", and "ort" on the CPU)
+    cores: tuple[int, ...] = ()  # the CPU cores that it occupies ("cpu", and a provider on the CPU)
     cpu: CpuSpec | None = None
     device: int = 0  # the index of a "gpu" or "opencl" device
     arch: str | None = None  # of a "gpu": "sm_90"
@@ -36,6 +36,8 @@ class Processor:
     description: str = ""  # the hardware's own name or, if it is not present, the reason
     fallback: bool = False  # not asked for: it only gets the units that no other processor supports
     declared: Declared = Declared()
+    options: tuple[tuple[str, str], ...] = ()  # the provider's
+    plugin: str | None = None  # the provider's library, if a platform file names it
 
     @property
     def threads(self) -> int:

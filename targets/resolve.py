@@ -1,6 +1,6 @@
 """From target names, and perhaps a platform file, to processors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from slicewright.targets.installation import NO_ONNX_RUNTIME, has_onnx_runtime
 from slicewright.targets.names import format_cores, split_targets
 from slicewright.targets.platform_file import Entry, Platform, numbered_cores, read_platform
 from slicewright.targets.processor import Processor
+from slicewright.targets.providers import built_in_providers, find_provider, installed_plugins
 
 _REMOTE = "it is another machine's, behind TVM's RPC"
 DEFAULT_ARCH = "sm_80"  # for a GPU that is neither present nor described
@@ -28,6 +29,8 @@ def fallback_processor(processors: Sequence[Processor], platform: Path | None = 
     """`ort` for the layers that no target supports, kept to the cores that the targets use."""
     (ort,) = resolve_targets("ort", platform)
     cores = {core for processor in processors if processor.present for core in processor.cores}
+    if any(processor.name == "cpu" and processor.present for processor in processors):
+        cores = set(devices.allowed_cores())  # which is what `cpu` means once a bundle is loaded
     return replace(ort, fallback=True, cores=tuple(sorted(cores)) or ort.cores)
 
 
@@ -51,8 +54,9 @@ def discover_processors(platform: Path | None = None) -> list[Processor]:
     names += [f"gpu@{index}" for index in range(len(devices.cuda_devices()))]
     names += [f"opencl@{index}" for index in range(len(devices.opencl_devices() or ()))]
     # Azure's provider calls remote services and runs no layer of a model.
-    providers = [name for name in _ort_providers() if name != "AzureExecutionProvider"]
+    providers = [name for name in built_in_providers() if name != "AzureExecutionProvider"]
     names += [f"ort:{provider}" for provider in reversed(providers)] or ["ort"]
+    names += [f"ort:{provider}" for provider in installed_plugins()]
     return [_resolve(name, described) for name in split_targets([*names, *described.processors])]
 
 
@@ -60,7 +64,7 @@ def _resolve(name: str, platform: Platform) -> Processor:
     if name.startswith("cpu"):
         return _cpu(name, platform)
     if name.startswith("ort"):
-        return _ort(name, platform)
+        return _ort(name, platform) if name == "ort" else _provider(name, platform)
     entry = platform.processors.get(name, Entry())
     index = int(name.partition("@")[2] or 0)
     processor = _gpu(name, index, entry) if name.startswith("gpu") else _opencl(name, index)
@@ -173,29 +177,34 @@ def _opencl(name: str, index: int) -> Processor:
     return Processor(name, "opencl", cores=cores, device=index, description=description)
 
 
-def _ort_providers() -> list[str]:
-    if not has_onnx_runtime():
-        return []
-    import onnxruntime
+def provider_processor(
+    provider: str, options: Mapping[str, str], plugin: str | None = None, cores: tuple[int, ...] | None = None
+) -> Processor:
+    """One that runs on the CPU has all the cores, unless `cores` says which."""
+    found = find_provider(provider, options, plugin)
+    return Processor(
+        f"ort:{provider}",
+        "ort",
+        found.present,
+        cores=cores or (devices.allowed_cores() if found.on_cpu else ()),
+        provider=provider,
+        description=found.description,
+        options=tuple(options.items()),
+        plugin=plugin,
+    )
 
-    return onnxruntime.get_available_providers()
+
+def _provider(name: str, platform: Platform) -> Processor:
+    entry = platform.processors.get(name, Entry())
+    processor = provider_processor(name.removeprefix("ort:"), entry.options or {}, entry.plugin, entry.cores)
+    if processor.cores and not entry.watts and not entry.meter:  # the same cores draw the same power
+        shared = _cpu_entry("ort", processor.cores, platform)
+        entry = shared.model_copy(update={key: getattr(entry, key) for key in entry.model_fields_set})
+    return replace(processor, declared=platform.declared(entry))
 
 
 def _ort(name: str, platform: Platform) -> Processor:
     entry = platform.processors.get(name)
-    if name != "ort":
-        provider = name.removeprefix("ort:")
-        present = provider in _ort_providers()
-        reason = f"the installed ONNX Runtime lacks {provider}" if has_onnx_runtime() else NO_ONNX_RUNTIME
-        return Processor(
-            name,
-            "ort",
-            present,
-            cores=(entry and entry.cores) or (),
-            provider=provider,
-            description="ONNX Runtime" if present else reason,
-            declared=platform.declared(entry or Entry()),
-        )
     allowed = devices.allowed_cores()
     wanted = (entry and entry.cores) or allowed
     cores = tuple(core for core in wanted if core in allowed) or allowed

@@ -10,6 +10,11 @@ class OrtUnit(BaseModel):
     outputs: dict[str, int]  # each with the last unit that reads it; the caller comes after every unit
 
 
+class ProviderRecord(BaseModel):
+    options: dict[str, str]
+    plugin: str | None  # the library that the platform file named
+
+
 class OrtRecord(BaseModel):
     graph: str  # an ordinary ONNX file, in which every tensor that crosses a cut is an input or an output
     weights: str | None  # its external data
@@ -17,3 +22,4 @@ class OrtRecord(BaseModel):
     supported: list[bool]
     weight_bytes: list[int]
     memory_bytes: int
+    providers: dict[str, ProviderRecord] = {}  # those that a platform file has set up

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from slicewright.targets.devices import opencl_devices
+from slicewright.targets.providers import installed_plugins
 
 _FindLibrary = CFUNCTYPE(None, c_char_p, c_void_p)
 _CompileCuda = CFUNCTYPE(c_bool, c_void_p, c_size_t, c_int32, c_void_p)
@@ -30,8 +31,10 @@ def install(library: ctypes.CDLL) -> None:
     hooks.find_library, hooks.compile_cuda = functions
 
 
-def find_library(kind: str) -> Path | None:
-    """None leaves it to the system's search."""
+def find_library(kind: str) -> Path | str | None:
+    """Of a kind of processor, or of a provider's plugin. None leaves it to the system's search."""
+    if kind.endswith("ExecutionProvider"):
+        return installed_plugins().get(kind)
     return {"ort": _onnxruntime, "opencl": _opencl}.get(kind, lambda: None)()
 
 

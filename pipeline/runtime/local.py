@@ -9,14 +9,17 @@ from slicewright.targets.cpu import runs_here
 from slicewright.targets.devices import allowed_cores, cpu_model
 from slicewright.targets.names import format_cores
 from slicewright.targets.processor import Processor
-from slicewright.targets.resolve import resolve_targets
+from slicewright.targets.resolve import provider_processor, resolve_targets
 
 
 def local_processor(compiled: Processor) -> Processor:
     """With this machine's cores and `present`. What it was compiled for and what was declared stay."""
     if compiled.cpu:
         return _local_cpu(compiled)
-    (found,) = resolve_targets([compiled.name])
+    if compiled.provider and compiled.name != "ort":
+        found = provider_processor(compiled.provider, dict(compiled.options), compiled.plugin)
+    else:
+        (found,) = resolve_targets([compiled.name])
     cores = found.cores
     if not KINDS[compiled.kind].is_device:
         cores = tuple(core for core in compiled.cores if core in allowed_cores()) or cores

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slicewright.targets.errors import SlicewrightError
-from slicewright.targets.resolve import resolve_targets
+from slicewright.targets.names import canonical_name
+from slicewright.targets.resolve import provider_processor, resolve_targets
 
 CPU = "CPUExecutionProvider"
 Providers = dict[str, dict[str, str]]  # each with its options
@@ -54,7 +55,10 @@ def choose_targets(providers: Providers) -> tuple[dict[str, dict[str, str]], Pro
     for name, options in providers.items():
         ours = name in _ON_OUR_GPU_KERNELS
         try:
-            (processor,) = resolve_targets([f"gpu@{options.get('device_id', 0)}" if ours else f"ort:{name}"])
+            if ours:
+                (processor,) = resolve_targets([f"gpu@{options.get('device_id', 0)}"])
+            else:
+                processor = provider_processor(canonical_name(f"ort:{name}").removeprefix("ort:"), options)
         except SlicewrightError as error:
             warn_ignored(name, str(error).rstrip("."))
             continue

@@ -30,6 +30,7 @@ from slicewright.pipeline.verification.compare import (
 )
 from slicewright.pipeline.verification.errors import VerificationError
 from slicewright.pipeline.verification.locate import check_units
+from slicewright.pipeline.verification.providers import blame_providers
 from slicewright.pipeline.verification.quiet import larger_peaks, quiet_peaks
 from slicewright.pipeline.verification.reference import (
     Source,
@@ -141,8 +142,7 @@ class _Check:
     ) -> Verdict:
         if not self._samples:
             return Verdict(note="; ".join(self._notes))
-        with closing(Runner(variant, route)) as runner:
-            outputs = [runner.run(sample.inputs) for sample in self._samples]
+        outputs = self._run(variant, route)
         real, inputs = self._compare(outputs, self._peaks, self._random)
         enough = real.passed and not self._random  # to pass, though perhaps with no margin
         if enough and real.error <= MARGIN * self._tolerance:
@@ -167,6 +167,10 @@ class _Check:
         elif right and not judged.passed:
             self._check_normalisation(inputs)
 
+        if right and not judged.passed:
+            blame_providers(
+                route, real, lambda other: self._compare(self._run(variant, other), peaks, self._random)[0]
+            )
         if not (right and judged.passed):
             if more := repair(repairs, findings):
                 return Verdict(note=str(real), repairs=more)
@@ -181,6 +185,10 @@ class _Check:
             return Verdict(real.error, note)
         error = max([judged.error, *(one.difference.error for one in findings if one.difference.passed)])
         return Verdict(error, note, difference="" if real.passed else str(real))
+
+    def _run(self, variant: LoadedVariant, route: Sequence[LocalSlice]) -> list[Tensors]:
+        with closing(Runner(variant, route)) as runner:
+            return [runner.run(sample.inputs) for sample in self._samples]
 
     def close_reference(self) -> None:
         """Its session holds a copy of the weights."""

@@ -10,7 +10,7 @@ import onnx
 
 from slicewright.pipeline.backends.protocol import Code, KernelOptions, Progress
 from slicewright.pipeline.bundle.files import write_hashed
-from slicewright.pipeline.bundle.ort_record import OrtRecord, OrtUnit
+from slicewright.pipeline.bundle.ort_record import OrtRecord, OrtUnit, ProviderRecord
 from slicewright.pipeline.frontend.extract import extract_model
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Unit
@@ -35,6 +35,11 @@ class OrtBackend:
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
     ) -> None:
         """One graph serves every provider. Slices are cut from it when the bundle is loaded."""
+        self._providers = {
+            each.provider: ProviderRecord(options=dict(each.options), plugin=each.plugin)
+            for each in processors
+            if each.provider and (each.options or each.plugin)
+        }
 
     def lower(self, model: ModelView, options: KernelOptions) -> Program[Node]:
         units = [_lower_unit(model, unit) for unit in model.units]
@@ -53,6 +58,7 @@ class OrtBackend:
             graph=write_hashed(folder, "ort", ".onnx", [graph.SerializeToString()]),
             weights=weights,
             units=described,
+            providers=self._providers,
             supported=[unit.supported for unit in program.units],
             weight_bytes=[sum(model.constants[name].nbytes for name in unit.constants) for unit in described],
             memory_bytes=max(

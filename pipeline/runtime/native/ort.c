@@ -48,13 +48,13 @@ static void close_program(Program *program) {
 
 /* Whether the provider is there and takes every node of the unit, handing none back to the CPU. */
 static bool accepts(Program *program, const Processor *processor, int64_t unit) {
-    if (!sw_open_ort(program->source, processor)) return false;
+    if (!sw_open_ort(program, processor)) return false;
     Session *session = sw_take_session((OrtProgram *)program, processor, unit, unit + 1, program->units == 1);
     if (session) sw_drop_session(session);
     return session;
 }
 
-static bool start(Executor *executor) { return sw_open_ort(executor->program->source, &executor->processor); }
+static bool start(Executor *executor) { return sw_open_ort(executor->program, &executor->processor); }
 
 static void finish(Executor *executor) { (void)executor; }
 

@@ -3,7 +3,8 @@
 #pragma once
 #include "program.h"
 
-#define ORT_API_VERSION 18 /* of release 1.18 */
+#define ORT_API_VERSION 18     /* of release 1.18 */
+#define ORT_PLUGINS_VERSION 23 /* the first to take plugins */
 
 typedef struct OrtStatus *Status; /* NULL for success */
 typedef struct OrtValue OrtValue;
@@ -48,17 +49,38 @@ typedef void *(*CreateThread)(void *context, void (*work)(void *), void *argumen
     F(147, Status, SetGlobalIntraOpNumThreads, void *, int)                                                           \
     F(148, Status, SetGlobalInterOpNumThreads, void *, int)                                                           \
     F(149, Status, SetGlobalSpinControl, void *, int)                                                                 \
+    F(170, Status, SessionOptionsAppendExecutionProvider_TensorRT_V2, void *, void *)                                 \
+    F(171, Status, CreateTensorRTProviderOptions, void **)                                                            \
+    F(172, Status, UpdateTensorRTProviderOptions, void *, const char **, const char **, size_t)                       \
+    F(174, void, ReleaseTensorRTProviderOptions, void *)                                                              \
     F(192, Status, HasValue, OrtValue *, int *)                                                                       \
     F(199, Status, SetGlobalCustomCreateThreadFn, void *, CreateThread)                                               \
     F(201, Status, SetGlobalCustomJoinThreadFn, void *, void (*)(void *))                                             \
+    F(204, Status, SessionOptionsAppendExecutionProvider_CUDA_V2, void *, void *)                                     \
+    F(205, Status, CreateCUDAProviderOptions, void **)                                                                \
+    F(206, Status, UpdateCUDAProviderOptions, void *, const char **, const char **, size_t)                           \
+    F(208, void, ReleaseCUDAProviderOptions, void *)                                                                  \
     F(216, Status, SessionOptionsAppendExecutionProvider, void *, const char *, const char **, const char **, size_t) \
     F(279, Status, AddExternalInitializersFromFilesInMemory, void *, const char **, const char **, const size_t *,    \
       size_t)
+
+/* NULL in a library that is older than ORT_PLUGINS_VERSION. */
+#define ORT_PLUGIN_FUNCTIONS(F)                                                                                       \
+    F(297, const char *, GetKeyValue, void *, const char *)                                                           \
+    F(301, Status, RegisterExecutionProviderLibrary, void *, const char *, const char *)                              \
+    F(303, Status, GetEpDevices, void *, void ***, size_t *)                                                          \
+    F(304, Status, SessionOptionsAppendExecutionProvider_V2, void *, void *, void **, size_t, const char **,          \
+      const char **, size_t)                                                                                          \
+    F(307, int, HardwareDevice_Type, void *)                                                                          \
+    F(312, const char *, EpDevice_EpName, void *)                                                                     \
+    F(314, void *, EpDevice_EpMetadata, void *)                                                                       \
+    F(316, void *, EpDevice_Device, void *)
 
 /* One for the process, filled by `sw_open_ort`. */
 extern struct Ort {
 #define DECLARE(place, result, name, ...) result (*name)(__VA_ARGS__);
     ORT_FUNCTIONS(DECLARE)
+    ORT_PLUGIN_FUNCTIONS(DECLARE)
 #undef DECLARE
     void *library, *environment, *host_memory, *allocator;
     char **providers;
@@ -67,9 +89,16 @@ extern struct Ort {
 #define ORT sw_ort_api
 
 #define CPU_PROVIDER "CPUExecutionProvider"
+#define OPENVINO_PROVIDER "OpenVINOExecutionProvider"
 
 /* Fails unless ONNX Runtime is there and has the processor's provider. */
-bool sw_open_ort(const Source *source, const Processor *processor);
+bool sw_open_ort(const Program *program, const Processor *processor);
+
+/* Registers the provider's plugin if it is not built in. */
+bool sw_open_provider(const Program *program, const char *provider);
+
+/* Adds the processor's provider to a session's options, with those that the program's record gives it. */
+bool sw_append_provider(void *session_options, const Program *program, const Processor *processor);
 
 /* Whether `status` is success. If not, it is released, and its message is the error. */
 bool sw_ort_ok(Status status);

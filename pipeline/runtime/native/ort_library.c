@@ -63,6 +63,9 @@ static bool find_functions(void *library) {
         return sw_fail(SLICEWRIGHT_ORT_FAILED, "The library is not ONNX Runtime 1.%d or later.", ORT_API_VERSION);
 #define FIND(place, result, name, ...) ORT.name = table[place];
     ORT_FUNCTIONS(FIND)
+    if ((major > 1 || minor >= ORT_PLUGINS_VERSION) && (table = base()->GetApi(ORT_PLUGINS_VERSION))) {
+        ORT_PLUGIN_FUNCTIONS(FIND)
+    }
     return true;
 }
 
@@ -88,10 +91,10 @@ static bool make_environment(const Processor *first) {
     return made;
 }
 
-bool sw_open_ort(const Source *source, const Processor *processor) {
+bool sw_open_ort(const Program *program, const Processor *processor) {
     if (!__atomic_load_n(&ORT.library, __ATOMIC_ACQUIRE)) {
         void *library =
-            sw_open_library(&sw_ort, source->options.onnxruntime, "SLICEWRIGHT_ONNXRUNTIME", "libonnxruntime.so.1");
+            sw_open_library(&sw_ort, program->source->options.onnxruntime, "SLICEWRIGHT_ONNXRUNTIME", "libonnxruntime.so.1");
         if (!library)
             return sw_fail(SLICEWRIGHT_ORT_FAILED,
                            "ONNX Runtime is missing (%s). Install it, as with `pip install onnxruntime`, or name its C "
@@ -103,10 +106,7 @@ bool sw_open_ort(const Source *source, const Processor *processor) {
         pthread_mutex_unlock(&sw_loading);
         if (!opened) return false;
     }
-    const char *provider = processor->provider ? processor->provider : CPU_PROVIDER;
-    for (int i = 0; i < ORT.provider_count; i++)
-        if (!strcmp(ORT.providers[i], provider)) return true;
-    return sw_fail(SLICEWRIGHT_ORT_FAILED, "This ONNX Runtime has no %s. Install a build that has it.", provider);
+    return sw_open_provider(program, processor->provider ? processor->provider : CPU_PROVIDER);
 }
 
 bool sw_can_share_threads(const Processor *processor) {
@@ -131,17 +131,10 @@ static bool choose_threads(void *options, const Processor *processor, Threads th
     return sw_ort_ok(ORT.DisablePerSessionThreads(options));
 }
 
-/* Most providers are added by name. The older ones, such as CUDA's, each have a function that takes a device. */
-static bool choose_provider(void *options, const char *provider) {
-    if (!provider || !strcmp(provider, CPU_PROVIDER)) return true;
-    Message symbol = {""};
-    const char *suffix = strstr(provider, "ExecutionProvider");
-    sw_append(&symbol, "OrtSessionOptionsAppendExecutionProvider_%.*s", suffix ? (int)(suffix - provider) : 0,
-              provider);
-    Status (*append)(void *, intptr_t) = dlsym(ORT.library, symbol.text);
+static bool choose_provider(void *options, const Program *program, const Processor *processor) {
+    if (!processor->provider || !strcmp(processor->provider, CPU_PROVIDER)) return true;
     return configure(options, "session.disable_cpu_ep_fallback", "1") &&
-           (sw_ort_ok(ORT.SessionOptionsAppendExecutionProvider(options, provider, NULL, NULL, 0)) ||
-            (append && !strstr(provider, "OpenVINO") && sw_ort_ok(append(options, 0))));
+           sw_append_provider(options, program, processor);
 }
 
 static bool give_weights(void *options, const Program *program, const Mapping *weights) {
@@ -164,7 +157,7 @@ void *sw_new_ort_session(const Program *program, const Processor *processor, Thr
     bool shares_arena = shared.has_arena && shared.forks == sw_forks;
     if (sw_ort_ok(ORT.SetSessionLogSeverityLevel(options, FATAL_ONLY)) && choose_threads(options, processor, threads) &&
         configure(options, "session.use_env_allocators", shares_arena ? "1" : "0") &&
-        choose_provider(options, processor->provider) && give_weights(options, program, weights))
+        choose_provider(options, program, processor) && give_weights(options, program, weights))
         sw_ort_ok(ORT.CreateSessionFromArray(ORT.environment, model, size, options, &session));
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     ORT.ReleaseSessionOptions(options);

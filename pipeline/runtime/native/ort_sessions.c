@@ -59,7 +59,8 @@ static bool plan_cut(const OrtProgram *program, Session *session) {
 }
 
 static Threads choose_threads(const Processor *processor, bool runs_alone) {
-    if (processor->threads <= 1) return ONE_THREAD;
+    bool brings_its_own = processor->provider && !strcmp(processor->provider, OPENVINO_PROVIDER);
+    if (processor->threads <= 1 || brings_its_own) return ONE_THREAD;
     if (runs_alone && (!favoured || favoured->forks != sw_forks)) return OWN_THREADS;
     return sw_can_share_threads(processor) ? SHARED_THREADS : OWN_THREADS;
 }
