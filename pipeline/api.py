@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from slicewright.pipeline.planning.request import make_request
+from slicewright.pipeline.precision import check_precision
 from slicewright.pipeline.profiling.power import check_request
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.installation import naming_what_to_install
@@ -38,6 +40,8 @@ def compile(
     set_clocks: bool = False,
     records: str | os.PathLike[str] | None = None,
     dump_ir: str | os.PathLike[str] | None = None,
+    precision: str | None = None,
+    max_error: float | None = None,
 ) -> Path:
     """Compile an ONNX model into the bundle `output`, and return that path.
 
@@ -46,6 +50,7 @@ def compile(
     """
     from slicewright.pipeline.job import Job, make_cases
 
+    check_precision(precision, max_error)
     platform = None if platform is None else Path(platform)
     processors = resolve_targets(targets, platform)
     request = make_request(objective, deadline_ms, pins, any_frequency=set_clocks)
@@ -64,7 +69,7 @@ def compile(
 
     from slicewright.pipeline.compiler import compile_bundle
 
-    compile_bundle(job, Path(output))
+    compile_bundle(replace(job, precision=precision, max_error=max_error), Path(output))
     return Path(output)
 
 

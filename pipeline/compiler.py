@@ -34,6 +34,7 @@ from slicewright.pipeline.passes.lower import lower
 from slicewright.pipeline.passes.partition import partition
 from slicewright.pipeline.passes.profile import profile
 from slicewright.pipeline.passes.variant import CODE, VARIANT
+from slicewright.pipeline.precision import error_limit, rounds
 from slicewright.pipeline.profiling.remote import profile_remotely
 from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
@@ -93,6 +94,9 @@ def run_passes(module: tvm.IRModule, passes: Iterable[Pass], dump: Dump | None =
 
 def compile_bundle(job: Job, output: Path) -> None:
     store = Store(job.records, job.winograd)
+    if job.precision not in (None, "float32"):
+        for processor in (one for one in job.processors if not rounds(one, job.precision)):
+            log.warning("%s computes in float32: it has no %s kernels.", processor.name, job.precision)
     with staged(output) as folder:
         variants, code = [], dict[Kind, Code]()
         for index, case in enumerate(job.cases):
@@ -120,11 +124,13 @@ def _compile_variant(
     if graph.quantised:
         job = replace(job, processors=for_integers(job.processors, job.platform))
         backends = backends_for(job.processors, log.info, earlier)
-    verifier = Verifier(job.model, graph, case.samples)
+    precision = job.precision or graph.file_precision
+    verifier = Verifier(job.model, graph, case.samples, error_limit(precision, job.processors), job.max_error)
     dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None
     repairs = verifier.first_repairs
     while True:
         options = KernelOptions(winograd=job.winograd, largest_tile=repairs.largest_tile, tuned=store.tuned)
+        options = replace(options, precision=precision, max_error=verifier.tolerance, exact=repairs.exact)
         passes = model_passes(repairs.apart) + _target_passes(
             job, backends, options, verifier.inputs, folder, index
         )
@@ -140,7 +146,11 @@ def _compile_variant(
         log.warning("The bundle is unverified: %s.", verdict.note)
     variant = VARIANT.of(module)
     variant.variant.verification = VerificationRecord(
-        error=verdict.error, note=verdict.note, difference=verdict.difference, repairs=list(repairs.notes)
+        error=verdict.error,
+        note=verdict.note,
+        difference=verdict.difference,
+        repairs=list(repairs.notes),
+        limit=verifier.tolerance,
     )
     return variant, CODE.of(module)
 

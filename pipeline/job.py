@@ -45,6 +45,8 @@ class Job:
     set_clocks: bool
     records: Path | None = None  # a project's tuning records
     dump_ir: Path | None = None
+    precision: str | None = None  # None: the file's own
+    max_error: float | None = None
 
 
 def make_cases(shape_sets: Sequence[Mapping[str, Any]], samples: Sequence[Mapping[str, Any]]) -> list[Case]:

@@ -1,12 +1,12 @@
 """Micro-kernels: the innermost products that processors have. f, g and the emitters all read this table.
 
 An entry is written for a *core* of the (t, q) search, which is a 32-bit SIMD lane or a GPU thread, so one
-entry serves every vector width. `schedules/cpu/product.py` and `schedules/gpu/product.py` emit it by name.
+entry serves every vector width. `schedules/cpu/product.py` and `schedules/gpu/sums.py` emit it by name.
 """
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ class MicroKernel:
     spare_registers: int = 0  # for constants and intermediate values
     needs: tuple[str, ...] = ()  # features of the target
     saturates: bool = False  # whether the sum of two products must fit in 16 bits
+    rounds_to: str | None = None  # the precision that float32 operands lose bits to
 
     @cached_property
     def operand_bytes(self) -> tuple[int, int, int]:
@@ -65,11 +66,22 @@ class MicroKernel:
 
 FMA = MicroKernel("fma", "float32", "float32", "float32")
 
+# A warp's `mma.sync` on tensor cores. A GPU's spec says how much faster it is than these times.
+_MMA = MicroKernel("mma_float16", "float16", "float16", "float32", 16, 8, 16, 32, 8, rounds_to="float16")
+_TENSOR_CORES = (
+    replace(_MMA, needs=("sm_80",)),
+    replace(_MMA, name="mma_float16_twice", needs=("sm_75",)),  # whose instruction has half the depth
+    replace(
+        _MMA, name="mma_tf32", left="float32", right="float32", depth=8, needs=("sm_80",), rounds_to="tf32"
+    ),
+)
+
 _BYTES, _PAIRS = ("uint8", "int8", "int32"), ("int16", "int16", "int32")
 
 # An integer one's time is declared: it counts its instructions.
 MICRO_KERNELS = (
     FMA,
+    *_TENSOR_CORES,
     MicroKernel("vpdpbusd", *_BYTES, depth=4, needs=("avx512_vnni",)),
     MicroKernel("vpdpwssd", *_PAIRS, depth=2, needs=("avx512_vnni",)),
     MicroKernel("vpdpbusd", *_BYTES, depth=4, needs=("avx_vnni",)),

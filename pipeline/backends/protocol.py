@@ -1,6 +1,6 @@
 """What the compiler asks of a back end."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from slicewright.pipeline.bundle.manifest import SliceRecord
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.pipeline.precision import PRECISIONS
 from slicewright.targets.processor import Processor
 
 Kernel = TypeVar("Kernel")
@@ -25,6 +26,9 @@ class KernelOptions:
     tuned: Callable[[str], Mapping[str, Any] | None] = lambda key: None  # a config's fields, by problem key
     # By layer name: the ways in which earlier sets of shapes have stored its filters.
     packings: Mapping[str, frozenset[Hashable]] = field(default_factory=dict)
+    precision: str = "float32"
+    max_error: float = PRECISIONS["float32"]  # of the model's outputs, as a share of their peaks
+    exact: Set[str] = frozenset()  # the layers that stay float32 whatever the precision
 
     def tile_limit(self, layer: str, default: int) -> int:
         return self.largest_tile.get(layer, default) if self.winograd else 0

@@ -24,6 +24,7 @@ class Launch(BaseModel):
 class PlacedTensor(BaseModel):
     offset: int
     view: View  # without gaps
+    halved: bool = False  # it is float32 for everyone else, and float16 in `view`
 
 
 class LaunchTable(BaseModel):

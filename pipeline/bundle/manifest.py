@@ -57,6 +57,7 @@ class ChoiceRecord(BaseModel):
     q: int | None = None
     tuned: bool = False
     integer: bool = False
+    precision: str = "float32"  # the lowest that it rounds to
 
 
 class ProgramRecord(BaseModel):
@@ -82,6 +83,7 @@ class VerificationRecord(BaseModel):
     note: str = ""  # why there is no figure, or how the comparison was limited
     difference: str = ""  # how the outputs really differ, where that is excused and `error` is the layers'
     repairs: list[str] = []  # what was changed to make the model pass
+    limit: float | None = None  # that `error` is held to
 
 
 class Declared(NamedTuple):

@@ -59,6 +59,16 @@ def command(
         Path | None,
         typer.Option(metavar="FOLDER", help="Write the module after each pass, and the kernels' source."),
     ] = None,
+    precision: Annotated[
+        str | None,
+        typer.Option(
+            metavar="float32|tf32|float16", help="What kernels may round to. Default: the file's own."
+        ),
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The most that an output may differ by, as a share of its peak."),
+    ] = None,
 ) -> None:
     """Compile an ONNX model into a bundle: kernels for each target, and the plan that costs least."""
     from slicewright.pipeline import api
@@ -80,6 +90,8 @@ def command(
         set_clocks=set_clocks,
         records=records,
         dump_ir=dump_ir,
+        precision=precision,
+        max_error=max_error,
     )
     print_summary(output)
 

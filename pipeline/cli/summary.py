@@ -163,5 +163,8 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
     yield from _quantised_layers(variant)
     if program := variant.variant.programs.get("cpu"):
         yield f"Tuned layers: {sum(choice.tuned for choice in program.choices.values())}"
+    for kind, program in variant.variant.programs.items():
+        if lower := [x.precision for x in program.choices.values() if x.precision != "float32"]:
+            yield f"Layers in {lower[0]} on {kind}: {len(lower)} of {len(program.choices)}"
     yield from verification.repairs
     yield from plan.notes

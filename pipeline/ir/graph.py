@@ -39,6 +39,7 @@ class Graph:
     # Arrays of open sizes, which the runtime computes for each request and passes as it does inputs.
     open_constants: dict[str, np.ndarray] = field(default_factory=dict)
     dequantised: dict[str, Dequantised] = field(default_factory=dict)  # of constants that were 8-bit
+    file_precision: str = "float32"  # of its convolutions and products, as the file has them
 
     @property
     def quantised(self) -> bool:

@@ -91,6 +91,7 @@ class KernelChoice:
     q: int | None = None
     tuned: bool = False
     integer: bool = False  # whether it computes on 8-bit tensors
+    precision: str = "float32"  # the lowest that it rounds to
 
     def __str__(self) -> str:
         sizes = [f"{name}={value}" for name, value in (("t", self.t), ("q", self.q)) if value]

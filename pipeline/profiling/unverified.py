@@ -36,9 +36,8 @@ def check_unverified(
             return runner.run(inputs)
 
     halves = any(tensor.dtype == "float16" for tensor in variant.types.values())
-    tolerance = 2 * (
-        HALF_TOLERANCE if halves else TOLERANCE
-    )  # each side may differ from the truth by the tolerance
+    limit = variant.variant.verification.limit or (HALF_TOLERANCE if halves else TOLERANCE)
+    tolerance = 2 * limit  # each side may differ from the truth by the limit
     expected, refused = outputs_on(trusted[0]), {}
     for processor in unverified:
         difference = compare(outputs_on(processor), expected, tolerance)

@@ -20,6 +20,7 @@ class Finding:
     difference: Difference
     wrong: bool
     tiles: dict[str, int]  # t of each of its layers that ran as Winograd or Strassen
+    rounded: tuple[str, ...] = ()  # its layers that ran below float32
 
 
 def check_units(
@@ -29,8 +30,12 @@ def check_units(
     route: Sequence[LocalSlice],
     inputs: Tensors,
     shadow: Shadow | None = None,
+    limit: float = TOLERANCE,
 ) -> Iterator[Finding]:
-    """A finding for each unit that runs on our kernels, in order. The shadow follows every step."""
+    """A finding for each unit that runs on our kernels, in order. The shadow follows every step.
+
+    A unit is held to float32's tolerance or, if it rounds to a lower precision, to `limit`.
+    """
     last_reader = {name: number for number, unit in enumerate(units) for name in unit.inputs}
     last_reader.update(dict.fromkeys(graph.outputs, len(units)))
     workspace = variant.new_workspace()
@@ -54,21 +59,23 @@ def check_units(
                 nodes = [node for unit in taken for layer in unit.layers for node in layer.nodes]
                 if shadow:
                     shadow.follow(nodes, operands, found)
-                if not on_ort and (checked := _check(graph, nodes, operands, found)):
-                    chosen = {layer.name: choices.get(layer.name) for layer in units[start].layers}
+                chosen = {layer.name: choices.get(layer.name) for layer in units[start].layers}
+                rounded = tuple(name for name, c in chosen.items() if c and c.precision != "float32")
+                tolerance = limit if rounded else TOLERANCE
+                if not on_ort and (checked := _check(graph, nodes, operands, found, tolerance)):
                     tiles = {name: c.t for name, c in chosen.items() if c and c.t}
-                    yield Finding(units[start], *checked, tiles)
+                    yield Finding(units[start], *checked, tiles, rounded)
 
 
 def _check(
-    graph: Graph, nodes: Sequence[Node], operands: Tensors, found: Tensors
+    graph: Graph, nodes: Sequence[Node], operands: Tensors, found: Tensors, tolerance: float
 ) -> tuple[Difference, bool] | None:
     """The difference from ONNX Runtime, and whether it is a fault."""
     try:
         expected = run_nodes(graph, nodes, operands, list(found))
     except Exception:  # ONNX Runtime has no kernel for these types, so it is no repair either
         return None
-    difference = compare(found, expected)
-    if difference.error > MARGIN * TOLERANCE:
-        difference = compare(found, expected, least_peaks=quiet_peaks(graph, nodes, operands, list(found)))
+    difference = compare(found, expected, tolerance)
+    if difference.error > MARGIN * tolerance:
+        difference = compare(found, expected, tolerance, quiet_peaks(graph, nodes, operands, list(found)))
     return difference, not (difference.passed or only_flips(graph, nodes, operands, found, expected))

@@ -66,18 +66,30 @@ class Verdict:
 class Verifier:
     """Runs the reference at once, so that unusable samples are refused before anything is compiled."""
 
-    def __init__(self, model: Source, graph: Graph, samples: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        model: Source,
+        graph: Graph,
+        samples: Mapping[str, Any] | None = None,
+        limit: float = TOLERANCE,
+        max_error: float | None = None,
+    ) -> None:
+        """`limit` is the precision's tolerance, and `max_error` the user's own."""
+        # ONNX Runtime rounds a float16 model's inner tensors, also where its outputs are float32.
+        halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
+        self.tolerance = max_error or max(limit, HALF_TOLERANCE if halves else TOLERANCE)
         sizes = graph.sizes.typical if samples is None else sampled_sizes(graph, samples)
-        self._main = main = _Check(model, graph, sizes, samples)
+        self._main = main = _Check(model, graph, sizes, self.tolerance, samples)
         self.inputs = main.inputs  # valid ones of the typical sizes, if any are known
         # What the graph alone calls for, to compile with at first.
-        self.first_repairs = Repairs(largest_tile=dict.fromkeys(exact_sums(graph), 0))
+        exact = exact_sums(graph)
+        self.first_repairs = Repairs(largest_tile=dict.fromkeys(exact, 0), exact=exact)
         self._trials: dict[str, _Check] = {}
         if sizes != graph.sizes.typical:
-            self.inputs = _Check(model, graph, graph.sizes.typical, like=main).inputs
+            self.inputs = _Check(model, graph, graph.sizes.typical, self.tolerance, like=main).inputs
         for trial in trial_sizes(graph) if main.inputs else ():
             named = (f"{x.name}={n}" for x, n in zip(graph.sizes.sources, trial, strict=True) if not x.late)
-            self._trials[", ".join(named)] = _Check(model, graph, trial, like=main)
+            self._trials[", ".join(named)] = _Check(model, graph, trial, self.tolerance, like=main)
         for check in (main, *self._trials.values()):
             check.close_reference()
 
@@ -108,6 +120,7 @@ class _Check:
         model: Source,
         graph: Graph,
         sizes: Sequence[int],
+        tolerance: float,
         samples: Mapping[str, Any] | None = None,
         like: "_Check | None" = None,
     ) -> None:
@@ -118,9 +131,7 @@ class _Check:
         self._session: Any = like and like._session
         self._notes: list[str] = []
         self._samples: list[Sample] = []
-        # ONNX Runtime rounds a float16 model's inner tensors, also where its outputs are float32.
-        halves = any(tensor.dtype == "float16" for tensor in graph.types.values())
-        self._tolerance = HALF_TOLERANCE if halves else TOLERANCE
+        self._tolerance = tolerance
         self.inputs: Tensors | None = None  # valid ones, if any are known
         if samples is None:
             self._make_up_inputs()
@@ -157,7 +168,7 @@ class _Check:
         if not (judged.passed or jumped or self._random) and self._adopt_optimised(outputs, judged):
             return self.verify(variant, route, units, repairs)
         shadow = Shadow(graph, inputs) if self._random or (jumped and not judged.passed) else None
-        findings = list(check_units(graph, units, variant, route, inputs, shadow))
+        findings = list(check_units(graph, units, variant, route, inputs, shadow, self._tolerance))
         right = enough or not any(finding.wrong for finding in findings)
         excuses = [_QUIET.format(", ".join(map(repr, quiet)))] if quiet and not enough else []
         if right and shadow:

@@ -8,29 +8,41 @@ from tvm import tirx
 
 from slicewright.schedules.elementwise import apply
 from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, number, quad
+from slicewright.schedules.sizes import is_open, magnitude, possibly, surely
 from slicewright.schedules.workloads import Epilogue, View
 
 
-def in_quads(view: View, axis: int) -> bool:
-    """Whether every four elements along `axis` are one aligned quad."""
+def in_quads(view: View, axis: int, run: int = 4) -> bool:
+    """Whether every four elements along `axis` are one aligned quad, or every `run` of them are aligned."""
     axis %= len(view.shape)
-    others = [stride for i, stride in enumerate(view.strides) if i != axis and view.shape[i] > 1]
-    return view.strides[axis] == 1 and view.shape[axis] % 4 == 0 and all(stride % 4 == 0 for stride in others)
+    others = [stride for i, stride in enumerate(view.strides) if i != axis and view.shape[i] != 1]
+    return view.strides[axis] == 1 and all(length % run == 0 for length in (view.shape[axis], *others))
+
+
+def in_octets(view: View, axis: int) -> bool:
+    """Whether it holds float16 that can be moved 16 bytes at a time along `axis`."""
+    return view.dtype == "float16" and in_quads(view, axis, 8)
+
+
+def in_every_run(place: int, extent: int, run: int) -> bool:
+    """Whether even the last of the runs that `extent` is cut into has that place."""
+    return place == 0 or extent % run == 0 or (not is_open(extent % run) and place < extent % run)
 
 
 def within(position: Index, extent: int, lowest: int, highest: int) -> Condition:
     """Whether `0 <= position < extent`, for a position that is known to lie from `lowest` to `highest`."""
-    return both(lowest >= 0 or position >= 0, highest < extent or position < extent)
+    return both(surely(lowest >= 0) or position >= 0, surely(highest < extent) or position < extent)
 
 
 def memory_order(view: View) -> list[int]:
     """The axes, outermost first."""
-    return sorted(range(len(view.shape)), key=lambda axis: (view.shape[axis] > 1, -view.strides[axis]))
+    steps = [[-part for part in magnitude(stride)] for stride in view.strides]
+    return sorted(range(len(view.shape)), key=lambda axis: (view.shape[axis] != 1, steps[axis]))
 
 
 def laid_out(array: np.ndarray, view: View) -> np.ndarray:
-    """A constant's elements in the order of a view without gaps."""
-    return np.ascontiguousarray(array.reshape(view.shape).transpose(memory_order(view)))
+    """A constant's elements in the order and the type of a view without gaps."""
+    return np.ascontiguousarray(array.reshape(view.shape).transpose(memory_order(view)), view.dtype)
 
 
 @dataclass(frozen=True)
@@ -42,12 +54,13 @@ class Line:
     extent: int
     reach: int
     aligned: bool
+    raw: bool = False  # as for `Block.read_quad`
 
     def read(self, block: Block, start: Index, position: Index, valid: Condition = True) -> Value:
         """The quad at `position`, a multiple of four, of the line at `start`. What does not exist is zero."""
         if self.aligned:
             inside = within(position, self.extent, 0, self.reach - 1)
-            return block.read_quad(self.buffer, start + position, both(valid, inside))
+            return block.read_quad(self.buffer, start + position, both(valid, inside), self.raw)
         values = []
         for lane in range(4):
             inside = within(position + lane, self.extent, 0, self.reach - 4 + lane)
@@ -111,7 +124,8 @@ class Result:
             with block.when(cell.valid):
                 lanes = zip(map(block.let, cell.values), *operands, strict=True)
                 results = [self._finish(block, list(values)) for values in lanes]
-                block.write_lanes(block.buffer(self.buffer), self._offset(block, self.view, cell), results)
+                buffer = block.buffer(self.buffer, self.view.dtype)
+                block.write_lanes(buffer, self._offset(block, self.view, cell), results)
 
     def store_quads(self, block: Block, cells: Sequence[Cell], group: Index = 0, groups: int = 1) -> None:
         """Store cells of four channels of a group, leaving out those past the group's end."""
@@ -120,11 +134,13 @@ class Result:
         channels: dict[tuple[int, int], Index] = {}
         parts = []
         for cell in cells:
-            for lane in range(0, min(4, width), lanes):
+            for lane in range(0, 4, lanes):
+                if not possibly(lane < width):
+                    break
                 key = id(cell.column), lane
                 if key not in channels:
                     channels[key] = block.let(group * width + cell.column + lane)
-                valid = both(cell.valid, lane < (width % 4 or 4) or cell.column + lane < width)
+                valid = both(cell.valid, in_every_run(lane, width, 4) or cell.column + lane < width)
                 parts.append(Cell(cell.row, channels[key], cell.values[lane : lane + lanes], valid))
         self.store(block, parts)
 
@@ -135,9 +151,8 @@ class Result:
         for position, (kind, view) in enumerate(zip(self.epilogue.operands, self.operands, strict=True)):
             if kind == "full":
                 offset = self._offset(block, view, cell)
-                operands.append(
-                    block.read_lanes(block.buffer(self.first + position), offset, lanes, cell.valid)
-                )
+                buffer = block.buffer(self.first + position, view.dtype)
+                operands.append(block.read_lanes(buffer, offset, lanes, cell.valid))
             elif kind == "channel":
                 key = position, id(cell.column)
                 if key not in per_channel:

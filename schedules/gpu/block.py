@@ -1,7 +1,8 @@
 """Writes what one thread of a block does, in TIR.
 
 Indices are 32 bits wide, which halves their registers. A *quad* is four neighbouring floats moved by one
-16-byte access. The macros named here are defined for each language in `codegen`.
+access. A buffer of float16 is read and written as floats too. An open size is a parameter of the kernel, so
+the host computes it once. The macros named here are defined for each language in `preambles`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,9 @@ from typing import Any
 
 from tvm import te, tirx
 
+from slicewright.schedules import sizes
+from slicewright.schedules.sizes.algebra import EXPRESSION
+from slicewright.schedules.sizes.expressions import expression
 from slicewright.schedules.statements import Statements
 
 Index = Any  # a Python int or an int32 expression
@@ -24,11 +28,22 @@ def number(value: float) -> Value:
     return tirx.const(value, "float32")
 
 
+def as_index(index: Index) -> Value:
+    """As a TIR expression."""
+    if isinstance(index, sizes.Size):
+        return expression(index)
+    return tirx.const(index, "int32") if isinstance(index, int) else index
+
+
+def _tested(condition: Condition) -> Condition:
+    return as_index(condition.margin) >= 0 if isinstance(condition, sizes.Condition) else condition
+
+
 def both(*conditions: Condition) -> Condition:
     """Their conjunction, with what is known now left out."""
     if any(condition is False for condition in conditions):
         return False
-    unknown = [condition for condition in conditions if condition is not True]
+    unknown = [_tested(condition) for condition in conditions if condition is not True]
     return tirx.all(*unknown) if unknown else True
 
 
@@ -36,7 +51,7 @@ def pick(condition: Condition, value: Value, otherwise: Value) -> Value:
     """Only the chosen value is evaluated, so it may be a load that is out of bounds when not chosen."""
     if isinstance(condition, bool):
         return value if condition else otherwise
-    return tirx.call_pure_extern(value.ty.dtype, "pick", condition, value, otherwise)
+    return tirx.call_pure_extern(value.ty.dtype, "pick", _tested(condition), value, otherwise)
 
 
 def quad(values: Sequence[Value]) -> Value:
@@ -56,11 +71,31 @@ class Block(Statements):
         self.axes = te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")
         self.index, self.thread = (axis.var for axis in self.axes)
         self.buffers: dict[int, tirx.Buffer] = {}
+        self.sizes: dict[int, tirx.Var] = {}
+        self._halves: list[tirx.Buffer] = []
+
+    @contextmanager
+    def taking_sizes(self) -> Iterator[None]:
+        """Inside this, an open size can stand in any expression."""
+        token = EXPRESSION.set(lambda size: self.sizes.setdefault(size, tirx.Var("size", "int32")))
+        try:
+            yield
+        finally:
+            EXPRESSION.reset(token)
+
+    def _declare(self, size: int, dtype: str, name: str, **options: Any) -> tirx.Buffer:
+        half = dtype == "float16"
+        buffer = tirx.decl_buffer((size,), "uint16" if half else dtype, name, layout=None, **options)
+        self._halves += [buffer] * half
+        return buffer
+
+    def _holds_halves(self, buffer: tirx.Buffer) -> bool:
+        return any(buffer is other for other in self._halves)
 
     def buffer(self, position: int, dtype: str = "float32") -> tirx.Buffer:
         """One of the kernel's buffers. Only those asked for become parameters."""
         if position not in self.buffers:
-            self.buffers[position] = tirx.decl_buffer((_UNBOUNDED,), dtype, "buffer", layout=None)
+            self.buffers[position] = self._declare(_UNBOUNDED, dtype, "buffer")
         return self.buffers[position]
 
     def hidden(self, value: Value) -> Value:
@@ -72,7 +107,7 @@ class Block(Statements):
 
     def shared(self, size: int, dtype: str = "float32") -> tirx.Buffer:
         """Shared memory. OpenCL wants it declared outside all loops and branches."""
-        buffer = tirx.decl_buffer((size,), dtype, "tile", scope="shared", layout=None, data_alignment=16)
+        buffer = self._declare(size, dtype, "tile", scope="shared", data_alignment=16)
         self.emit(tirx.AllocBuffer(buffer))
         return buffer
 
@@ -89,7 +124,7 @@ class Block(Statements):
         yield variable
         kind = tirx.ForKind.UNROLLED if unroll else tirx.ForKind.SERIAL
         body = self.finish()
-        self.emit(tirx.For(variable, 0, extent, kind, body))
+        self.emit(tirx.For(variable, 0, as_index(extent), kind, body))
 
     @contextmanager
     def item(self, count: int) -> Iterator[Index]:
@@ -107,12 +142,12 @@ class Block(Statements):
                 coordinates.append(0)
             elif all(outer == 1 for outer in shape[:position]):
                 coordinates.append(index)
-            elif isinstance(index, int):
+            elif isinstance(index, int | sizes.Size):
                 index, remainder = divmod(index, extent)
                 coordinates.append(remainder)
             else:
                 index = self.let(index)
-                quotient = self.let(tirx.call_pure_extern("int32", "quotient", index, extent))
+                quotient = self.let(tirx.call_pure_extern("int32", "quotient", index, as_index(extent)))
                 coordinates.append(self.let(index - quotient * extent))
                 index = quotient
         return coordinates[::-1]
@@ -130,26 +165,39 @@ class Block(Statements):
 
     def read(self, buffer: tirx.Buffer, offset: Index, valid: Condition = True) -> Value:
         """One element, or zero where not `valid`."""
-        value = tirx.BufferLoad(buffer, [offset])
+        if self._holds_halves(buffer):
+            value = tirx.call_extern("float32", "load_half", tirx.buffer_data(buffer), as_index(offset))
+        else:
+            value = tirx.BufferLoad(buffer, [as_index(offset)])
         return self.let(pick(valid, value, tirx.const(0, value.ty.dtype)))
 
     def write(self, buffer: tirx.Buffer, offset: Index, value: Value) -> None:
-        self.emit(tirx.BufferStore(buffer, value, [offset]))
+        if self._holds_halves(buffer):
+            self.call("store_half", tirx.buffer_data(buffer), as_index(offset), value)
+        else:
+            self.emit(tirx.BufferStore(buffer, value, [as_index(offset)]))
 
-    def read_quad(self, buffer: tirx.Buffer, offset: Index, valid: Condition = True) -> Value:
-        """The quad at an `offset` that is a multiple of four, or zeros where not `valid`."""
+    def call(self, macro: str, *arguments: Value) -> None:
+        self.emit(tirx.Evaluate(tirx.call_extern("void", macro, *arguments)))
+
+    def load(self, macro: str, buffer: tirx.Buffer, offset: Index, valid: Condition = True) -> Value:
+        """The four registers that a macro fills from memory, or zeros where not `valid`."""
         # TVM only loads a vector whose alignment it can prove, and splits up calls that return one.
         target = self.register(quad([number(0)] * 4)).get()
-        with self.when(valid):
-            self.emit(
-                tirx.Evaluate(tirx.call_extern("void", "load_quad", target, tirx.buffer_data(buffer), offset))
-            )
+        with self.when(_tested(valid)):
+            self.call(macro, target, tirx.buffer_data(buffer), as_index(offset))
         return target
 
-    def write_quad(self, buffer: tirx.Buffer, offset: Index, value: Value) -> None:
-        self.emit(
-            tirx.Evaluate(tirx.call_extern("void", "store_quad", tirx.buffer_data(buffer), offset, value))
-        )
+    def read_quad(
+        self, buffer: tirx.Buffer, offset: Index, valid: Condition = True, raw: bool = False
+    ) -> Value:
+        """The quad at an `offset` that is a multiple of four. If `raw`, the bits of 16 aligned bytes."""
+        converted = self._holds_halves(buffer) and not raw
+        return self.load("load_halves" if converted else "load_quad", buffer, offset, valid)
+
+    def write_quad(self, buffer: tirx.Buffer, offset: Index, value: Value, raw: bool = False) -> None:
+        macro = "store_halves" if self._holds_halves(buffer) and not raw else "store_quad"
+        self.call(macro, tirx.buffer_data(buffer), as_index(offset), value)
 
     def read_lanes(
         self, buffer: tirx.Buffer, offset: Index, lanes: int, valid: Condition = True

@@ -13,11 +13,13 @@ from slicewright.schedules.gpu.kernel import Kernel, UnsupportedError
 from slicewright.schedules.gpu.matmul import DenseProduct, LayerProduct, MatMulProduct, ProductKernel
 from slicewright.schedules.gpu.pooling import PoolKernel
 from slicewright.schedules.gpu.spec import GpuSpec
-from slicewright.schedules.gpu.tiling import best_tiling, streaming_seconds
+from slicewright.schedules.gpu.tiling import best_tiling, following_requests, streaming_seconds
 from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.gpu.winograd.normalise import Normalise, scale_and_shift
 from slicewright.schedules.gpu.winograd.search import LARGEST_TILE, applies, search
 from slicewright.schedules.gpu.winograd.tiles import Problem, Tiles
+from slicewright.schedules.sizes import typical
+from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.workloads import (
     Conv,
     ConvTranspose,
@@ -39,6 +41,7 @@ class Chosen:
     algorithm: str
     t: int | None = None
     q: int | None = None
+    precision: str = "float32"  # that it rounds to, whatever its tensors' types
 
 
 @dataclass(frozen=True)
@@ -91,25 +94,35 @@ def _depthwise(conv: Conv, request: Request) -> Chosen | None:
 def _convolution(conv: Conv, request: Request) -> Chosen | None:
     """Direct or Winograd, whichever has less f."""
     input, result, spec = request.inputs[0], request.result(conv.epilogue, 1), request.spec
-    product = ConvProduct(input, conv.window, conv.groups, result)
+    product = ConvProduct(input, conv.window, conv.groups, result, spec.weight_type)
     direct = _product("pointwise" if conv.window.size == (1, 1) else "direct", product, conv.types, spec)
     if direct is None or not applies(conv):
         return direct
     assert isinstance(direct.kernel, ProductKernel)
     best = search(Problem(conv), spec, request.largest_tile)
-    if best is None or best.f >= direct.kernel.tiling.seconds(product.size, spec):
+    if best is None or best.f >= typical(direct.kernel.tiling).seconds(typical(product.size), spec):
         return direct
-    kernel = WinogradKernel(input, result, Tiles(Problem(conv), best.t), best.config)
-    return Chosen(kernel, "winograd", best.t, best.q)
+    return _winograd(input, result, Problem(conv), best)
+
+
+def _winograd(
+    input: View, result: Result, problem: Problem, best: Option, normalise: Normalise | None = None
+) -> Chosen:
+    micro = best.config.micro_kernel
+    kernel = WinogradKernel(
+        input, result, Tiles(problem, best.t, micro.left), best.config, normalise=normalise
+    )
+    return Chosen(kernel, "winograd", best.t, best.q, micro.rounds_to or "float32")
 
 
 def _transposed(conv: ConvTranspose, request: Request) -> Chosen | None:
-    product = ConvTransposeProduct(request.inputs[0], conv.window, request.result(conv.epilogue, 1))
+    result = request.result(conv.epilogue, 1)
+    product = ConvTransposeProduct(request.inputs[0], conv.window, result, request.spec.weight_type)
     return _product("transposed", product, conv.types, request.spec)
 
 
 def _dense(dense: Dense, request: Request) -> Chosen | None:
-    product = DenseProduct(request.inputs[0], request.result(dense.epilogue, -1))
+    product = DenseProduct(request.inputs[0], request.result(dense.epilogue, -1), request.spec.weight_type)
     return _product("dense", product, dense.types, request.spec)
 
 
@@ -120,7 +133,12 @@ def _matmul(matmul: MatMul, request: Request) -> Chosen | None:
 
 def _product(algorithm: str, product: LayerProduct, types: OperandTypes, spec: GpuSpec) -> Chosen | None:
     tiling = best_tiling(product.size, spec, types)
-    return Chosen(ProductKernel(algorithm, product, tiling), algorithm, q=tiling.q) if tiling else None
+    if tiling is None:
+        return None
+    kernel = ProductKernel(algorithm, product, following_requests(tiling, product.size))
+    return Chosen(
+        kernel, algorithm, q=tiling.q, precision=tiling.micro_kernel.rounds_to or product.size.types[1]
+    )
 
 
 # Each rule is asked about one kind of workload, and gives a kernel or None.
@@ -147,12 +165,13 @@ def choose_normalised(
     problem = Problem(replace(conv, epilogue=scale_and_shift(conv.output)), normalised=True)
     channels = View(conv.output[1:2], (1,))
     result = Result(output, 1, problem.conv.epilogue, (channels, channels), 2)
-    best, size = search(problem, spec, largest_tile), ConvProduct(input, conv.window, 1, result).size
+    best = search(problem, spec, largest_tile)
+    size = typical(ConvProduct(input, conv.window, 1, result, spec.weight_type).size)
     direct = best_tiling(size, spec, conv.types)
     # A separate normalisation kernel would go through the image three times.
-    apart = 3 * streaming_seconds(spec, math.prod(conv.output), 128, 32, 16, element_bytes(output.dtype))
+    apart = 3 * streaming_seconds(
+        spec, typical(math.prod(conv.output)), 128, 32, 16, element_bytes(output.dtype)
+    )
     if best is None or (direct is not None and best.f >= direct.seconds(size, spec) + apart):
         return None
-    normalise = Normalise("instance", epsilon)
-    kernel = WinogradKernel(input, result, Tiles(problem, best.t), best.config, normalise=normalise)
-    return Chosen(kernel, "winograd", best.t, best.q)
+    return _winograd(input, result, problem, best, Normalise("instance", epsilon))

@@ -15,46 +15,10 @@ from tvm import tirx
 
 from slicewright.schedules.gpu.block import Block, Value, pick
 from slicewright.schedules.gpu.kernel import Stage
+from slicewright.schedules.gpu.preambles import PREAMBLES
 from slicewright.schedules.gpu.spec import Language
+from slicewright.schedules.sizes import LARGEST, is_open
 from slicewright.schedules.statements import bind_to_pointers
-
-_COMMON = """\
-#define pick(condition, a, b) ((condition) ? (a) : (b))
-#define quotient(a, b) ((int)((unsigned)(a) / (unsigned)(b)))
-"""
-
-# What every kernel's text needs before it. It includes no header, so NVRTC compiles it without a toolkit.
-PREAMBLES: dict[Language, str] = {
-    "cuda": _COMMON
-    + """\
-#define int8_t signed char
-#define int16_t short
-#define int64_t long long
-#define uint8_t unsigned char
-#define uint64_t unsigned long long
-#define uchar unsigned char
-#define ushort unsigned short
-#define uint unsigned int
-#define CUDART_INF_F __int_as_float(0x7f800000)
-#define CUDART_NAN_F __int_as_float(0x7fffffff)
-#define CUDART_INF ((double)CUDART_INF_F)
-#define CUDART_NAN ((double)CUDART_NAN_F)
-#define load_quad(target, buffer, offset) (target = *(const float4*)((buffer) + (offset)))
-#define store_quad(buffer, offset, value) (*(float4*)((buffer) + (offset)) = (value))
-#define multiply_add fmaf
-""",
-    "opencl": _COMMON
-    + """\
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-#define nearbyint rint
-#define quad(a, b, c, d) ((float4)((a), (b), (c), (d)))
-#define load_quad(target, buffer, offset) (target = vload4(0, (buffer) + (offset)))
-#define store_quad(buffer, offset, value) vstore4((value), 0, (buffer) + (offset))
-#define multiply_add(a, b, c) ((a) * (b) + (c))
-""",
-}
 
 _TARGETS = {"cuda": {"kind": "cuda", "arch": "sm_75"}, "opencl": {"kind": "opencl"}}
 _SYMBOL = "slicewright_kernel"
@@ -70,10 +34,11 @@ class Source:
     buffers: tuple[int, ...]  # the kernel's buffer for each parameter
     blocks: int
     threads: int
+    sizes: tuple[int, ...] = ()  # the open sizes that it takes after the buffers, as 32-bit integers
 
 
 def generate(stage: Stage, language: Language) -> Source:
-    function, buffers = _define(stage)
+    function, block = _define(stage)
     target = tvm.target.Target(_TARGETS[language])
     attributes = {
         "global_symbol": _SYMBOL,
@@ -91,7 +56,8 @@ def generate(stage: Stage, language: Language) -> Source:
         generated = tvm.get_global_func(f"target.build.{language}")(module, target).inspect_source()
     text = _declaration(language, stage.threads) + re.split(rf"\b(?={_SYMBOL}\()", generated)[-1]
     symbol = f"{stage.name}_{hashlib.sha256((PREAMBLES[language] + text).encode()).hexdigest()[:16]}"
-    return Source(symbol, text.replace(_SYMBOL, symbol), buffers, stage.blocks, stage.threads)
+    text = text.replace(_SYMBOL, symbol)
+    return Source(symbol, text, tuple(block.buffers), stage.blocks, stage.threads, tuple(block.sizes))
 
 
 @contextmanager
@@ -115,14 +81,15 @@ def _declaration(language: Language, threads: int) -> str:
     return f"__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void "
 
 
-def _define(stage: Stage) -> tuple[tirx.PrimFunc, tuple[int, ...]]:
+def _define(stage: Stage) -> tuple[tirx.PrimFunc, Block]:
     block = Block(stage.threads)
-    stage.write(block)
-    body = block.finish()
-    for axis, extent in zip(block.axes[::-1], (stage.threads, stage.blocks), strict=True):
+    with block.taking_sizes():
+        stage.write(block)
+    body, blocks = block.finish(), LARGEST if is_open(stage.blocks) else stage.blocks
+    for axis, extent in zip(block.axes[::-1], (stage.threads, blocks), strict=True):
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
     pointers, body = bind_to_pointers(list(block.buffers.values()), body, "p")
-    return tirx.PrimFunc(pointers, body), tuple(block.buffers)
+    return tirx.PrimFunc([*pointers, *block.sizes.values()], body), block
 
 
 def _match_cpu(function: tirx.PrimFunc, language: Language) -> tirx.PrimFunc:

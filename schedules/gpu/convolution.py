@@ -3,15 +3,16 @@
 A row is an output position, and the depth runs over the filter's taps and, fastest, the input channels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out, within
+from slicewright.schedules.gpu.access import Cell, Result, in_octets, in_quads, laid_out, within
 from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, quad
 from slicewright.schedules.gpu.kernel import ceil_div, padded_columns
-from slicewright.schedules.gpu.matmul import packed_right
+from slicewright.schedules.gpu.matmul import packed_right, with_weights
+from slicewright.schedules.gpu.product import LeftReader, RightReader
 from slicewright.schedules.gpu.tiling import Size
 from slicewright.schedules.workloads import View, Window
 
@@ -39,15 +40,14 @@ class Patches:
     def aligned(self) -> bool:
         return in_quads(self.image, 1) and self.channels % 4 == 0
 
-    def size(self, batch: int, columns: int) -> Size:
+    def size(self, batch: int, columns: int, weights: str = "float32") -> Size:
         taps = self.window.size[0] * self.window.size[1]
         rows = self.image.shape[0] * self.grid[0] * self.grid[1]
-        return Size(batch, rows, columns, taps * self.channels, taps > 1, not self.aligned)
+        size = Size(batch, rows, columns, taps * self.channels, taps > 1, not self.aligned)
+        return with_weights(size, self.image, in_octets(self.image, 1) and self.channels % 8 == 0, weights)
 
-    def reader(
-        self, block: Block, group: Index, rows: list[Index], reach: int
-    ) -> Callable[[Index], list[Value]]:
-        window, buffer = self.window, block.buffer(0)
+    def reader(self, block: Block, group: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+        window, buffer = self.window, block.buffer(0, self.image.dtype)
         image_stride, channel_stride, y_stride, x_stride = self.image.strides
         corners = []
         for row in rows:
@@ -67,7 +67,7 @@ class Patches:
 
         def read(k: Index) -> list[Value]:
             if self.aligned:
-                return [block.read_quad(buffer, *place) for place in places(k)]
+                return [block.read_quad(buffer, *place, raw) for place in places(k)]
             lanes = [[block.read(buffer, *place) for place in places(k + lane)] for lane in range(4)]
             return [quad(values) for values in zip(*lanes, strict=True)]
 
@@ -85,6 +85,7 @@ class ConvProduct:
     window: Window
     groups: int
     result: Result
+    weights: str = "float32"  # their type
 
     @property
     def patches(self) -> Patches:
@@ -93,15 +94,13 @@ class ConvProduct:
 
     @property
     def size(self) -> Size:
-        return self.patches.size(self.groups, self.result.channels // self.groups)
+        return self.patches.size(self.groups, self.result.channels // self.groups, self.weights)
 
-    def left(
-        self, block: Block, batch: Index, rows: list[Index], reach: int
-    ) -> Callable[[Index], list[Value]]:
-        return self.patches.reader(block, batch, rows, reach)
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+        return self.patches.reader(block, batch, rows, reach, raw)
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
-        return packed_right(block, 1, self.size, batch, column, reach)
+    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
+        return packed_right(block, 1, self.size, batch, column, reach, raw)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, cells, batch, self.groups)
@@ -110,7 +109,7 @@ class ConvProduct:
         if operand == 0:
             return laid_out(constant, self.input)
         grouped = constant.reshape(self.groups, self.size.columns, -1, *self.window.size)
-        return padded_columns(grouped.transpose(0, 3, 4, 2, 1))
+        return padded_columns(grouped.transpose(0, 3, 4, 2, 1), self.weights)
 
 
 @dataclass(frozen=True)
@@ -124,6 +123,7 @@ class ConvTransposeProduct:
     input: View
     window: Window
     result: Result
+    weights: str = "float32"  # their type
 
     @property
     def spans(self) -> list[int]:
@@ -145,15 +145,14 @@ class ConvTransposeProduct:
 
     @property
     def size(self) -> Size:
-        return self.patches.size(self.window.strides[0] * self.window.strides[1], self.result.channels)
+        phases = self.window.strides[0] * self.window.strides[1]
+        return self.patches.size(phases, self.result.channels, self.weights)
 
-    def left(
-        self, block: Block, batch: Index, rows: list[Index], reach: int
-    ) -> Callable[[Index], list[Value]]:
-        return self.patches.reader(block, 0, rows, reach)
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+        return self.patches.reader(block, 0, rows, reach, raw)
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
-        return packed_right(block, 1, self.size, batch, column, reach)
+    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
+        return packed_right(block, 1, self.size, batch, column, reach, raw)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, [self._in_image(block, batch, cell) for cell in cells])
@@ -179,4 +178,4 @@ class ConvTransposeProduct:
         (height, width), (y_step, x_step) = self.spans, self.window.dilations
         spread[:, :, :height:y_step, :width:x_step] = constant.reshape(*channels, *self.window.size)
         phased = spread.reshape(*channels, rows, down, columns, across)[:, :, ::-1, :, ::-1, :]
-        return padded_columns(phased.transpose(3, 5, 2, 4, 0, 1))
+        return padded_columns(phased.transpose(3, 5, 2, 4, 0, 1), self.weights)

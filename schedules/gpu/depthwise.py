@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out
+from slicewright.schedules.gpu.access import Cell, Result, in_every_run, in_quads, laid_out
 from slicewright.schedules.gpu.block import Block, Value, both, fma, number
 from slicewright.schedules.gpu.convolution import inside
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.spec import GpuSpec
+from slicewright.schedules.sizes import typical
 from slicewright.schedules.workloads import View, Window
 
 WIDEST_FILTER = 31  # a filter's row is unrolled
@@ -31,7 +32,9 @@ class DepthwiseKernel:
         """The longest run that still leaves enough threads to hide the memory's latency."""
         threads = min(128, spec.block_threads)
         kernels = [DepthwiseKernel(input, window, result, run, threads) for run in (4, 2, 1)]
-        filling = (kernel for kernel in kernels if math.prod(kernel.grid) >= 512 * spec.multiprocessors)
+        filling = (
+            kernel for kernel in kernels if typical(math.prod(kernel.grid)) >= 512 * spec.multiprocessors
+        )
         return next(filling, kernels[-1])
 
     @property
@@ -78,13 +81,16 @@ class DepthwiseKernel:
                         if shift not in inputs:
                             valid = both(row_inside, inside(self.input, window, covered, 1, left + shift))
                             inputs[shift] = block.read_lanes(
-                                block.buffer(0), start + shift * strides[3], self.lanes, valid
+                                block.buffer(0, self.input.dtype),
+                                start + shift * strides[3],
+                                self.lanes,
+                                valid,
                             )
                         for total, value, weight in zip(totals, inputs[shift], weights, strict=True):
                             total.set(fma(value, weight, total.get()))
             cells = []
             for output, totals in enumerate(sums):
-                exists = output < (width % self.run or self.run) or x + output < width
+                exists = in_every_run(output, width, self.run) or x + output < width
                 position = (image * height + y) * width + x + output
                 cells.append(Cell(position, channel, [total.get() for total in totals], exists))
             self.result.store(block, cells)

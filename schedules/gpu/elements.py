@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 from tvm import tirx
 
-from slicewright.schedules.gpu.block import STATUS, Block, Index, Value
+from slicewright.schedules.gpu.block import STATUS, Block, Index, Value, as_index
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.functions import LibraryFunctions, convert
 from slicewright.schedules.operators.tensors import Tensor
+from slicewright.schedules.sizes import Size
+from slicewright.schedules.sizes.algebra import bounds
 from slicewright.schedules.workloads import Shape, View
 
 BufferView = tuple[int, View]  # a buffer's number, and how a tensor lies in it
@@ -23,13 +25,20 @@ class _Functions(LibraryFunctions):
     def let(self, x: Value) -> Value:
         return self._block.hidden(x)
 
+    def to_half(self, x: Value) -> Value:
+        return tirx.call_pure_extern("float32", "round_to_half", x)
+
 
 def _storage(dtype: str) -> str:
     return "uint8" if dtype == "bool" else dtype
 
 
-def _expression(index: Index) -> Value:
-    return tirx.const(index, "int32") if isinstance(index, int) else index
+def _in_registers(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
+
+
+def _constant(value: float, dtype: str) -> Value:
+    return convert(as_index(value), dtype) if isinstance(value, Size) else tirx.const(value, dtype)
 
 
 class Elements:
@@ -60,27 +69,29 @@ class Elements:
 
     def store(self, place: BufferView, index: Sequence[Index], value: Value) -> None:
         buffer, offset = self._address(place, index)
-        self._block.write(buffer, offset, convert(value, _storage(place[1].dtype)))
+        self._block.write(buffer, offset, convert(value, _in_registers(_storage(place[1].dtype))))
 
     def reshaped(self, index: Sequence[Index], shape: Shape, target: Shape) -> list[Index]:
         """The same element's index in `target`. Only axes that the reshape mixes cost a division."""
-        pending = [(at, extent) for at, extent in zip(index, shape, strict=True) if extent > 1]
+        pending = [(at, extent) for at, extent in zip(index, shape, strict=True) if extent != 1]
         result: list[Index] = []
         while len(result) < len(target):
             group, flat, size = [target[len(result)]], None, 1
-            while size != math.prod(group):
-                if size < math.prod(group):
+            while size != math.prod(group) and (pending or len(result) + len(group) < len(target)):
+                last = len(result) + len(group) == len(target)
+                # Open sizes are ordered by their largest values. A wrong guess only merges more axes.
+                if pending and (last or bounds(size)[1] <= bounds(math.prod(group))[1]):
                     at, extent = pending.pop(0)
                     flat, size = at if flat is None else flat * extent + at, size * extent
                 else:
                     group.append(target[len(result) + len(group)])
-            result += self._block.unravel(flat, group)
+            result += self._block.unravel(0 if flat is None else flat, group)
         return result
 
     def _key(self, tensor: Tensor, index: Sequence[Index]) -> tuple[tuple[object, ...], list[Index]]:
         """Variables are told apart by identity, so the index is kept alive beside its value."""
         named = [0 if n == 1 else self._block.let(at) for at, n in zip(index, tensor.shape, strict=True)]
-        return (tensor, *(at if isinstance(at, int) else (id(at),) for at in named)), named
+        return (tensor, *(at if isinstance(at, int | Size) else (id(at),) for at in named)), named
 
     def _address(self, place: BufferView, index: Sequence[Index]) -> tuple[tirx.Buffer, Index]:
         position, view = place
@@ -98,9 +109,9 @@ class Elements:
             case tensors.Input():
                 return self._load((tensor.number, self._inputs[tensor.number]), index)
             case tensors.Fill():
-                return tirx.const(tensor.value, tensor.dtype)
+                return _constant(tensor.value, _in_registers(tensor.dtype))
             case tensors.Position():
-                return convert(_expression(index[tensor.axis]), tensor.dtype)
+                return convert(as_index(index[tensor.axis]), tensor.dtype)
             case tensors.Stored():
                 return self.at(tensor.source, index)
             case tensors.Map():
@@ -108,7 +119,9 @@ class Elements:
             case tensors.Reshaped():
                 return self.at(tensor.source, self.reshaped(index, tensor.shape, tensor.source.shape))
             case tensors.Strided():
-                at = [index[axis] * step + start if step else start for axis, start, step in tensor.reads]
+                at = [
+                    index[axis] * step + start if step != 0 else start for axis, start, step in tensor.reads
+                ]
                 return self.at(tensor.source, at)
             case tensors.Taken():
                 at = [
@@ -124,7 +137,10 @@ class Elements:
 
     def _joined(self, tensor: tensors.Joined, index: list[Index]) -> Value:
         axis, start = tensor.axis, 0
-        position, result = _expression(index[axis]), self._block.register(tirx.const(0, tensor.dtype))
+        position, result = (
+            as_index(index[axis]),
+            self._block.register(_constant(0, _in_registers(tensor.dtype))),
+        )
         for source in tensor.sources:
             end = start + source.shape[axis]
             with self._block.when(tirx.all(position >= start, position < end)), self.scope():

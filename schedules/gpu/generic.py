@@ -4,6 +4,7 @@ Reductions over the same axes share one launch with what is computed from them, 
 normalisation is one kernel. Any other reduction is computed first, into a temporary.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -29,6 +30,7 @@ from slicewright.schedules.operators.tensors import (
     neutral,
     sources_of,
 )
+from slicewright.schedules.sizes import typical
 from slicewright.schedules.workloads import Generic, Shape, TensorType, View
 
 
@@ -84,8 +86,6 @@ class _Plan:
             if entry in seen:
                 continue
             seen.add(entry)
-            if tensor.dtype == "float16":
-                raise UnsupportedError("float16")
             same_row = same_row and tensor in in_row
             if isinstance(tensor, Reduced | Stored) and not same_row:
                 needed[tensor] = self._keep(tensor)
@@ -132,11 +132,12 @@ class GenericKernel:
             return Stage("map", ceil_div(launch.core.size, threads), threads, partial(self._map, launch))
         first = launch.reductions[0]
         shape = first.source.shape
-        if first.source.size >= 1 << 31:
+        if typical(first.source.size) >= 1 << 31:
             raise UnsupportedError("a reduction over 2^31 terms or more")
         alike = (view for view in (*self.inputs, launch.place[1]) if view.shape == shape)
         order = memory_order(next(alike, View.dense(TensorType(shape))))
-        teams = Teams.choose(first.size, first.source.size // first.size, order[-1] in first.axes, self.spec)
+        extent = math.prod(shape[axis] for axis in first.axes)
+        teams = Teams.choose(first.size, extent, order[-1] in first.axes, self.spec)
         return Stage("reduce", teams.blocks, teams.threads, partial(self._reduce, launch, teams, order))
 
     def _map(self, launch: _Launch, block: Block) -> None:

@@ -43,6 +43,7 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def padded_columns(matrices: np.ndarray) -> np.ndarray:
+def padded_columns(matrices: np.ndarray, dtype: str) -> np.ndarray:
     """Zeros after the last axis, up to a multiple of four, so that every row is read in whole quads."""
-    return np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, -matrices.shape[-1] % 4)])
+    padding = [(0, 0)] * (matrices.ndim - 1) + [(0, -matrices.shape[-1] % 4)]
+    return np.pad(matrices.astype(dtype, copy=False), padding)

@@ -1,16 +1,16 @@
 """Dense layers and products of two run-time tensors, and the kernel that runs any `Product`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Cell, Line, Result, in_quads, laid_out, within
-from slicewright.schedules.gpu.block import Block, Index, Value
+from slicewright.schedules.gpu.access import Cell, Line, Result, in_octets, in_quads, laid_out, within
+from slicewright.schedules.gpu.block import Block, Index
 from slicewright.schedules.gpu.kernel import Stage, ceil_div, padded_columns
-from slicewright.schedules.gpu.product import Product, partial_bytes, product_stages
+from slicewright.schedules.gpu.product import LeftReader, Product, RightReader, partial_bytes, product_stages
 from slicewright.schedules.gpu.tiling import Size, Tiling
 from slicewright.schedules.workloads import View
 
@@ -42,42 +42,52 @@ class ProductKernel:
 
 
 def packed_right(
-    block: Block, buffer: int, size: Size, batch: Index, column: Index, reach: int
-) -> Callable[[Index], Value]:
+    block: Block, buffer: int, size: Size, batch: Index, column: Index, reach: int, raw: bool
+) -> RightReader:
     """`Product.right` for matrices that lie one after the other, with `padded_columns`."""
     pitch = 4 * ceil_div(size.columns, 4)
     start = block.let(batch * size.depth * pitch + column)
     return lambda k: block.read_quad(
-        block.buffer(buffer), start + k * pitch, within(k, size.depth, 0, reach - 1)
+        block.buffer(buffer, size.types[1]), start + k * pitch, within(k, size.depth, 0, reach - 1), raw
     )
+
+
+def with_weights(size: Size, left: View, left_octets: bool, weights: str) -> Size:
+    """`size` with its matrices' types, where the right one is packed in the type `weights`."""
+    octets = left_octets, weights == "float16" and size.columns % 8 == 0
+    return replace(size, types=(left.dtype, weights), octets=octets)
+
+
+def _rows_of(block: Block, view: View, reach: int, raw: bool) -> Line:
+    return Line(block.buffer(0, view.dtype), view.strides[-1], view.shape[-1], reach, in_quads(view, -1), raw)
 
 
 @dataclass(frozen=True)
 class DenseProduct:
     input: View
     result: Result
+    weights: str = "float32"  # their type
 
     @property
     def size(self) -> Size:
         *leading, depth = self.input.shape
-        return Size(1, math.prod(leading), self.result.channels, depth, scalar=not in_quads(self.input, -1))
+        size = Size(1, math.prod(leading), self.result.channels, depth, scalar=not in_quads(self.input, -1))
+        return with_weights(size, self.input, in_octets(self.input, -1), self.weights)
 
-    def left(
-        self, block: Block, batch: Index, rows: list[Index], reach: int
-    ) -> Callable[[Index], list[Value]]:
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
         view = self.input
-        line = Line(block.buffer(0), view.strides[-1], view.shape[-1], reach, in_quads(view, -1))
+        line = _rows_of(block, view, reach, raw)
         starts = [block.offset(row, view.shape[:-1], view.strides[:-1]) for row in rows]
         return lambda k: [line.read(block, start, k) for start in starts]
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
-        return packed_right(block, 1, self.size, 0, column, reach)
+    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
+        return packed_right(block, 1, self.size, 0, column, reach, raw)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, cells)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
-        return padded_columns(constant) if operand else laid_out(constant, self.input)
+        return padded_columns(constant, self.weights) if operand else laid_out(constant, self.input)
 
 
 @dataclass(frozen=True)
@@ -90,22 +100,27 @@ class MatMulProduct:
     def size(self) -> Size:
         *leading, rows, columns = self.result.view.shape
         return Size(
-            math.prod(leading), rows, columns, self.first.shape[-1], scalar=not in_quads(self.first, -1)
+            math.prod(leading),
+            rows,
+            columns,
+            self.first.shape[-1],
+            scalar=not in_quads(self.first, -1),
+            types=(self.first.dtype, self.second.dtype),
+            octets=(in_octets(self.first, -1), in_octets(self.second, -1)),
         )
 
-    def left(
-        self, block: Block, batch: Index, rows: list[Index], reach: int
-    ) -> Callable[[Index], list[Value]]:
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
         view = self.first
-        line = Line(block.buffer(0), view.strides[-1], view.shape[-1], reach, in_quads(view, -1))
+        line = _rows_of(block, view, reach, raw)
         matrix = self._matrix(block, view, batch)
         starts = [block.let(matrix + row * view.strides[-2]) for row in rows]
         return lambda k: [line.read(block, start, k) for start in starts]
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int) -> Callable[[Index], Value]:
+    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
         view = self.second
         depth, columns = view.shape[-2:]
-        line = Line(block.buffer(1), view.strides[-1], columns, 4 * ceil_div(columns, 4), in_quads(view, -1))
+        buffer, padded = block.buffer(1, view.dtype), 4 * ceil_div(columns, 4)
+        line = Line(buffer, view.strides[-1], columns, padded, in_quads(view, -1), raw)
         matrix = self._matrix(block, view, batch)
         return lambda k: line.read(
             block, matrix + k * view.strides[-2], column, within(k, depth, 0, reach - 1)
@@ -123,5 +138,5 @@ class MatMulProduct:
         """Where an operand's matrix for `batch` starts. A broadcast axis has a stride of zero."""
         leading = self.result.view.shape[:-2]
         own = zip(view.shape[:-2], view.strides[:-2], strict=True)
-        strides = [stride if extent > 1 else 0 for extent, stride in own]
+        strides = [stride if extent != 1 else 0 for extent, stride in own]
         return block.offset(batch, leading, [0] * (len(leading) - len(strides)) + strides)

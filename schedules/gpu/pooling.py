@@ -7,7 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.gpu.access import Cell, Result, in_quads, laid_out
-from slicewright.schedules.gpu.block import Block, Index, Value, both, number, pick
+from slicewright.schedules.gpu.block import Block, Index, Value, as_index, both, number, pick
 from slicewright.schedules.gpu.convolution import inside
 from slicewright.schedules.gpu.kernel import Stage
 from slicewright.schedules.gpu.spec import GpuSpec
@@ -45,7 +45,7 @@ class PoolKernel:
         return [total + value for total, value in pairs]
 
     def _write(self, block: Block) -> None:
-        window, strides, buffer = self.pool.window, self.input.strides, block.buffer(0)
+        window, strides, buffer = self.pool.window, self.input.strides, block.buffer(0, self.input.dtype)
         images, channels, *grid = self.pool.output
         team = Team(block, self.teams)
         position, channel = block.unravel(team.item, (images * math.prod(grid), channels // self.lanes))
@@ -78,5 +78,7 @@ class PoolKernel:
             low, high = -window.pads[axis], high + window.pads[2 + axis]
         step = window.dilations[axis]
         first = tirx.truncdiv(tirx.max(low - corner, 0) + step - 1, step)
-        end = tirx.min(tirx.truncdiv(tirx.max(high - corner, 0) + step - 1, step), window.size[axis])
+        end = tirx.min(
+            tirx.truncdiv(tirx.max(as_index(high - corner), 0) + step - 1, step), as_index(window.size[axis])
+        )
         return block.let(tirx.max(end - first, 0))

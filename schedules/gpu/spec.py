@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import OperandTypes
 from slicewright.targets.micro_kernels import MicroKernel, offered
 
@@ -30,10 +31,20 @@ class GpuSpec:
     launch: float = 2e-6  # seconds between the end of one kernel and the start of the next
     doubles: bool = True  # whether it computes in float64
     features: tuple[str, ...] = ()  # that micro-kernels may need
+    tensor_speed: float = 1.0  # of its tensor cores, where the micro-kernels' table has 1
+    precision: str = "float32"  # the lowest that kernels may round to
+    layer_error: float = ERROR_LIMIT  # the most that Winograd may add to one layer, as a share of its peak
 
     def micro_kernels(self, types: OperandTypes) -> list[MicroKernel]:
-        """Fastest first."""
-        return offered(self.features, types.left, types.right)
+        """The exact ones, after the fastest that rounds to the precision."""
+        own = offered(self.features, types.left, types.right)
+        halves = offered(self.features, "float16", "float16") if types == OperandTypes() else []
+        rounding = [one for one in own + halves if one.rounds_to == self.precision]
+        return rounding[:1] + [one for one in own if one.rounds_to is None]
+
+    @property
+    def weight_type(self) -> str:
+        return "float16" if self.precision == "float16" else "float32"
 
     def capacity(self, q: int) -> int:
         """Registers that each of a block's `q` threads can have. They are handed out in eights."""
@@ -49,14 +60,14 @@ class GpuSpec:
 # A typical device of each: T4, A100, A10, Jetson AGX Orin, L4, H100, B200, Jetson Thor, RTX 5080.
 _ARCHITECTURES = {
     75: GpuSpec(40, 64, 1.59e9, 320e9, 4 << 20, 1024, 64 << 10),
-    80: GpuSpec(108, 64, 1.41e9, 1555e9, 40 << 20, 2048, 164 << 10),
-    86: GpuSpec(72, 128, 1.7e9, 600e9, 6 << 20, 1536, 100 << 10),
+    80: GpuSpec(108, 64, 1.41e9, 1555e9, 40 << 20, 2048, 164 << 10, tensor_speed=2),
+    86: GpuSpec(72, 128, 1.7e9, 600e9, 6 << 20, 1536, 100 << 10, tensor_speed=0.5),
     87: GpuSpec(16, 128, 1.3e9, 204e9, 4 << 20, 1536, 164 << 10, launch=4e-6),
-    89: GpuSpec(58, 128, 2.0e9, 300e9, 48 << 20, 1536, 100 << 10),
-    90: GpuSpec(132, 128, 1.75e9, 3350e9, 50 << 20, 2048, 228 << 10),
+    89: GpuSpec(58, 128, 2.0e9, 300e9, 48 << 20, 1536, 100 << 10, tensor_speed=0.5),
+    90: GpuSpec(132, 128, 1.75e9, 3350e9, 50 << 20, 2048, 228 << 10, tensor_speed=1.25),
     100: GpuSpec(148, 128, 1.9e9, 7700e9, 126 << 20, 2048, 228 << 10),
     110: GpuSpec(20, 128, 1.5e9, 273e9, 32 << 20, 1536, 228 << 10, launch=4e-6),
-    120: GpuSpec(84, 128, 2.6e9, 960e9, 64 << 20, 1536, 100 << 10),
+    120: GpuSpec(84, 128, 2.6e9, 960e9, 64 << 20, 1536, 100 << 10, tensor_speed=0.25),
 }
 
 
@@ -64,7 +75,8 @@ def cuda_spec(capability: int, multiprocessors: int | None = None) -> GpuSpec:
     """The spec for a compute capability such as 90. One that is not listed takes the next older one's."""
     listed = max((known for known in _ARCHITECTURES if known <= capability), default=min(_ARCHITECTURES))
     spec = _ARCHITECTURES[listed]
-    return replace(spec, multiprocessors=multiprocessors or spec.multiprocessors)
+    features = tuple(f"sm_{first}" for first in (75, 80) if capability >= first)
+    return replace(spec, multiprocessors=multiprocessors or spec.multiprocessors, features=features)
 
 
 def opencl_spec(

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both
+from slicewright.schedules.gpu.block import Block, Condition, Index, Value, as_index, both
 from slicewright.schedules.gpu.kernel import ceil_div
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
+from slicewright.schedules.sizes import is_open, least, surely, typical
 from slicewright.schedules.statements import Register
 
 Combine = Callable[[list[Value], list[Value]], Sequence[Value]]
 
 _LONGEST_RUN = 128
+_LONGEST_OPEN_RUN = 512
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Teams:
 
     @staticmethod
     def choose(count: int, extent: int, adjacent: bool, spec: GpuSpec, lanes: int = 1) -> "Teams":
+        usual_count, usual_extent = max(typical(count), 1), typical(extent)
         threads = 1 << (min(256, spec.block_threads).bit_length() - 1)
         # Where neighbouring teams read neighbouring memory, a block has enough to use whole 32-byte sectors.
-        largest = threads if adjacent else max(threads // min(8 // lanes, count), 1)
+        largest = threads if adjacent else max(threads // min(8 // lanes, usual_count), 1)
         size = 1
-        while 2 * size <= largest and extent >= 12 * size:
-            idle = count * size < 512 * spec.multiprocessors
+        while 2 * size <= largest and usual_extent >= 12 * size:
+            idle = usual_count * size < 512 * spec.multiprocessors
             if not (idle or (adjacent and size < WARP)):
                 break
             size *= 2
@@ -58,7 +61,7 @@ class Team:
         self._spacing = 1 if teams.adjacent else per_block
         item = block.let(block.index * per_block + team)
         whole = teams.count % per_block == 0
-        self.item: Index = item if whole else block.let(tirx.min(item, teams.count - 1))
+        self.item: Index = item if whole else block.let(tirx.min(item, as_index(teams.count - 1)))
         self.exists: Condition = whole or item < teams.count
         self.leads = both(self.exists, teams.size == 1 or tirx.EQ(self._rank, 0))
 
@@ -66,8 +69,8 @@ class Team:
     def terms(self, first: Index = 0, rounds: int | None = None) -> Iterator[Index]:
         """Loop over this thread's terms, or over `rounds` of them from its `first`."""
         teams = self._teams
-        rounds = rounds or ceil_div(teams.extent, teams.size)
-        with self._block.loop(rounds, unroll=rounds <= 12) as step:
+        rounds = ceil_div(teams.extent, teams.size) if rounds is None else rounds
+        with self._block.loop(rounds, unroll=not is_open(rounds) and rounds <= 12) as step:
             term = self._block.let((first + step) * teams.size + self._rank)
             with self._block.when(teams.extent % (rounds * teams.size) == 0 or term < teams.extent):
                 yield term
@@ -89,9 +92,12 @@ class Team:
 
         # A long sum is split into runs, because small terms added to one large total are rounded away.
         rounds = ceil_div(self._teams.extent, self._teams.size)
-        run = rounds if rounds <= _LONGEST_RUN else math.isqrt(rounds)
+        if surely(rounds <= _LONGEST_RUN):
+            run = rounds
+        else:
+            run = least(rounds, _LONGEST_OPEN_RUN) if is_open(rounds) else math.isqrt(rounds)
         totals = [block.register(value) for value in neutral]
-        with block.loop(ceil_div(rounds, run)) as number:
+        with block.loop(1 if run == rounds else ceil_div(rounds, run)) as number:
             partial = totals if run == rounds else [block.register(value) for value in neutral]
             with self.terms(number * run, run) as term:
                 accumulate(partial, read(term))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import hashlib
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -18,12 +19,6 @@ from slicewright.targets.cache import cache_folder
 
 LIBRARY = "libcuda.so.1"
 _HERE = Path(__file__).parent
-_CHECKED_QUADS = """
-#undef load_quad
-#undef store_quad
-#define load_quad(target, buffer, offset) (target = *checked_quad((buffer) + (offset)))
-#define store_quad(buffer, offset, value) (*checked_quad((buffer) + (offset)) = (value))
-"""
 
 needs_toolkit = pytest.mark.skipif(
     not (shutil.which("nvcc") and shutil.which("c++")), reason="needs nvcc and a C++ compiler"
@@ -42,13 +37,26 @@ def compile_cpp(source, output, *flags):
     assert done.returncode == 0, done.stderr[:3000]
 
 
+def _for_host(preamble):
+    """With wide accesses checked, and with each `asm` as a call of its function in `cuda_ptx.h`."""
+
+    def call(found):
+        instruction = "".join(re.findall(r'"(.*?)"', found[1]))
+        operands = re.findall(r'"[=+]?[fhr]"\(((?:[^()]|\([^()]*\))*)\)', found[2])
+        arguments = ", ".join(operands[int(number)] for number in re.findall(r"%(\d+)", instruction))
+        return f"{instruction.split()[0].replace('.', '_')}({arguments});"
+
+    preamble = re.sub(r"\*\((?:const )?(float4|uint2)\*\)\(", r"*checked<\1>(", preamble)
+    return re.sub(r'asm(?: volatile)?\(((?:"[^"]*"\s*)+)(:.*?)\);', call, preamble, flags=re.S)
+
+
 def build_for_host(preamble, sources):
     """Returns a folder in which each symbol names a library with its `run_SYMBOL`."""
     folder = cache_folder("host-kernels")
     missing = {symbol: text for symbol, text in sources.items() if not (folder / symbol).exists()}
     if missing:
         exports = [f"EXPORT({symbol}, {int('__syncthreads' in text)})\n" for symbol, text in missing.items()]
-        text = "".join(['#include "cuda_host.h"\n', preamble, _CHECKED_QUADS, *missing.values(), *exports])
+        text = "".join(['#include "cuda_host.h"\n', _for_host(preamble), *missing.values(), *exports])
         library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
         compile_cpp(text, library, "-w", "-Og", "-fno-strict-aliasing", f"-I{_HERE}")
         for symbol in missing:

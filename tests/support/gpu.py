@@ -8,7 +8,9 @@ import pytest
 from support.cuda import build_for_host
 
 from slicewright.pipeline.runtime.pocl import name_unknown_cpu
-from slicewright.schedules.gpu.codegen import PREAMBLES, generate
+from slicewright.schedules.gpu.codegen import generate
+from slicewright.schedules.gpu.preambles import PREAMBLES
+from slicewright.schedules.sizes import at_sizes
 from slicewright.schedules.workloads import TensorType, View
 from slicewright.targets.devices import opencl_devices
 
@@ -28,22 +30,24 @@ class _Buffer:
         return np.ndarray(self.view.shape, self.view.dtype, self.bytes, _MARGIN, strides)
 
 
-def run_kernel(kernel, inputs, outputs, language="opencl"):
+def run_kernel(kernel, inputs, outputs, language="opencl", sizes=()):
     """Run on `inputs`, each an (array, view) pair or a constant array, and return the `outputs`.
 
     OpenCL runs on the first device, and CUDA source on the host. A bad index raises IndexError.
+    `sizes` are the values of the open sizes.
     """
     buffers = []
     for number, given in enumerate(inputs):
         array = given[0] if isinstance(given, tuple) else kernel.pack(number, given)
         view = given[1] if isinstance(given, tuple) else View.dense(TensorType(array.shape, array.dtype.name))
-        buffers.append(_Buffer(view))
+        buffers.append(_Buffer(at_sizes(view, sizes)))
         buffers[-1].array()[...] = array
-    results = [_Buffer(view) for view in outputs]
+    results = [_Buffer(at_sizes(view, sizes)) for view in outputs]
     status = _Buffer(View((1,), (1,), "int32"))
     status.array()[0] = 0
-    buffers += [*results, *(_Buffer(View((size,), (1,), "uint8")) for size in kernel.temporaries), status]
-    sources = [generate(stage, language) for stage in kernel.stages()]
+    temporaries = at_sizes(kernel.temporaries, sizes)
+    buffers += [*results, *(_Buffer(View((size,), (1,), "uint8")) for size in temporaries), status]
+    sources = at_sizes(_sources(kernel, language), sizes)
     (_run_opencl if language == "opencl" else _run_on_host)(sources, buffers)
     for buffer in buffers:
         margins = buffer.bytes[:_MARGIN], buffer.bytes[_MARGIN + buffer.size :]
@@ -51,6 +55,11 @@ def run_kernel(kernel, inputs, outputs, language="opencl"):
     if status.array()[0]:
         raise IndexError("the kernel reported an index out of range")
     return [result.array().copy() for result in results]
+
+
+@cache
+def _sources(kernel, language):
+    return tuple(generate(stage, language) for stage in kernel.stages())
 
 
 @cache
@@ -82,7 +91,10 @@ def _run_opencl(sources, buffers):
         function = cl.Kernel(program, source.symbol)
         for position, number in enumerate(source.buffers):
             function.set_arg(position, parts[number])
-        cl.enqueue_nd_range_kernel(queue, function, (source.blocks * source.threads,), (source.threads,))
+        for position, size in enumerate(source.sizes, len(source.buffers)):
+            function.set_arg(position, np.int32(size))
+        if source.blocks:
+            cl.enqueue_nd_range_kernel(queue, function, (source.blocks * source.threads,), (source.threads,))
     for memory, buffer in zip(whole, buffers, strict=True):
         cl.enqueue_copy(queue, buffer.bytes, memory)
 
@@ -91,6 +103,7 @@ def _run_on_host(sources, buffers):
     folder = build_for_host(PREAMBLES["cuda"], {source.symbol: source.text for source in sources})
     for source in sources:
         addresses = [buffers[number].bytes.ctypes.data + _MARGIN for number in source.buffers]
+        addresses += source.sizes
         run = ctypes.CDLL(folder / source.symbol)[f"run_{source.symbol}"]
         fault = run(source.blocks, source.threads, (ctypes.c_void_p * len(addresses))(*addresses))
         assert not fault, "a misaligned quad" if fault == 1 else "a barrier that only some threads reach"

@@ -21,8 +21,8 @@ from slicewright.schedules.workloads import (
 )
 
 
-def view_of(shape, last=True):
-    return View.dense(TensorType(shape), (0, 2, 3, 1) if last and len(shape) == 4 else None)
+def view_of(shape, last=True, dtype="float32"):
+    return View.dense(TensorType(shape, dtype), (0, 2, 3, 1) if last and len(shape) == 4 else None)
 
 
 def residual_epilogue(shape):
@@ -40,12 +40,12 @@ class Layer:
     operands: list  # the first two
     plain: np.ndarray
     last: bool = True  # whether images lie channels last
+    dtype: str = "float32"  # in which tensors lie
 
     def views(self):
-        output = view_of(self.plain.shape, self.last)
-        return [*(view_of(array.shape, self.last) for array in self.operands), output, output, output], [
-            output
-        ]
+        output = view_of(self.plain.shape, self.last, self.dtype)
+        inputs = [view_of(array.shape, self.last, self.dtype) for array in self.operands]
+        return [*inputs, output, output, output], [output]
 
     def choose(self, spec=None, largest_tile=0):
         return choose_kernel(self.workload, *self.views(), spec or opencl_spec(), largest_tile)

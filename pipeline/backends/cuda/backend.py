@@ -1,11 +1,12 @@
 """Writes CUDA source and, where a compiler is installed, machine code and PTX. No GPU is needed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from slicewright.pipeline.backends.device.backend import DeviceBackend
 from slicewright.pipeline.bundle.device_library import Images
 from slicewright.pipeline.runtime.cuda.compiler import CompilerError, capability, compile_kernels
-from slicewright.schedules.gpu.codegen import PREAMBLES
+from slicewright.schedules.gpu.preambles import PREAMBLES
 from slicewright.schedules.gpu.spec import GpuSpec, cuda_spec
 from slicewright.targets.devices import cuda_devices
 from slicewright.targets.resolve import DEFAULT_ARCH
@@ -18,7 +19,8 @@ class CudaBackend(DeviceBackend):
     def spec(self) -> GpuSpec:
         first = self._processors[0]
         count = cuda_devices()[first.device].multiprocessors if first.present else None
-        return cuda_spec(capability(first.arch or DEFAULT_ARCH), count)
+        levels = [capability(processor.arch or DEFAULT_ARCH) for processor in self._processors]
+        return replace(cuda_spec(levels[0], count), features=cuda_spec(min(levels)).features)
 
     def compile(self, sources: Mapping[str, str]) -> Images:
         images = {}

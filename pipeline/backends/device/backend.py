@@ -15,7 +15,8 @@ from slicewright.pipeline.ir.memory import assign_offsets
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.ir.weights import pack_weights
-from slicewright.schedules.gpu.codegen import PREAMBLES, Source
+from slicewright.schedules.gpu.codegen import Source
+from slicewright.schedules.gpu.preambles import PREAMBLES
 from slicewright.schedules.gpu.spec import GpuSpec, Language
 from slicewright.targets.processor import Processor
 
@@ -46,7 +47,8 @@ class DeviceBackend(ABC):
 
     def generate(self, model: ModelView, program: Program[Source], folder: Path) -> Code:
         weights = pack_weights(program, folder, f"{self._kind}-weights", ALIGNMENT)
-        table = launch_table(program, weights.ranges, assign_offsets)
+        halved = {name for name, x in program.tensors.items() if x.view.dtype != model.types[name].dtype}
+        table = launch_table(program, weights.ranges, assign_offsets, halved)
         archive, architectures = self.archive(program, table)
         library = library_of(archive)
         record = GpuRecord(

@@ -1,6 +1,6 @@
 """Lays a GPU's program out as one table of launches over one arena and one block of weights."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from itertools import accumulate
 
 from slicewright.pipeline.bundle.gpu_record import (
@@ -33,8 +33,9 @@ def launch_table(
     program: Program[Source],
     weights: Mapping[Hashable, range],
     assign: Callable[[Mapping[Buffer, Block], int], Arena],
+    halved: Set[str] = frozenset(),
 ) -> LaunchTable:
-    """`assign` places the buffers, after the status word."""
+    """`assign` places the buffers, after the status word. `halved` tensors are float16 only here."""
     blocks = lifetimes(program, keep_inputs=True)  # so that profiling can repeat a unit
     blocks.pop(_STATUS_WORD.buffer, None)
     arena = Arena({_STATUS_WORD.buffer: 0}, ALIGNMENT).then(assign(blocks, ALIGNMENT))
@@ -57,7 +58,7 @@ def launch_table(
         ],
         starts=list(accumulate((len(unit.steps) for unit in program.units), initial=0)),
         tensors={
-            name: PlacedTensor(offset=arena.offset(tensor), view=tensor.view)
+            name: PlacedTensor(offset=arena.offset(tensor), view=tensor.view, halved=name in halved)
             for name, tensor in program.crossing_tensors().items()
         },
         arena_bytes=arena.size,

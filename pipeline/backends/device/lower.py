@@ -1,7 +1,9 @@
 """Turns each unit into launches of GPU kernels."""
 
 import logging
+from dataclasses import replace
 
+from slicewright.pipeline.backends.device.float16 import halved, with_unfit_weights
 from slicewright.pipeline.backends.device.layout import place_tensors
 from slicewright.pipeline.backends.device.lowering import DeviceLowering
 from slicewright.pipeline.backends.protocol import KernelOptions, Progress
@@ -9,12 +11,14 @@ from slicewright.pipeline.backends.rules import NoRuleError, Rule
 from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.pipeline.ir.program import KernelChoice, LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.pipeline.precision import PRECISIONS
 from slicewright.schedules.composites import NormalisedConv
 from slicewright.schedules.gpu.choose import choose_kernel, choose_normalised
 from slicewright.schedules.gpu.codegen import Source
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec, Language
 from slicewright.schedules.sizes import is_open
+from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import Generic, Workload
 
 
@@ -35,7 +39,9 @@ def _normalised(lowering: DeviceLowering, layer: Layer, workload: NormalisedConv
 
 def _view(lowering: DeviceLowering, layer: Layer, workload: Generic) -> KernelChoice | None:
     made = lowering.tensors[layer.outputs[0]].buffer
-    return KernelChoice("view") if any(lowering.tensors[x].buffer is made for x in layer.inputs) else None
+    if not any(lowering.tensors[x].buffer is made for x in layer.inputs):
+        return None
+    return KernelChoice("view", precision=lowering.precision(layer.outputs))
 
 
 def _own_kernel(lowering: DeviceLowering, layer: Layer, workload: Workload) -> KernelChoice | None:
@@ -50,8 +56,14 @@ _RULES: list[Rule] = [(NormalisedConv, _normalised), (Generic, _view), (Workload
 def lower_device(
     model: ModelView, spec: GpuSpec, language: Language, options: KernelOptions, progress: Progress
 ) -> Program[Source]:
+    tensors = place_tensors(model)
+    if options.precision == "float16":
+        options = replace(options, exact=with_unfit_weights(model).union(options.exact))
+        tensors = halved(model, tensors, options.exact)
+    layer_error = ERROR_LIMIT * options.max_error / PRECISIONS["float32"]
+    spec = replace(spec, precision=options.precision, layer_error=layer_error)
     lowering = DeviceLowering(
-        rules=_RULES, model=model, tensors=place_tensors(model), options=options, spec=spec, language=language
+        rules=_RULES, model=model, tensors=tensors, options=options, spec=spec, language=language
     )
     if left := sum(unit.native and _has_open_sizes(model, unit) for unit in model.units):
         logging.getLogger("slicewright").warning(

@@ -1,7 +1,7 @@
 """What a GPU's rules share: they turn a chosen kernel into launches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from slicewright.pipeline.backends.device.launches import launch_steps
@@ -31,8 +31,10 @@ class DeviceLowering(Lowering[Source]):
         return tuple(self.tensors[name].view for name in names)
 
     def choose(self, layer: Layer, choose: Callable[..., Chosen | None], *arguments: object) -> Chosen | None:
-        """`choose` takes the `arguments`, the device and the largest tile that the layer may have."""
-        arguments = *arguments, self.spec, self.options.tile_limit(layer.name, LARGEST_TILE)
+        """`choose` takes the `arguments`, the device, and the largest tile that the layer may have."""
+        exact = any(one.name in self.options.exact for one in (layer, *layer.parts))
+        spec = replace(self.spec, precision="float32") if exact else self.spec
+        arguments = *arguments, spec, self.options.tile_limit(layer.name, LARGEST_TILE)
         if arguments not in self._chosen:
             self._chosen[arguments] = choose(*arguments)
         return self._chosen[arguments]
@@ -44,7 +46,14 @@ class DeviceLowering(Lowering[Source]):
             self._sources[kernel] = self._generate(kernel)
         operands = [self._operand(kernel, position, name) for position, name in enumerate(names)]
         self.steps += launch_steps(layer.name, kernel, self._sources[kernel], operands)
-        return KernelChoice(chosen.algorithm, chosen.t, chosen.q)
+        return KernelChoice(
+            chosen.algorithm, chosen.t, chosen.q, precision=self.precision(names, chosen.precision)
+        )
+
+    def precision(self, names: Sequence[str], computed: str = "float32") -> str:
+        """Of a layer that reads and writes these tensors."""
+        halved = any(self.tensors[name].view.dtype != self.model.types[name].dtype for name in names)
+        return "float16" if halved else computed
 
     def _operand(self, kernel: Kernel, position: int, name: str) -> Operand:
         if name not in self.model.constants:

@@ -36,6 +36,8 @@ def widen_float16(builder: Builder, node: Node) -> bool:
     for name in narrow:
         builder.add(f"{name}/to_float16", "Cast", [wide[name]], name, to=onnx.TensorProto.FLOAT16)
     builder.widened.update(wide)
+    if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+        builder.graph.file_precision = "float16"
     return True
 
 

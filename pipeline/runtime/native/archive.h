@@ -35,6 +35,7 @@ typedef struct {
     int64_t *checks_before; /* for each launch and for the end: how many earlier launches can set the status */
     const Json *tensors;
     const Placement *placements;
+    bool *halved; /* for each tensor: whether it lies as float16, and is float32 for everyone else */
 } Archive;
 
 /* False if it is damaged. `data` must outlive it. */

@@ -127,21 +127,34 @@ static void clear(Memory *memory) { (void)memory; /* no unit is ever left midway
 
 static void discard(Memory *memory) { free_arena(api_of(memory), ((DeviceMemory *)memory)->arena); }
 
+/* Where the host sees a tensor: in the staging memory, after the device's float16 if that has to be converted. */
+static bool stage_tensor(Memory *memory, int32_t slot, View *view) {
+    Arena *arena = ((DeviceMemory *)memory)->arena;
+    const Archive *archive = arena->installed->archive;
+    size_t bytes = archive->placements[slot].bytes, start = archive->halved[slot] ? bytes + bytes % 4 : 0;
+    if (!stage(api_of(memory), arena, archive->halved[slot] ? start + 2 * bytes : bytes)) return false;
+    *view = sw_placed(&archive->placements[slot], arena->staging + start);
+    if (archive->halved[slot]) view->tensor.type = SLICEWRIGHT_FLOAT32;
+    return true;
+}
+
 static bool write_tensor(Memory *memory, int32_t slot, const View *source) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
     const Placement *placement = &arena->installed->archive->placements[slot];
-    if (!stage(api_of(memory), arena, placement->bytes)) return false;
-    View staged = sw_placed(placement, arena->staging);
-    return sw_copy(&staged, source) &&
-           (!placement->bytes || api_of(memory)->copy(arena, placement->offset, placement->bytes, true));
+    View staged;
+    if (!stage_tensor(memory, slot, &staged) || !sw_copy(&staged, source)) return false;
+    if (arena->installed->archive->halved[slot]) sw_narrow((uint16_t *)arena->staging, staged.tensor.data, placement->bytes / 2);
+    return !placement->bytes || api_of(memory)->copy(arena, placement->offset, placement->bytes, true);
 }
 
 static bool view_tensor(Memory *memory, int32_t slot, View *view) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
     const Placement *placement = &arena->installed->archive->placements[slot];
-    if (!stage(api_of(memory), arena, placement->bytes)) return false;
-    *view = sw_placed(placement, arena->staging);
-    return !placement->bytes || api_of(memory)->copy(arena, placement->offset, placement->bytes, false);
+    if (!stage_tensor(memory, slot, view) ||
+        (placement->bytes && !api_of(memory)->copy(arena, placement->offset, placement->bytes, false)))
+        return false;
+    if (arena->installed->archive->halved[slot]) sw_widen(view->tensor.data, (uint16_t *)arena->staging, placement->bytes / 2);
+    return true;
 }
 
 static bool check_indices(const DeviceApi *api, Arena *arena) {

@@ -41,5 +41,9 @@ typedef struct {
 
 extern const DeviceApi sw_cuda_api, sw_opencl_api;
 
+/* With IEEE's rounding. */
+FOR_PYTHON void sw_narrow(uint16_t *halves, const float *floats, size_t count);
+FOR_PYTHON void sw_widen(float *floats, const uint16_t *halves, size_t count);
+
 /* In a forked child, where the thread that was installing a program is gone. */
 void sw_forget_installing(void);

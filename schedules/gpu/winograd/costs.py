@@ -14,6 +14,7 @@ from slicewright.targets.micro_kernels import LANE_BYTES
 
 _ADDRESSES = 14  # registers of a transform for pointers, coordinates and a load's or a store's address
 _LOOPS = 20  # registers of the channel-local forward pass for its loops and its filter's address
+_ROUNDING = 3e-4  # the error of a direct product of operands with 11 bits, which TF32 and float16 both have
 _LOCATING = 40  # instructions to find a thread's tile
 
 
@@ -34,7 +35,9 @@ def error(tiles: Tiles, config: Tiling | Local) -> float:
     terms = (
         math.ceil(tiles.count / config.splits) + config.splits if tiles.problem.gradient else tiles.channels
     )
-    return estimated_error(*tiles.definition.transforms, terms)
+    vertical, horizontal = tiles.definition.transforms
+    rounding = _ROUNDING * vertical.gain * horizontal.gain if config.micro_kernel.rounds_to else 0
+    return estimated_error(vertical, horizontal, terms) + rounding
 
 
 def seconds(tiles: Tiles, config: Tiling | Local, spec: GpuSpec) -> float:

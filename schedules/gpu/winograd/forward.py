@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slicewright.schedules.gpu.access import Cell, Result, laid_out
+from slicewright.schedules.gpu.access import Cell, Result, in_every_run, laid_out
 from slicewright.schedules.gpu.block import Block, Index, Value, both
 from slicewright.schedules.gpu.kernel import Stage, padded_columns
 from slicewright.schedules.gpu.product import product_stages
@@ -13,6 +13,7 @@ from slicewright.schedules.gpu.winograd.normalise import Moments, Normalise
 from slicewright.schedules.gpu.winograd.products import PackedProduct, local_forward
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
 from slicewright.schedules.gpu.winograd.transforms import Images, each, from_points, transformed, write_points
+from slicewright.schedules.sizes import possibly
 from slicewright.schedules.workloads import View
 from slicewright.targets.micro_kernels import element_bytes
 
@@ -77,7 +78,11 @@ class WinogradKernel:
             return self.result.pack(operand, constant) if operand else laid_out(constant, self.input)
         definition = replace(self.tiles.definition, micro_kernel=self.config.micro_kernel)
         filters = definition.constant_filters(constant.transpose(2, 3, 1, 0))
-        return filters.transpose(2, 0, 1) if isinstance(self.config, Local) else padded_columns(filters)
+        return (
+            filters.transpose(2, 0, 1)
+            if isinstance(self.config, Local)
+            else padded_columns(filters, self.tiles.dtype)
+        )
 
     def _transform_filter(self, block: Block, pair: Index) -> None:
         """Writes what `pack` would make."""
@@ -106,10 +111,12 @@ class WinogradKernel:
         top, left = map(block.let, first)
         corner = block.let((image * height + top) * width + left)
         cells = []
-        for i, j in np.ndindex(min(tall, height), min(wide, width)):
+        for i, j in np.ndindex(tall, wide):
+            if not (possibly(i < height) and possibly(j < width)):
+                continue
             valid = both(
-                i < (height % tall or tall) or top + i < height,
-                j < (width % wide or wide) or left + j < width,
+                in_every_run(i, height, tall) or top + i < height,
+                in_every_run(j, width, wide) or left + j < width,
             )
             cells.append(Cell(corner + (i * width + j), channel, [values[i * wide + j]], valid))
         if self.normalise:

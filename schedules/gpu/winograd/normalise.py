@@ -13,10 +13,12 @@ from functools import reduce
 from tvm import tirx
 
 from slicewright.schedules.gpu.access import Cell, Result, memory_order
-from slicewright.schedules.gpu.block import Block, Index, Value, number, pick
+from slicewright.schedules.gpu.block import Block, Index, Value, as_index, number, pick
 from slicewright.schedules.gpu.kernel import Stage
 from slicewright.schedules.gpu.teams import Team, Teams
 from slicewright.schedules.gpu.winograd.transforms import Images, each
+from slicewright.schedules.operators.functions import like
+from slicewright.schedules.sizes import typical
 from slicewright.schedules.winograd.layer import Normalisation
 from slicewright.schedules.workloads import Epilogue, Operation, Shape, TensorType
 
@@ -63,10 +65,13 @@ class Moments:
 
     @property
     def _teams(self) -> Teams:
-        count, extent = self._groups * self.result.channels, self.images.tiles.count // self._groups
+        images, rows, columns = self.images.tiles.definition.grid
+        count, extent = self._groups * self.result.channels, rows * columns * (images // self._groups)
         threads = 1 << (min(self.q, 256).bit_length() - 1)
-        size = max(threads // _TEAMS, 1) if count >= _TEAMS else threads
-        return Teams(count, extent, min(size, 1 << (extent.bit_length() - 1)), threads, adjacent=False)
+        size = max(threads // _TEAMS, 1) if typical(count) >= _TEAMS else threads
+        return Teams(
+            count, extent, min(size, 1 << (typical(extent).bit_length() - 1)), threads, adjacent=False
+        )
 
     def store(self, block: Block, tile: Index, channel: Index, cells: Sequence[Cell]) -> None:
         """Store one tile as it is, with its moments."""
@@ -92,13 +97,13 @@ class Moments:
         tiles, count = self.images.tiles, tirx.const(1, "int32")
         cell = block.unravel(tile, tiles.definition.grid)[1:]
         for at, step, extent in zip(cell, tiles.definition.steps, self.result.view.shape[2:], strict=True):
-            count = count * (tirx.min(step, extent - at * step) if extent % step else step)
+            count = count * (tirx.min(step, as_index(extent - at * step)) if extent % step != 0 else step)
         return block.let(tirx.Cast("float32", count))
 
     def _merge(self, block: Block) -> None:
         team, channels, moments = Team(block, self._teams), self.result.channels, block.buffer(self.first)
         group, channel = block.unravel(team.item, (self._groups, channels))
-        count = number(math.prod(self.result.view.shape) // self._teams.count)
+        count = like(number(0), math.prod(self.result.view.shape) // self._teams.count)
 
         def place(term: Index) -> tuple[Index, Value]:
             tile = block.let(group * self._teams.extent + term)
@@ -141,9 +146,9 @@ class Moments:
         image, channel, y, x = (coordinates[memory_order(view).index(axis)] for axis in range(4))
         channel = block.let(channel * lanes)
         offset = sum(at * stride for at, stride in zip((image, channel, y, x), view.strides, strict=True))
-        at = block.let((image if self._groups > 1 else 0) * self.result.channels + channel)
+        at = block.let((image if self._groups != 1 else 0) * self.result.channels + channel)
         operands = zip(
-            block.read_lanes(block.buffer(self.result.buffer), offset, lanes),
+            block.read_lanes(block.buffer(self.result.buffer, view.dtype), offset, lanes),
             block.read_lanes(merged, at, lanes),
             block.read_lanes(merged, at + self._teams.count, lanes),
             strict=True,

@@ -8,6 +8,7 @@ from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec
 from slicewright.schedules.gpu.tiling import Tiling, tilings
 from slicewright.schedules.gpu.winograd import costs
 from slicewright.schedules.gpu.winograd.tiles import Local, Problem, Tiles
+from slicewright.schedules.sizes import typical
 from slicewright.schedules.winograd.search import Option
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import Conv
@@ -28,12 +29,15 @@ def candidates(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE
 
     One is not eligible if it is too inexact, larger than was asked for, or too large for 32-bit indices.
     """
-    found = []
+    found, problem = [], typical(problem)
     for t in range(max(problem.conv.window.size) + 1, LARGEST_TILE + 1):
-        tiles = Tiles(problem, t)
+        typed = {dtype: Tiles(problem, t, dtype) for dtype in ("float32", "float16")}
         for q in spec.block_sizes():
-            configs: list[Tiling | Local] = [*_broadcast(tiles, spec, q), *_local(tiles, spec, q)]
+            exact = typed["float32"]
+            configs: list[Tiling | Local] = [*_broadcast(exact, spec, q), *_local(exact, spec, q)]
             for config in configs:
+                tiles = typed[config.micro_kernel.left]
+                limit = spec.layer_error if config.micro_kernel.rounds_to else ERROR_LIMIT
                 error, partial_sums = costs.error(tiles, config), problem.gradient * config.splits
                 addressable = max(*tiles.elements, partial_sums * tiles.elements[1]) <= MOST_ELEMENTS
                 found.append(
@@ -45,7 +49,7 @@ def candidates(problem: Problem, spec: GpuSpec, largest_tile: int = LARGEST_TILE
                         costs.registers(tiles, config),
                         spec.capacity(q),
                         error,
-                        error <= ERROR_LIMIT and t <= largest_tile and addressable,
+                        error <= limit and t <= largest_tile and addressable,
                         {name: value for name, value in vars(config).items() if name not in _UNLISTED},
                         config,
                     )

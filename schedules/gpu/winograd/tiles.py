@@ -1,6 +1,5 @@
 """What a Winograd kernel is asked for, and how its images are cut into tiles."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,6 +44,7 @@ class Tiles:
 
     problem: Problem
     t: int
+    dtype: str = "float32"  # of the transformed input and filters
 
     @property
     def conv(self) -> Conv:
@@ -74,14 +74,16 @@ class Tiles:
     @property
     def pitch(self) -> int:
         """The output channels, padded to whole quads."""
-        return 4 * math.ceil(self.filters / 4)
+        return self.filters + -self.filters % 4
 
     @cached_property
     def size(self) -> Size:
         """The products, one for each point. Backward-weights sums over tiles, which lie a row apart."""
         if self.problem.gradient:
             return Size(self.points, self.channels, self.filters, self.count, scalar=True)
-        return Size(self.points, self.count, self.filters, self.channels, scalar=self.channels % 4 != 0)
+        half, shape = self.dtype == "float16", (self.points, self.count, self.filters, self.channels)
+        octets = half and self.channels % 8 == 0, half and self.filters % 8 == 0
+        return Size(*shape, scalar=self.channels % 4 != 0, types=(self.dtype, self.dtype), octets=octets)
 
     @property
     def elements(self) -> tuple[int, int, int]:

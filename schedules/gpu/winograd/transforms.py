@@ -3,6 +3,7 @@
 A block's threads take neighbouring channels. Transformed tensors lie as [point][tile][channel].
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -56,15 +57,17 @@ def from_points(block: Block, tiles: Tiles, buffer: int, start: Index, plane: in
     return transformed(block, tiles, "output", read)
 
 
-def write_points(block: Block, buffer: int, start: Index, plane: int, values: Sequence[Value]) -> None:
+def write_points(
+    block: Block, buffer: int, start: Index, plane: int, values: Sequence[Value], dtype: str = "float32"
+) -> None:
     start = block.let(start)
     for point, value in enumerate(values):
-        block.write(block.buffer(buffer), start + point * plane, value)
+        block.write(block.buffer(buffer, dtype), start + point * plane, value)
 
 
 def each(name: str, shape: Sequence[int], q: int, write: Callable[..., None]) -> Stage:
     """A launch in which a thread runs `write(block, *coordinates)` for one place in `shape`."""
-    count = int(np.prod(shape))
+    count = math.prod(shape)
 
     def body(block: Block) -> None:
         with block.item(count) as item:
@@ -89,14 +92,14 @@ class Images:
 
     def pivot(self, block: Block, image: Index, channel: Index) -> Value:
         at = (image if self.centred == "instance" else 0), channel, *(n // 2 for n in self.view.shape[2:])
-        return block.read(block.buffer(self.buffer), self._offset(block, at))
+        return block.read(block.buffer(self.buffer, self.view.dtype), self._offset(block, at))
 
     def tile(self, block: Block, tile: Index, channel: Index) -> list[Value]:
         """Transformed. What lies outside the image is zero."""
         tiles, definition, strides = self.tiles, self.tiles.definition, self.view.strides
         image, *first = definition.locate(tile, block.unravel)
         corner = [block.let(at) for at in definition.corner(self.kind, *first)]
-        _, *last = definition.locate(tiles.count - 1, block.unravel)
+        last = [(count - 1) * step for count, step in zip(definition.grid[1:], definition.steps, strict=True)]
         lowest, highest = definition.corner(self.kind, 0, 0), definition.corner(self.kind, *last)
         inside, needed = [], []
         for axis, matrix in enumerate(definition.matrices(self.kind)):
@@ -111,7 +114,9 @@ class Images:
 
         def read(i: int, j: int) -> Value:
             offset = start + (i * strides[2] + j * strides[3])
-            value = block.read(block.buffer(self.buffer), offset, both(inside[0][i], inside[1][j]))
+            value = block.read(
+                block.buffer(self.buffer, self.view.dtype), offset, both(inside[0][i], inside[1][j])
+            )
             if pivot is None:
                 return value
             # Pixels that no output needs stay zero, since their rounding errors would spread over the tile.
@@ -125,7 +130,9 @@ class Images:
 
     def _write(self, target: int, pitch: int, block: Block, tile: Index, channel: Index) -> None:
         values = self.tile(block, tile, channel)
-        write_points(block, target, tile * pitch + channel, self.tiles.count * pitch, values)
+        write_points(
+            block, target, tile * pitch + channel, self.tiles.count * pitch, values, self.tiles.dtype
+        )
 
     def _offset(self, block: Block, at: Sequence[Index]) -> Index:
         return block.let(sum(index * stride for index, stride in zip(at, self.view.strides, strict=True)))

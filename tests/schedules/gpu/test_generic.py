@@ -10,9 +10,9 @@ from support.gpu_layers import view_of
 from support.operators import Case, Known, Node, assert_same, floats, ints, rand
 
 from slicewright.pipeline.runtime.cuda.compiler import compile_kernels
-from slicewright.schedules.gpu.codegen import PREAMBLES, generate
+from slicewright.schedules.gpu.codegen import generate
 from slicewright.schedules.gpu.generic import GenericKernel
-from slicewright.schedules.gpu.kernel import UnsupportedError
+from slicewright.schedules.gpu.preambles import PREAMBLES
 from slicewright.schedules.gpu.spec import opencl_spec
 from slicewright.schedules.workloads import TensorType, View
 
@@ -84,10 +84,10 @@ def test_a_normalisation_is_one_launch(name):
     assert (len(kernel.stages()), kernel.temporaries) == (1, ())
 
 
-def test_float16_is_left_to_other_processors():
-    kernel, _, _ = prepare(Node("Cast", X, to=10))
-    with pytest.raises(UnsupportedError):
-        kernel.stages()
+@needs_opencl
+def test_a_cast_to_float16_rounds_and_overflows():
+    kernel, arrays, expected = prepare(Node("Cast", X * 3e4, to=10))
+    np.testing.assert_array_equal(run(kernel, arrays)[0], expected[0])
 
 
 @needs_toolkit

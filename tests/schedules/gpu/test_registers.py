@@ -10,7 +10,8 @@ from support.gpu_layers import residual_epilogue, view_of
 
 from slicewright.pipeline.runtime.cuda.compiler import compile_kernels
 from slicewright.schedules.gpu.choose import choose_kernel
-from slicewright.schedules.gpu.codegen import PREAMBLES, generate
+from slicewright.schedules.gpu.codegen import generate
+from slicewright.schedules.gpu.preambles import PREAMBLES
 from slicewright.schedules.gpu.spec import cuda_spec
 from slicewright.schedules.gpu.winograd.costs import registers
 from slicewright.schedules.gpu.winograd.forward import WinogradKernel
@@ -41,15 +42,15 @@ VGG = [
 ]
 
 
-def convolution(channels, filters, side, size, stride):
-    output = (1, filters, side // stride, side // stride)
+def convolution(channels, filters, side, size, stride, batch=1):
+    output = (batch, filters, side // stride, side // stride)
     window = Window((size, size), (stride, stride), pads=(size // 2,) * 4)
-    return Conv((1, channels, side, side), output, window, 1, residual_epilogue(output))
+    return Conv((batch, channels, side, side), output, window, 1, residual_epilogue(output))
 
 
 def choose(workload, spec):
-    output = view_of(workload.output)
-    inputs = [view_of(workload.input, last=workload.input[1] > 3), *[output] * 4]
+    output = view_of(workload.output, dtype=spec.weight_type)
+    inputs = [view_of(workload.input, workload.input[1] > 3, spec.weight_type), *[output] * 4]
     return choose_kernel(workload, inputs, [output], spec).kernel
 
 
@@ -101,6 +102,23 @@ def test_g_is_within_a_quarter_of_what_ptxas_uses(compiled, capability):
     for kernel, figures in winograd:
         g = registers(kernel.tiles, kernel.config)
         assert max(used for used, _ in figures) == pytest.approx(g, rel=0.25)
+
+
+@pytest.mark.parametrize(("capability", "precision"), [(75, "float16"), (80, "tf32"), (90, "float16")])
+def test_g_counts_the_fragments_of_tensor_cores(capability, precision):
+    spec = replace(cuda_spec(capability), precision=precision, layer_error=3.1e-3)
+    layers = [(*RESNET[2], 16), (*RESNET[6], 16), (*RESNET[9], 16), (*RESNET[4], 1)]
+    kernels = [choose(convolution(*layer), spec) for layer in layers]
+    sources = [sources_of(kernel) for kernel in kernels]
+    report = ptxas_report([source for own in sources for source in own], capability)
+    assert not [symbol for symbol, (_, spilt) in report.items() if spilt]
+    for kernel, own in zip(kernels, sources, strict=True):
+        if isinstance(kernel, WinogradKernel):
+            tiling, g = kernel.config, registers(kernel.tiles, kernel.config)
+        else:
+            tiling, g = kernel.tiling, kernel.tiling.registers(kernel.product.size)
+        assert tiling.on_tensor_cores
+        assert max(report[source.symbol][0] for source in own) == pytest.approx(g, rel=0.25), tiling
 
 
 def test_a_candidate_well_over_capacity_spills():
