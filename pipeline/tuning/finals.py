@@ -10,8 +10,7 @@ from slicewright.pipeline.tuning.racer import ModelRacer, Race
 from slicewright.pipeline.tuning.search import REPORT_SECONDS
 from slicewright.pipeline.tuning.trials import spell_death
 from slicewright.pipeline.tuning.tunable import Choices
-from slicewright.schedules.cpu.choose import Config
-from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem
 from slicewright.targets.workers.link import WorkerDied
 
 MOST_ROUNDS = 100
@@ -27,9 +26,9 @@ class Finals:
 
 def run_finals(
     racer: ModelRacer,
-    units_of: Mapping[Problem, list[int]],
+    units_of: Mapping[AnyProblem, list[int]],
     earlier_winners: Choices,
-    finalists: Mapping[Problem, Sequence[Config]],
+    finalists: Mapping[AnyProblem, Sequence[AnyConfig]],
     deadline: float,
 ) -> Finals:
     """A kernel wins if its layers are clearly faster in the final, and the model with all winners is faster.
@@ -56,13 +55,13 @@ def run_finals(
 
 def _rounds(
     racer: ModelRacer,
-    units_of: Mapping[Problem, list[int]],
-    entries: Mapping[Problem, Sequence[Config]],
+    units_of: Mapping[AnyProblem, list[int]],
+    entries: Mapping[AnyProblem, Sequence[AnyConfig]],
     deadline: float,
 ) -> Choices:
     """Each round races one model with every problem's next entry. With no round, the first entries win."""
     choices = {problem: configs[0] for problem, configs in entries.items()}
-    bounds, ratios, reported = dict[Problem, float](), dict[Problem, float](), -math.inf
+    bounds, ratios, reported = dict[AnyProblem, float](), dict[AnyProblem, float](), -math.inf
     count = min(max(map(len, entries.values()), default=0), MOST_ROUNDS)
     for number in range(count if count > 1 else 0):
         if deadline - time.monotonic() < (3 if number else 4) * racer.round_seconds:

@@ -24,9 +24,9 @@ from slicewright.pipeline.tuning.tunable import TunableModel
 from slicewright.pipeline.tuning.worker import HANG_SIGNALS, made_up
 from slicewright.pipeline.verification.reference import run_nodes
 from slicewright.pipeline.verification.sensitivity import is_random, jumps
-from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.objects import compile_kernels
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.workers.link import Link, WorkerDied
 
@@ -48,7 +48,7 @@ def hang_limit(seconds: float) -> float:
 class UnitTrials:
     """`seconds` is about what the unit takes with the default kernel."""
 
-    def __init__(self, tunable: TunableModel, problem: Problem, seconds: float, folder: Path) -> None:
+    def __init__(self, tunable: TunableModel, problem: AnyProblem, seconds: float, folder: Path) -> None:
         self.tunable, self.problem, self.seconds, self._folder = tunable, problem, seconds, folder
         self._unit = _checkable(
             tunable, tunable.units[tunable.units_of[problem][0]], tunable.layer_of(problem)
@@ -68,9 +68,9 @@ class UnitTrials:
             raise Untunable("ONNX Runtime cannot run it on made-up inputs") from error
         self.inputs, self.expected = _save(inputs, folder), _save(expected, folder)
 
-    def prepare(self, configs: Sequence[Config]) -> "Batch":
+    def prepare(self, configs: Sequence[AnyConfig]) -> "Batch":
         temporary = tempfile.TemporaryDirectory(dir=self._folder)
-        folder, built, failed = Path(temporary.name), {}, dict[Config, Result]()
+        folder, built, failed = Path(temporary.name), {}, dict[AnyConfig, Result]()
         with suppress(Exception):  # side by side into the cache; a fault is met again below, and has a name
             steps = [step for config in configs for step in self._lower(config).steps()]
             compile_kernels((step.kernel for step in steps), self.tunable.spec.isa)
@@ -87,10 +87,10 @@ class UnitTrials:
         weights = [kernel.folder / kernel.record.weights for kernel in kernels]
         return Batch(self, record, list(built), weights, temporary, failed)
 
-    def _lower(self, config: Config | None) -> Program:
+    def _lower(self, config: AnyConfig | None) -> Program:
         return self.tunable.lower({self.problem: config} if config else {}, self._unit)
 
-    def _build(self, config: Config | None, folder: Path) -> CpuCode:
+    def _build(self, config: AnyConfig | None, folder: Path) -> CpuCode:
         """The unit's inputs and outputs come first in the arena, so they lie alike for every candidate."""
         program = self._lower(config)
         blocks = lifetimes(replace(program, inputs=(*program.inputs, *program.outputs)))
@@ -116,10 +116,10 @@ class Batch:
 
     trials: UnitTrials
     record: CpuRecord
-    configs: list[Config]
+    configs: list[AnyConfig]
     weights: list[Path]
     folder: tempfile.TemporaryDirectory
-    failed: dict[Config, Result] = field(default_factory=dict)
+    failed: dict[AnyConfig, Result] = field(default_factory=dict)
 
     @property
     def files(self) -> list[Path]:
@@ -130,7 +130,7 @@ class Batch:
     def timeout(self) -> float:
         return 30 + 5 * len(self.weights) * hang_limit(self.trials.seconds)
 
-    def measure(self, link: Link) -> dict[Config, Result]:
+    def measure(self, link: Link) -> dict[AnyConfig, Result]:
         if not self.trials.default_checked and (fault := self._check(link, 0)):
             raise Untunable(f"on made-up inputs its default kernel {fault}")
         self.trials.default_checked = True
@@ -141,7 +141,7 @@ class Batch:
     def _check(self, link: Link, unit: int) -> str:
         record = self.record.model_copy(update={"weights": self.weights[unit].name})
         expected = {"expected": self.trials.expected.name}
-        if self.trials.problem.conv.ranges:
+        if isinstance(self.trials.problem, Problem) and self.trials.problem.conv.ranges:
             expected["default_weights"] = self.weights[0].name
         try:
             wrong = link.call("check", record=record, unit=unit, **expected, **self._common)
@@ -159,7 +159,9 @@ class Batch:
                 record=self.record,
                 weights={unit: self.weights[unit].name for unit in (0, *units)},
                 laps=int(np.clip(_TIMED_SECONDS / self.trials.seconds, *_LAPS)),
-                cache_bytes=problem.spec.l2 if problem.cached else problem.spec.l3,
+                cache_bytes=problem.spec.l3
+                if isinstance(problem, Problem) and not problem.cached
+                else problem.spec.l2,
                 **self._common,
             )
         except WorkerDied as death:  # of one that passed its check: find which

@@ -13,13 +13,11 @@ from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.ir.read import ModelView, read_model
-from slicewright.schedules.cpu.choose import Config
-from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.cpu.problem_key import problem_key
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem, key_of
 from slicewright.targets.cpu import CpuSpec, common_spec
 from slicewright.targets.processor import Processor
 
-Choices = Mapping[Problem, Config]  # a problem that is missing has its default
+Choices = Mapping[AnyProblem, AnyConfig]  # a problem that is missing has its default
 
 
 @dataclass(frozen=True)
@@ -50,9 +48,9 @@ class TunableModel:
         return self.lower({})
 
     @cached_property
-    def units_of(self) -> dict[Problem, list[int]]:
+    def units_of(self) -> dict[AnyProblem, list[int]]:
         """Each distinct problem, with the numbers of the units that it occurs in."""
-        numbers: dict[Problem, list[int]] = {}
+        numbers: dict[AnyProblem, list[int]] = {}
         for number, unit in enumerate(self.units):
             for problem in dict.fromkeys(
                 p for x in unit.layers for p in self.default.problems.get(x.name, ())
@@ -60,11 +58,11 @@ class TunableModel:
                 numbers.setdefault(problem, []).append(number)
         return numbers
 
-    def layer_of(self, problem: Problem) -> Layer:
+    def layer_of(self, problem: AnyProblem) -> Layer:
         """The first that it occurs in."""
         layers = self.units[self.units_of[problem][0]].layers
         return next(layer for layer in layers if problem in self.default.problems.get(layer.name, ()))
 
     def lower(self, choices: Choices, only: Unit | None = None) -> Program:
-        by_key = {problem_key(problem): vars(config) for problem, config in choices.items()}
+        by_key = {key_of(problem): vars(config) for problem, config in choices.items()}
         return lower_cpu(self.model, self.spec, KernelOptions(self.winograd, tuned=by_key.get), only)

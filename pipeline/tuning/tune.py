@@ -49,7 +49,7 @@ def tune(
         )
         outcome = None
         if not tunable.units_of:
-            log.warning("%s has no layer to tune: no convolution or dense layer.", title)
+            log.warning("%s has no layer to tune: no convolution, dense layer or attention.", title)
         elif deadline is not None:
             ends = time.monotonic() + (deadline - time.monotonic()) / (len(cases) - number)
             with (

@@ -83,7 +83,7 @@ def default_config(problem: Problem) -> Config:
     return min(_offers(problem), key=lambda offer: offer[0])[1]
 
 
-def packing(config: Config) -> tuple[Hashable, ...]:
+def packing(config: Config) -> tuple[Any, ...]:
     """Configs with equal packings read the same packed filters."""
     if isinstance(config, BlockedConfig):  # without Strassen, it reads the direct kernel's
         return DirectConfig, config.q, 2 if config.strassen else None, None

@@ -8,7 +8,9 @@ implied. Their records then still apply.
 import json
 from typing import Any
 
+from slicewright.schedules.cpu.attention.problem import AttentionProblem
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.sizes import typical
 from slicewright.schedules.workloads import Operation, View
 
 KEY_VERSION = 2
@@ -37,6 +39,21 @@ def problem_key(problem: Problem) -> str:
         entries["filters"] = conv.filter_type
     if conv.ranges:
         entries["integers"] = [problem.micro_kernel.name, conv.ranges.seven_bits, conv.ranges.sum_bits]
+    return json.dumps(entries, sort_keys=True)
+
+
+def attention_key(problem: AttentionProblem) -> str:
+    """Any config suits any attention, so the key holds only what decides which is fastest."""
+    spec = problem.spec
+    entries = {
+        "version": KEY_VERSION,
+        "attention": problem.usual_sizes,
+        "strides": [typical(view.strides[-2:]) for view in (problem.keys, problem.values)],
+        "operations": [operation.op for operation in problem.workload.operations],
+        "registers": [spec.isa.machine, spec.isa.lanes, spec.isa.registers],
+        "threads": spec.threads,
+        "caches": [spec.l1, spec.l2, spec.l3],
+    }
     return json.dumps(entries, sort_keys=True)
 
 

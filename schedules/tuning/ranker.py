@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.problem import Candidate
+from slicewright.schedules.tuning.problems import AnyConfig, features_of
 from slicewright.schedules.tuning.space import KINDS, Space, inner_loop
 from slicewright.schedules.tuning.study import Study
 
@@ -38,10 +38,8 @@ class _Table:
     """A space as rows of features. The first is log f over the least, which the trees start from."""
 
     def __init__(self, space: Space) -> None:
-        conv, least = space.problem.conv, space.candidates[0].f
-        pixels = math.prod(conv.output.shape) // conv.output.shape[1]
-        layer = [least, pixels, conv.group_channels, conv.group_filters, math.prod(conv.window.size)]
-        layer += [conv.window.strides[0], len(conv.residuals), space.problem.cached]
+        least = space.candidates[0].f
+        layer = [least, *features_of(space.problem)]
         self.rows = np.array([self._row(found, least, layer) for found in space.candidates], np.float32)
         numbers: dict[tuple[Any, ...], int] = {}
         self.loops = np.array(
@@ -69,7 +67,7 @@ class Ranker:
         self._trees: xgboost.Booster | None = None
         self._learned = 0
 
-    def propose(self, study: Study, count: int) -> list[Config]:
+    def propose(self, study: Study, count: int) -> list[AnyConfig]:
         """Up to `count` kernels that were never asked for. None at all means that the space is exhausted."""
         self._learn()
         space, table = study.space, self._table(study)
@@ -94,7 +92,7 @@ class Ranker:
         rows = np.array([table.row(*option) for option in options])
         changed = (np.abs(rows - table.rows[numbers]) > 0).sum(axis=1)
         scores = self._predict(rows) + _OTHER_SETTING * changed + self._random.normal(0, _NOISE, len(rows))
-        chosen: list[Config] = []
+        chosen: list[AnyConfig] = []
         while len(chosen) < count and np.isfinite(scores).any():
             best = int(np.argmin(scores + crowding(numbers)))
             (number, values), scores[best] = options[best], np.inf

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.tuning.keys_v1 import version_1_key
+from slicewright.schedules.tuning.problems import AnyConfig
 from slicewright.schedules.tuning.space import KINDS
 from slicewright.targets.cpu import CpuSpec
 
@@ -63,7 +63,7 @@ class Record(BaseModel):
         record.kernel_config()
         return record
 
-    def kernel_config(self) -> Config | None:
+    def kernel_config(self) -> AnyConfig | None:
         if self.config is None:
             return None
         for kind in KINDS:

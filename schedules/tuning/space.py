@@ -5,13 +5,14 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any, get_args
 
+from slicewright.schedules.cpu.attention import problem as attention
 from slicewright.schedules.cpu.blocked import search as blocked
-from slicewright.schedules.cpu.choose import Config
 from slicewright.schedules.cpu.direct_search import DirectModel
-from slicewright.schedules.cpu.problem import Candidate, Problem
+from slicewright.schedules.cpu.problem import Candidate
 from slicewright.schedules.cpu.winograd import local_search, search
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem
 
-KINDS: tuple[Any, ...] = get_args(Config)
+KINDS: tuple[Any, ...] = get_args(AnyConfig)
 
 _UNROLLS = (1, 2, 4)
 
@@ -36,13 +37,13 @@ SETTINGS = {
 }
 
 
-def without_knobs(config: Config) -> tuple[Any, ...]:
+def without_knobs(config: AnyConfig) -> tuple[Any, ...]:
     """Equal for configs that differ only in knobs."""
     ignored = KNOBS[type(config)]
     return type(config), *(value for name, value in vars(config).items() if name not in ignored)
 
 
-def inner_loop(config: Config) -> tuple[Any, ...]:
+def inner_loop(config: AnyConfig) -> tuple[Any, ...]:
     """Equal for configs that differ only in knobs and in how the work is cut into tasks."""
     ignored = KNOBS[type(config)]
     kept = (value for name, value in vars(config).items() if name not in ignored and "parts" not in name)
@@ -52,7 +53,7 @@ def inner_loop(config: Config) -> tuple[Any, ...]:
 class Space:
     """`candidates` are in the order of f. Each stands for itself with any of its kind's `settings`."""
 
-    def __init__(self, problem: Problem, settings: Mapping[Any, list[dict[str, Any]]] = SETTINGS) -> None:
+    def __init__(self, problem: AnyProblem, settings: Mapping[Any, list[dict[str, Any]]] = SETTINGS) -> None:
         self.problem, self.settings = problem, settings
         usable = sorted((found for found in _candidates(problem) if found.usable), key=lambda found: found.f)
         distinct: dict[tuple[Any, ...], Candidate] = {}
@@ -64,19 +65,22 @@ class Space:
     def __len__(self) -> int:
         return sum(len(self.settings[type(candidate.config)]) for candidate in self.candidates)
 
-    def __iter__(self) -> Iterator[Config]:
+    def __iter__(self) -> Iterator[AnyConfig]:
         for candidate in self.candidates:
             yield from (
                 replace(candidate.config, **values) for values in self.settings[type(candidate.config)]
             )
 
-    def number(self, config: Config) -> int | None:
+    def number(self, config: AnyConfig) -> int | None:
         """Which of the candidates stands for `config`."""
         return self._numbers.get(without_knobs(config))
 
 
-def _candidates(problem: Problem) -> Iterator[Candidate]:
+def _candidates(problem: AnyProblem) -> Iterator[Candidate]:
     """Wider than the default search: q goes up to the registers, and every split into tasks is kept."""
+    if isinstance(problem, attention.AttentionProblem):
+        yield from attention.candidates(problem)
+        return
     registers = problem.spec.isa.registers
     widest = (registers - 1) // 2  # vectors: for each an accumulator and a filter, and one broadcast
     direct = DirectModel(problem)

@@ -8,9 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from slicewright.schedules.cpu.choose import Config
-from slicewright.schedules.cpu.problem import Problem
-from slicewright.schedules.cpu.problem_key import problem_key
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem, key_of
 from slicewright.schedules.tuning.records import (
     FORMAT,
     NEWER,
@@ -52,15 +50,15 @@ class Store:
         config = record and record.kernel_config()
         return vars(config) if config else None
 
-    def winner(self, problem: Problem) -> Record | None:
+    def winner(self, problem: AnyProblem) -> Record | None:
         """The newest, from the cache or the project's file."""
         return self._newest_winner(self._names(problem))
 
-    def trials(self, problem: Problem) -> list[Record]:
+    def trials(self, problem: AnyProblem) -> list[Record]:
         oldest_first = reversed(self._names(problem))
         return [record for name in oldest_first for record in self._records(name) if record.kind == "trial"]
 
-    def record(self, problem: Problem, config: Config | None, **rest: Any) -> Record:
+    def record(self, problem: AnyProblem, config: AnyConfig | None, **rest: Any) -> Record:
         name, processor = self._names(problem)[0], processor_name(problem.spec)
         return Record(workload=name, processor=processor, config=vars(config) if config else None, **rest)
 
@@ -73,7 +71,7 @@ class Store:
                     torn = file.read(1) not in (b"", b"\n")  # by a crash or a full disk
                     file.write(b"\n" * torn + record.line() + b"\n")
 
-    def tidy(self, problems: Iterable[Problem]) -> None:
+    def tidy(self, problems: Iterable[AnyProblem]) -> None:
         """Drop these problems' damaged and stale lines from the cache."""
         with writing_to(self._folder), self._lock():
             paths = (self._path(name) for problem in problems for name in self._names(problem))
@@ -83,7 +81,7 @@ class Store:
                 if kept != lines:
                     _replace(path, kept)
 
-    def export(self, problems: Iterable[Problem]) -> int:
+    def export(self, problems: Iterable[AnyProblem]) -> int:
         """Put these problems' winners in the project's file, beside its others. Returns their number."""
         assert self._project
         winners, replaced = set[bytes](), list[str]()
@@ -121,8 +119,8 @@ class Store:
                 stacklevel=1,
             )
 
-    def _names(self, problem: Problem) -> list[str]:
-        return workload_names(problem_key(problem), self._winograd)
+    def _names(self, problem: AnyProblem) -> list[str]:
+        return workload_names(key_of(problem), self._winograd)
 
     def _path(self, workload: str) -> Path:
         return self._folder / f"{workload}.jsonl"

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from slicewright.schedules.cpu.choose import Config, default_config
-from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem, default_of
 from slicewright.schedules.tuning.space import Space, inner_loop, without_knobs
 
 _HEAD_START = 8  # added to each problem's trials, so that its first few barely lower its priority
@@ -16,13 +15,13 @@ _GAIN = 0.01
 class Study:
     """A ratio is a kernel's time over that of the default, measured in turns with it."""
 
-    def __init__(self, problem: Problem, seconds: float = 1.0) -> None:
+    def __init__(self, problem: AnyProblem, seconds: float = 1.0) -> None:
         self.problem = problem
         self.seconds = seconds  # of all the model's layers that pose it, with the default
-        self.default = default_config(problem)
-        self.ratios: dict[Config, float] = {}
-        self.failures: dict[Config, str] = {}
-        self.asked: set[Config] = {self.default}  # measured, failed or under way
+        self.default = default_of(problem)
+        self.ratios: dict[AnyConfig, float] = {}
+        self.failures: dict[AnyConfig, str] = {}
+        self.asked: set[AnyConfig] = {self.default}  # measured, failed or under way
         self.finished = False
         self.best = 1.0
         self._last_gain = 0
@@ -35,7 +34,7 @@ class Study:
     def trials(self) -> int:
         return len(self.ratios) + len(self.failures)
 
-    def tell(self, config: Config, ratio: float | None, failure: str = "") -> None:
+    def tell(self, config: AnyConfig, ratio: float | None, failure: str = "") -> None:
         self.asked.add(config)
         if ratio is None:
             self.failures[config] = failure
@@ -45,7 +44,7 @@ class Study:
             self._last_gain = self.trials
         self.best = min(self.best, ratio)
 
-    def finalists(self) -> list[Config]:
+    def finalists(self) -> list[AnyConfig]:
         """Those that may beat the default, best first, but moved down for each similar kernel ahead."""
         faster = sorted(
             (c for c in self.ratios if self.ratios[c] < 1 + 2 * _GAIN), key=self.ratios.__getitem__

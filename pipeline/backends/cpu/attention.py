@@ -8,7 +8,8 @@ from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import KernelChoice, Operand
 from slicewright.schedules.composites import Attention, Matrices
 from slicewright.schedules.cpu.attention.kernel import BlockedAttention
-from slicewright.schedules.cpu.attention.problem import AttentionProblem, default_config
+from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem, default_config
+from slicewright.schedules.cpu.problem_key import attention_key
 from slicewright.schedules.sizes import is_open
 from slicewright.schedules.workloads import View
 
@@ -27,9 +28,11 @@ def attention(lowering: CpuLowering, layer: Layer, workload: Attention) -> Kerne
     problem = AttentionProblem(workload, views[0], views[1], views[2], views[3:], output.view, lowering.spec)
     if is_open((problem.depth, problem.width)) or not is_innermost(output.view, -1):
         return None
-    config = default_config(problem)
+    lowering.problems[layer.name] = [problem]
+    tuned = lowering.options.tuned(attention_key(problem))
+    config = AttentionConfig(**tuned) if tuned else default_config(problem)
     lowering.call(layer, BlockedAttention(problem, config), *operands, output)
-    return KernelChoice("attention", q=config.vectors * lowering.spec.isa.lanes)
+    return KernelChoice("attention", q=config.vectors * lowering.spec.isa.lanes, tuned=bool(tuned))
 
 
 def _fetch(

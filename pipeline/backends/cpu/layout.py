@@ -160,7 +160,7 @@ class _Placer:
 
     def _scanned(self) -> set[str]:
         """The products of which attention reads a narrow strip again and again: its keys and values."""
-        found, makers = set(), self.model.makers
+        found, makers = set[str](), self.model.makers
         for layer in self.model.layers:
             if isinstance(layer.workload, Attention):
                 for operand in (layer.workload.keys, layer.workload.values):

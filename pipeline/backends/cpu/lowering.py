@@ -10,6 +10,7 @@ from slicewright.pipeline.backends.cpu.layout import channels_last, is_innermost
 from slicewright.pipeline.backends.rules import Lowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, Operand, Step, Weight
+from slicewright.schedules.cpu.attention.problem import AttentionProblem
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu.problem import Problem
@@ -21,7 +22,7 @@ from slicewright.targets.cpu import CpuSpec
 class CpuLowering(Lowering[Kernel]):
     spec: CpuSpec
     weights_cached: bool  # whether the model's weights stay in the last cache from one run to the next
-    problems: dict[str, list[Problem]] = field(default_factory=dict)
+    problems: dict[str, list[Problem | AttentionProblem]] = field(default_factory=dict)
 
     def call(self, layer: Layer, kernel: Kernel, *operands: Operand) -> BufferView:
         """Returns the kernel's temporary, which is the step's last operand."""

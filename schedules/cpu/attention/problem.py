@@ -13,7 +13,7 @@ from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import FMA
 
 _EXPONENTIAL = 14  # slots for a vector of weights
-_LEAST_OPEN_LENGTH = 128  # a tile for many queries also serves few, but not the other way round
+_LEAST_OPEN_LENGTH = 64  # a tile for many queries also serves few, but not the other way round
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class AttentionConfig:
     vectors: int  # of queries, in a tile
     keys: int  # in a block; a multiple of `rows`
     tiles: int = 1  # in a task
+    unroll: int = 4
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ class AttentionProblem:
         """The channels of a value."""
         return self.values.shape[-1]
 
+    @property
+    def usual_sizes(self) -> tuple[int, int, int, int, int]:
+        """The heads, length, context, depth and width that a kernel is chosen for."""
+        length, context = (
+            max(n.typical, _LEAST_OPEN_LENGTH) if isinstance(n, Size) else n
+            for n in (self.length, self.context)
+        )
+        return max(typical(self.heads), 1), length, context, self.depth, self.width
+
 
 def candidates(problem: AttentionProblem) -> list[Candidate[AttentionConfig]]:
     model = _Model(problem)
@@ -81,16 +91,15 @@ def default_config(problem: AttentionProblem) -> AttentionConfig:
 class _Model:
     def __init__(self, problem: AttentionProblem) -> None:
         self.spec, self.operations = problem.spec, len(problem.workload.operations)
-        self.heads, self.depth, self.width = typical((problem.heads, problem.depth, problem.width))
-        length, self.context = (
-            max(n.typical, _LEAST_OPEN_LENGTH) if isinstance(n, Size) else n
-            for n in (problem.length, problem.context)
-        )
+        self.heads, length, self.context, self.depth, self.width = problem.usual_sizes
         self.vectors, self.open = -(-length // self.spec.isa.lanes), is_open(problem)
 
     def configs(self) -> Iterator[AttentionConfig]:
         for vectors in range(1, min(self.vectors, 4) + 1):
-            most, tiles = min(costs.most_rows(FMA, vectors, self.spec), 16), -(-self.vectors // vectors)
+            most, tiles = (
+                min(costs.most_unrolled_rows(FMA, vectors, self.spec), 16),
+                -(-self.vectors // vectors),
+            )
             a_task = costs.LONGEST_TASK // (vectors * self.context * (self.depth + self.width))
             for rows in sorted({most, 1 << most.bit_length() - 1}):
                 for keys in sorted(

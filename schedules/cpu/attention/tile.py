@@ -19,7 +19,6 @@ from slicewright.schedules.operators.functions import InlineFunctions, at_least
 from slicewright.schedules.sizes import possibly
 from slicewright.targets.micro_kernels import FMA
 
-_UNROLL = 4
 _NEGLIGIBLE = -88.0  # a score this far below the largest has a weight of exactly 0
 # Rows of a query's running state.
 _PEAK, _EARLIER_PEAK, _TOTAL, _FADE, _KEPT, _SQUARES = range(6)
@@ -127,12 +126,12 @@ class TileWriter:
                 part, queries = keys.below(nest, 0, channel), self._packed + channel
                 tile.add_products(steps, part.scalar, lambda k, i: self._get(queries + k, i), steps)
 
-            rounds, rest = divmod(problem.depth, _UNROLL)
+            rounds, rest = divmod(problem.depth, self._config.unroll)
             with nest.loop(rounds + nest.zero) as i:
                 self._prefetch((keys.below(nest, config.rows), values), rows, i)
-                add(i * _UNROLL, _UNROLL)
+                add(i * self._config.unroll, self._config.unroll)
             if rest:
-                add(rounds * _UNROLL, rest)
+                add(rounds * self._config.unroll, rest)
             for row, vector in np.ndindex(rows, self._vectors):
                 self._set(self._weights + first - start + row, vector, tile[row, vector])
             for vector in range(0 if self._masked else self._vectors):
@@ -157,8 +156,8 @@ class TileWriter:
 
     def _prefetch(self, matrices: Sequence[Matrix], rows: int, step: Index) -> None:
         """The steps of a product share out the lines of `rows` rows. Asked for at once, they would stall."""
-        line, turn = divide(step, LINE // _UNROLL)
-        each = -(-rows * _UNROLL // LINE)
+        line, turn = divide(step, LINE // self._config.unroll)
+        each = -(-rows * self._config.unroll // LINE)
         for matrix in (matrix for matrix in matrices if matrix.view.strides[-1] == 1):
             first = self._nest.let(matrix.at(turn * each, line * LINE))
             for row in range(each):
@@ -193,7 +192,7 @@ class TileWriter:
 
     def _gather_values(self, first: Index, count: Index) -> None:
         nest, size, width = self._nest, self._config.rows, self._problem.width
-        rounds, rest = map(nest.let, divide(count, _UNROLL))
+        rounds, rest = map(nest.let, divide(count, self._config.unroll))
 
         def gather(channel: Index, rows: int) -> None:
             tile = Accumulators(nest, FMA, rows, self._vectors, self._lanes)
@@ -205,9 +204,9 @@ class TileWriter:
                 )
 
             with nest.loop(rounds + nest.zero) as i:
-                add(i * _UNROLL, _UNROLL)
+                add(i * self._config.unroll, self._config.unroll)
             with nest.loop(rest + nest.zero) as i:
-                add(rounds * _UNROLL + i, 1)
+                add(rounds * self._config.unroll + i, 1)
             for vector, row in np.ndindex(self._vectors, rows):
                 at = self._results + channel + row
                 self._set(at, vector, fma(self._get(at, vector), self._get(_FADE, vector), tile[row, vector]))

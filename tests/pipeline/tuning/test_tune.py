@@ -133,3 +133,22 @@ def test_integer_kernels_are_tuned(cache, tmp_path, monkeypatch):
     assert "Tuned layers: 1 of 1. New trials: 3, of which 0 failed." in result.stdout, result.stderr
     result = slicewright_command("compile", tmp_path / "int8.onnx", *TARGET, "-o", tmp_path / "out")
     assert "Quantised layers: 1 in integers" in result.stdout and "Tuned layers: 1" in result.stdout
+
+
+@pytest.mark.slow
+def test_attention_is_tuned(cache, tmp_path, monkeypatch):
+    real = ModelRacer.race
+
+    def won(self, choices, until):
+        times = real(self, choices, until).default
+        return Race(times, times / 2)
+
+    monkeypatch.setattr(ModelRacer, "race", won)
+    monkeypatch.setattr(Study, "finalists", lambda self: list(self.ratios))
+    inputs, path = {"x": normal(1, 2, 20, 8)}, tmp_path / "model.onnx"
+    onnx.save(make_model([node("Attention", "x x x")], inputs, opset=23), path)
+    result = slicewright_command("tune", path, *TARGET, "--trials", 2)
+    assert "Tuned layers: 1 of 1. New trials: 2, of which 0 failed." in result.stdout, result.stderr
+    result = slicewright_command("compile", path, *TARGET, "-o", tmp_path / "out")
+    assert "Tuned layers: 1" in result.stdout
+    assert_matches(slicewright.load(tmp_path / "out").run(inputs), path, inputs)
