@@ -33,12 +33,17 @@ class FileRecord(BaseModel):
 
 
 class LayerRecord(BaseModel):
-    name: str
+    name: str  # unique
+    origin: str | None = None  # the name in the user's file, if it is another
     nodes: list[str]  # ONNX node names
     ops: list[str]  # their operator types
     inputs: list[str]  # constants left out
     outputs: list[str]
     quantised: bool = False  # whether it multiplies by weights that the file has in 8 bits
+
+    @property
+    def shown(self) -> str:
+        return self.origin or self.name
 
 
 class UnitRecord(BaseModel):

@@ -54,7 +54,7 @@ def _convolutions(variant: LoadedVariant) -> Table:
                 if layer.ops[0] in ("Conv", "ConvTranspose"):
                     choices = [program.choices.get(layer.name) for program in programs.values()]
                     kernels = [kernel_name(choice) if choice else "-" for choice in choices]
-                    table.add_row(str(number), layer.name, part.processor, *kernels, _milliseconds(seconds))
+                    table.add_row(str(number), layer.shown, part.processor, *kernels, _milliseconds(seconds))
     return table
 
 
@@ -69,8 +69,8 @@ def _slices(variant: LoadedVariant) -> Table:
             str(number),
             part.processor + (f" at {part.mhz:.0f} MHz" if part.mhz else ""),
             f"{part.start}-{part.end - 1}",
-            variant.units[part.start].layers[0].name,
-            variant.units[part.end - 1].layers[-1].name,
+            variant.units[part.start].layers[0].shown,
+            variant.units[part.end - 1].layers[-1].shown,
             _milliseconds(part.seconds),
         )
     return table

@@ -19,7 +19,7 @@ from slicewright.pipeline.frontend.protos import Names, copy_node, rename_reads
 from slicewright.pipeline.frontend.sizes.broadcast import expanded_operands
 from slicewright.pipeline.frontend.sizes.equations import settled
 from slicewright.pipeline.frontend.sizes.late import late_tensors_in, name_late_sizes, rename_tensors
-from slicewright.pipeline.ir.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node, Origin
 from slicewright.schedules.sizes import Undecided, is_open
 from slicewright.schedules.workloads import Shape, TensorType
 
@@ -35,29 +35,32 @@ class Builder:
         self.widened: dict[str, str] = {}  # the float32 twin of a float16 tensor
         self.grown_bytes = 0  # by how much folding has enlarged the constants
         self.exact: frozenset[str] = frozenset()  # nodes into which nothing may fold
+        self.origin = Origin("", "")  # of the nodes with new names that are added from now on
+        self._origins = {node.name: node.origin for node in graph.nodes}
         self._rewrites = rewrites
         self._makers: dict[str, Node] = {}
         self._aliases: dict[str, str] = {}
 
     def add_proto(self, proto: onnx.NodeProto) -> None:
         """Check and add a node, which now belongs to the builder."""
+        origin = self._origins.setdefault(proto.name, self.origin)
         try:
             while proto.input and not proto.input[-1]:
                 proto.input.pop()
             rename_reads(proto, self._aliases)
             if proto.op_type == "Range":  # ONNX Runtime takes any tensor of one element; ONNX does not
                 proto.input[:] = [self.reshape(n, n, ()) if self.shape(n) == (1,) else n for n in proto.input]
-            node = describe(proto, self.graph.opsets)
+            node = describe(proto, self.graph.opsets, origin)
             for name in filter(None, node.inputs):
-                self._require(name, f"node {node.name!r} reads")
+                self._require(name, f"node {origin.name!r} reads")
             if self.graph.sizes.sources and (operands := expanded_operands(self, node)):
                 proto.input[:] = operands
-                node = describe(proto, self.graph.opsets)
+                node = describe(proto, self.graph.opsets, origin)
             infer_types(self.graph, node)
             self.add_node(node)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise ModelError(
-                f"Node {proto.name!r} ({proto.op_type}) has operands or attributes that do not fit together "
+                f"Node {origin} has operands or attributes that do not fit together "
                 f"({brief(error)}). Check --input-shape, or export the model again."
             ) from error
 
@@ -219,7 +222,7 @@ class Builder:
             if any(name in renamed for name in (*node.inputs, *node.outputs)):
                 rename_reads(node.proto, renamed)
                 node.proto.output[:] = [renamed.get(name, name) for name in node.outputs]
-                graph.nodes[index] = describe(node.proto, graph.opsets)
+                graph.nodes[index] = describe(node.proto, graph.opsets, node.origin)
 
     def _require(self, name: str, reader: str) -> None:
         if name not in self.graph.types and name not in self.graph.open_types:

@@ -13,7 +13,7 @@ from slicewright.pipeline.frontend.limits import check_tensor
 from slicewright.pipeline.frontend.protos import captured_names, subgraphs
 from slicewright.pipeline.frontend.sizes.shapes import open_shapes
 from slicewright.pipeline.frontend.upgrade import find_schema
-from slicewright.pipeline.ir.graph import Graph, Node
+from slicewright.pipeline.ir.graph import Graph, Node, Origin
 from slicewright.schedules.sizes import Size, Undecided, is_open
 from slicewright.schedules.workloads import Shape, TensorType
 
@@ -25,12 +25,13 @@ _INFERENCE_ERRORS = (
 )
 
 
-def describe(proto: onnx.NodeProto, opsets: dict[str, int]) -> Node:
+def describe(proto: onnx.NodeProto, opsets: dict[str, int], origin: Origin | None = None) -> Node:
     attributes = dict(_defaults(proto.op_type, opsets.get(proto.domain, 1), proto.domain))
     attributes.update((attribute.name, _value(attribute)) for attribute in proto.attribute)
     op = f"{proto.domain}.{proto.op_type}" if proto.domain else proto.op_type
+    inputs = (*proto.input, *captured_names(proto))
     return Node(
-        proto.name, op, (*proto.input, *captured_names(proto)), tuple(proto.output), attributes, proto
+        proto.name, op, inputs, tuple(proto.output), attributes, proto, origin or Origin(proto.name, op)
     )
 
 
@@ -88,7 +89,7 @@ def infer_types(graph: Graph, node: Node) -> None:
         except _INFERENCE_ERRORS as error:
             if not any(subgraphs(proto)):
                 raise ModelError(
-                    f"Node {node.name!r} ({node.op}) is invalid{_for_shapes(graph, node)}: {brief(error)} "
+                    f"Node {node.origin} is invalid{_for_shapes(graph, node)}: {brief(error)} "
                     "Check --input-shape, or export the model again."
                 ) from error
             # A branch that is never taken may be invalid for these shapes.
@@ -149,8 +150,9 @@ def _ask_runtime(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         return runtime_types(graph, node)
     except Exception as error:  # ONNX Runtime's errors have no common base
         raise ModelError(
-            f"Node {node.name!r} uses the operator {node.op}, which ONNX does not define and ONNX Runtime "
-            f"cannot run. Export the model with standard operators. ONNX Runtime says: {brief(error)}"
+            f"Node {node.origin.name!r} uses the operator {node.op}, which ONNX does not define and "
+            "ONNX Runtime cannot run. Export the model with standard operators. "
+            f"ONNX Runtime says: {brief(error)}"
         ) from error
 
 

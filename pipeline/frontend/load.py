@@ -19,6 +19,7 @@ from slicewright.pipeline.frontend.protos import (
     function_key,
     in_order,
     opset_versions,
+    origin_of,
     subgraphs,
 )
 from slicewright.pipeline.frontend.read import TensorReader, read_model
@@ -62,6 +63,7 @@ def _fold(first: Builder) -> Graph:
 
 def _rebuild(graph: Graph, builder: Builder) -> Graph:
     for node in graph.nodes:
+        builder.origin = node.origin
         builder.add_node(node)
     return builder.finish()
 
@@ -98,9 +100,11 @@ def _import(
         builder.define(tensor.name, reader.array(tensor))
     for sparse in source.sparse_initializer:
         builder.define(sparse.values.name, reader.dense(sparse))
-    for node in upgrade(_needed(source, {*graph.constants, *inputs}), version, functions, builder.names):
-        _embed_tensors(node, reader)
-        builder.add_proto(node)
+    for original in _needed(source, {*graph.constants, *inputs}):
+        builder.origin = origin_of(original)
+        for node in upgrade([original], version, functions, builder.names):
+            _embed_tensors(node, reader)
+            builder.add_proto(node)
     return builder
 
 

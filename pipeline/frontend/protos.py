@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx
 
 from slicewright.pipeline.frontend.errors import ModelError
+from slicewright.pipeline.ir.graph import Origin
 
 FunctionKey = tuple[str, str, str]
 
@@ -17,6 +18,12 @@ def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
 
 def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def origin_of(node: onnx.NodeProto) -> Origin:
+    """A node with no name goes by its first output's."""
+    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return Origin(node.name or next(filter(None, node.output), node.op_type), op)
 
 
 def copy_node(node: onnx.NodeProto) -> onnx.NodeProto:

@@ -22,6 +22,7 @@ from slicewright.pipeline.frontend.protos import (
     function_key,
     in_order,
     opset_versions,
+    origin_of,
     subgraphs,
 )
 
@@ -65,7 +66,7 @@ def upgrade(
     """Copies of `nodes`, written for opset `version`, that mean the same in every working opset."""
     for original in nodes:
         node = copy_node(original)
-        node.name = node.name or next(filter(None, node.output), node.op_type)
+        node.name = origin_of(node).name
         if function := functions.get(function_key(node)):
             inner_version = opset_versions(function.opset_import).get("", version)
             yield from upgrade(instantiate(function, node, names), inner_version, functions, names)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -15,6 +15,16 @@ from slicewright.schedules.workloads import TensorType
 _READING_STEPS = ("DequantizeLinear", "ConvInteger", "MatMulInteger")
 
 
+class Origin(NamedTuple):
+    """A node of the user's file."""
+
+    name: str
+    op: str
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.op})"
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     name: str  # unique; the ONNX node's own where it has one
@@ -23,6 +33,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]  # defaults filled in; lists are tuples, text is str, tensors are arrays
     proto: onnx.NodeProto
+    origin: Origin  # the node that it is, or that it was made for. Messages name this one
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from slicewright.pipeline.ir.graph import Node
+from slicewright.pipeline.ir.graph import Node, Origin
 from slicewright.schedules.composites import Composite
 from slicewright.schedules.cpu_only import CpuOnly
 from slicewright.schedules.workloads import Generic, Operation, Workload
@@ -20,6 +20,11 @@ class Layer:
     outputs: tuple[str, ...]
     workload: Workload | CpuOnly | Composite | None  # None: only ONNX Runtime can run it
     parts: tuple["Layer", ...] = ()  # of a composite: the layers that compute the same one by one
+
+    @property
+    def origin(self) -> Origin:
+        """What the user's file calls its main node."""
+        return next((node for node in self.nodes if node.name == self.name), self.nodes[0]).origin
 
     @property
     def operations(self) -> tuple[Operation, ...]:

@@ -11,7 +11,7 @@ from slicewright.pipeline.planning.request import match_pins
 def check_request(module: tvm.IRModule, job: Job) -> tvm.IRModule:
     units = read_model(module).units
     layers = [(number, layer) for number, unit in enumerate(units) for layer in unit.layers]
-    names = [(number, layer.name) for number, layer in layers]
+    names = [(number, layer.origin.name) for number, layer in layers]
     names += [(number, node.name) for number, layer in layers for node in layer.nodes]
     match_pins(names, job.request.pins, [processor.name for processor in job.processors])
     refuse_if_strict(job, [unit for unit in units if not unit.native])

@@ -79,9 +79,9 @@ def _only(program: Program, numbers: Sequence[int]) -> Program:
 
 def _spell(units: Sequence[Unit]) -> str:
     """As in "3 layers: LSTM ('encoder' and 1 more), TopK ('best')"."""
-    layers = [layer for unit in units for layer in unit.layers]
-    counts = Counter(layer.nodes[0].op for layer in layers)
-    first = {layer.nodes[0].op: layer.name for layer in reversed(layers)}
+    layers = list(dict.fromkeys(layer.origin for unit in units for layer in unit.layers))
+    counts = Counter(layer.op for layer in layers)
+    first = {layer.op: layer.name for layer in reversed(layers)}
     parts = [
         f"{op} ({first[op]!r}{f' and {count - 1} more' if count > 1 else ''})" for op, count in counts.items()
     ]

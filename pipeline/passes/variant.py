@@ -62,7 +62,7 @@ def _describe_variant(model: ModelView, programs: dict[Kind, ProgramRecord], fol
 
 def _describe_unit(model: ModelView, unit: Unit) -> UnitRecord:
     return UnitRecord(
-        name=min(unit.layers, key=lambda layer: layer.ops == ["DequantizeLinear"]).name,
+        name=min(unit.layers, key=lambda layer: layer.ops == ["DequantizeLinear"]).origin.name,
         layers=[_describe_layer(model, layer) for layer in unit.layers],
         inputs=list(unit.inputs),
         outputs=list(unit.outputs),
@@ -73,6 +73,7 @@ def _describe_unit(model: ModelView, unit: Unit) -> UnitRecord:
 def _describe_layer(model: ModelView, layer: Layer) -> LayerRecord:
     return LayerRecord(
         name=layer.name,
+        origin=layer.origin.name if layer.origin.name != layer.name else None,
         nodes=[node.name for node in layer.nodes],
         ops=[node.op for node in layer.nodes],
         inputs=[name for name in dict.fromkeys(layer.inputs) if name not in model.constants],

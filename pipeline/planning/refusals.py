@@ -1,6 +1,7 @@
 """Why a request is impossible, and the nearest one that is not."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -33,10 +34,14 @@ def check_placeable(profile: Profile, options: Sequence[Option], pinned: Mapping
                 f"or pin it to {' or '.join(able)}."
             )
         if pinned[index] not in able:
-            raise ImpossibleRequest(
-                f"{unit.name!r} is pinned to {pinned[index]}, which cannot run it. Narrow the pattern, or "
-                f"add a later --pin that gives it to {' or '.join(able)}."
-            )
+            raise pin_refusal(unit.name, pinned[index], list(able))
+
+
+def pin_refusal(unit: str, pinned: str, able: Sequence[str]) -> ImpossibleRequest:
+    return ImpossibleRequest(
+        f"{unit!r} is pinned to {pinned}, which cannot run it. "
+        f"Add --pin {shlex.quote(f'{unit}={able[0]}')} after the other pins."
+    )
 
 
 def power_refusal(names: Sequence[str]) -> ImpossibleRequest:

@@ -74,7 +74,9 @@ def match_pins(
         units = [index for index, name in names if name == pin.pattern]
         units = units or [index for index, name in names if fnmatchcase(name, pin.pattern)]
         if not units:
-            distinct = list(dict.fromkeys(name for _, name in names))
+            known = dict.fromkeys(name for _, name in names)
+            # A node that the frontend adds is named after the user's, with a slash and a word more.
+            distinct = [name for name in known if name.rpartition("/")[0] not in known]
             close = difflib.get_close_matches(pin.pattern, distinct, cutoff=0.3) or distinct[:3]
             raise SlicewrightError(
                 f"--pin {pin.pattern!r} matches no layer. A pattern must match a whole name, with * for any "

@@ -10,6 +10,7 @@ from slicewright.pipeline.planning.alternatives import plan_with_fewer_slices, s
 from slicewright.pipeline.planning.plan import Plan, Request, Slice, Timing
 from slicewright.pipeline.planning.planner import Planner, make_plan, objective_value, plan_notes
 from slicewright.pipeline.planning.profile import Profile
+from slicewright.pipeline.planning.refusals import pin_refusal
 from slicewright.pipeline.planning.request import ImpossibleRequest, pinned_units
 from slicewright.pipeline.planning.size_plans import with_size_plans
 from slicewright.pipeline.profiling.race import RaceResult, race
@@ -156,10 +157,7 @@ def _unmeasured_plan(
         if not choices:
             raise ImpossibleRequest(f"No target can run {unit.name!r}. Add cpu or ort to --targets.")
         if pinned.get(index, choices[0]) not in choices:
-            raise ImpossibleRequest(
-                f"{unit.name!r} is pinned to {pinned[index]}, which cannot run it. Narrow the pattern, or "
-                f"add a later --pin that gives it to {' or '.join(choices)}."
-            )
+            raise pin_refusal(unit.name, pinned[index], choices)
         placement.append(pinned.get(index, choices[0]))
     slices: list[Slice] = []
     for name, units in groupby(placement):

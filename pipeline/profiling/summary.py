@@ -21,7 +21,7 @@ def summarise(variant: LoadedVariant, seen_bytes: Mapping[str, int], name: str =
             outputs=unit.outputs,
             layers=[
                 LayerSummary(
-                    name=layer.name,
+                    name=layer.shown,
                     op="+".join(layer.ops),
                     nodes=layer.nodes,
                     input_bytes=total(layer.inputs),

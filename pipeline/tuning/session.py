@@ -75,7 +75,7 @@ def _layers(
             if problems := tunable.default.problems.get(layer.name):
                 won = not finals.winners.keys().isdisjoint(problems)
                 yield LayerOutcome(
-                    layer.name,
+                    layer.origin.name,
                     str(tunable.default.choices[layer.name]),
                     str(tuned.choices[layer.name]) if won else None,
                     float(before[number]),

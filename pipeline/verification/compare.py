@@ -23,12 +23,16 @@ class Difference:
     def passed(self) -> bool:
         return self.share == 0
 
-    def __str__(self) -> str:
+    @property
+    def how(self) -> str:
         if not math.isinf(self.error):
-            return f"{self.tensor!r} differs by {self.error:.1e} of its peak"
+            return f"differs by {self.error:.1e} of its peak"
         if self.count:
-            return f"{self.tensor!r} differs in {self.count} of its {round(self.count / self.share)} values"
-        return f"{self.tensor!r} differs in shape or type"
+            return f"differs in {self.count} of its {round(self.count / self.share)} values"
+        return "differs in shape or type"
+
+    def __str__(self) -> str:
+        return f"{self.tensor!r} {self.how}"
 
 
 def compare(

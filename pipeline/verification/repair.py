@@ -60,8 +60,11 @@ def _repair_unit(repairs: Repairs, finding: Finding) -> Repairs:
 
     def noted(layer: str, remedy: str) -> tuple[str, ...]:
         cause = (
-            f"its result {difference}" if finding.wrong else "its rounding adds up to too much in the outputs"
+            f"its result {difference.how}"
+            if finding.wrong
+            else "its rounding adds up to too much in the outputs"
         )
+        layer = next((each.origin.name for each in layers if each.name == layer), layer)
         return (*repairs.notes, f"Repaired layer {layer!r}: {cause}, so it now runs {remedy}.")
 
     if rounded := _rounded(repairs, finding):

@@ -75,7 +75,7 @@ class CpuBackend:
         record = code.record.model_copy(
             update={
                 "libraries": {processor.name: library for processor in self._processors},
-                "unit_names": [unit.layers[0].name for unit in model.units],
+                "unit_names": [unit.layers[0].origin.name for unit in model.units],
             }
         )
         return replace(code, record=record, files=[library, record.weights])

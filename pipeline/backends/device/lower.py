@@ -94,6 +94,6 @@ def _lower_unit(lowering: DeviceLowering, unit: Unit, progress: Progress) -> Low
         for layer in unit.outer_layers:
             lowering.lower_layer(layer)
     except (UnsupportedError, NoRuleError) as error:
-        progress(f"{unit.layers[0].name} cannot run with {lowering.language}: {error}")
+        progress(f"{unit.layers[0].origin.name} cannot run with {lowering.language}: {error}")
         return lowering.abandon_unit(unit)
     return lowering.finish_unit(unit)

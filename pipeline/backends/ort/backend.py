@@ -136,6 +136,9 @@ def _model(
     nodes = [step.kernel for unit in units for step in unit.steps]
     model = extract_model(replace(graph, constants=small), nodes, [*inputs, *large], list(outputs))
     del model.graph.input[len(inputs) :]
+    for number, (proto, node) in enumerate(zip(model.graph.node, nodes, strict=True)):
+        if node.name != node.origin.name:  # ONNX Runtime's errors quote these names, which must differ
+            proto.name = f"{node.origin.name} (step {number})"
     model.graph.initializer.extend(external)
     for value in (*model.graph.input, *model.graph.output):
         _check_passable(value)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 def cause(node: Node) -> str:
-    return f"node {node.name!r} ({node.op})"
+    return f"node {node.origin}"
 
 
 def settled(graph: Graph, value: T) -> T:
