@@ -26,6 +26,7 @@ from slicewright.pipeline.passes.fall_back import fall_back
 from slicewright.pipeline.passes.fuse_attention import fuse_attention
 from slicewright.pipeline.passes.fuse_chains import fuse_chains
 from slicewright.pipeline.passes.fuse_epilogues import fuse_epilogues
+from slicewright.pipeline.passes.fuse_mobile_blocks import fuse_mobile_blocks
 from slicewright.pipeline.passes.fuse_normalisation import fuse_normalisation
 from slicewright.pipeline.passes.fuse_pooling import fuse_pooling
 from slicewright.pipeline.passes.fuse_quantised import fuse_quantised
@@ -59,6 +60,7 @@ def model_passes(apart: Set[str] = frozenset()) -> list[Pass]:
         fuse_chains,
         partial(fuse_pooling, apart=apart),
         partial(fuse_normalisation, apart=apart),
+        partial(fuse_mobile_blocks, apart=apart),
         partial(cut_units, apart=apart),
     ]
 

@@ -20,6 +20,18 @@ class NormalisedConv:
 
 
 @dataclass(frozen=True)
+class ExpandedDepthwise:
+    """Parts: a pointwise convolution, a depthwise one of its output and, perhaps, a pointwise one of that."""
+
+
+@dataclass(frozen=True)
+class GatedConv:
+    """Parts: the product of one image and a factor for each channel, and a pointwise convolution of that."""
+
+    image: int  # where it is among the product's inputs
+
+
+@dataclass(frozen=True)
 class Matrices:
     """An operand of attention, with a matrix for each head of each sample.
 
@@ -85,4 +97,4 @@ class Quantised:
     types: OperandTypes
 
 
-Composite = Quantised | PooledConv | NormalisedConv | Attention
+Composite = Quantised | PooledConv | ExpandedDepthwise | GatedConv | NormalisedConv | Attention

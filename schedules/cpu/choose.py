@@ -5,21 +5,22 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
-from slicewright.schedules.cpu import direct_search
+from slicewright.schedules.cpu import depthwise_search, direct_search
 from slicewright.schedules.cpu.blocked import search as blocked
 from slicewright.schedules.cpu.blocked.kernel import BlockedProduct
 from slicewright.schedules.cpu.blocked.layout import BlockedConfig
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.problem_key import problem_key
+from slicewright.schedules.cpu.window import WindowConfig, WindowKernel
 from slicewright.schedules.cpu.winograd import local_search, search
 from slicewright.schedules.cpu.winograd.channel_local import LocalConfig
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.sizes import is_open
 
-Config = DirectConfig | WinogradConfig | LocalConfig | BlockedConfig
-ConvKernel = DirectConv | WinogradConv | BlockedProduct
+Config = DirectConfig | WinogradConfig | LocalConfig | BlockedConfig | WindowConfig
+ConvKernel = DirectConv | WinogradConv | BlockedProduct | WindowKernel
 _SHARING_COSTS = 1.05  # the most by which f may grow to save storing a layer's filters once more
 
 
@@ -39,6 +40,10 @@ def _broadcast_candidates(problem: Problem) -> Iterable[Candidate]:
     return search.candidates(problem, only_usable=True) if problem.largest_tile else ()
 
 
+def _open_depthwise(problem: Problem, model: Problem, config: WindowConfig) -> WindowKernel:
+    return depthwise_search.kernel(problem, config)
+
+
 def _local_candidates(problem: Problem) -> Iterable[Candidate]:
     return local_search.candidates(problem) if problem.largest_tile and local_search.may_pay(problem) else ()
 
@@ -50,6 +55,8 @@ RULES = (
     Rule(WinogradConfig, _broadcast_candidates, search.kernel, open_kernel=search.open_kernel),
     Rule(LocalConfig, _local_candidates, local_search.kernel),
     Rule(BlockedConfig, blocked.candidates, blocked.kernel, 0.92, blocked.open_kernel),
+    # Only tuning departs from its default.
+    Rule(WindowConfig, lambda _: (), depthwise_search.kernel, open_kernel=_open_depthwise),
 )
 
 
@@ -80,6 +87,8 @@ def make_kernel(problem: Problem, config: Config) -> ConvKernel:
 @lru_cache(maxsize=1024)
 def default_config(problem: Problem) -> Config:
     """Of all that the rules offer, the least f whose g fits."""
+    if depthwise_search.applies(problem):
+        return WindowConfig()
     return min(_offers(problem), key=lambda offer: offer[0])[1]
 
 
@@ -87,13 +96,13 @@ def packing(config: Config) -> tuple[Any, ...]:
     """Configs with equal packings read the same packed filters."""
     if isinstance(config, BlockedConfig):  # without Strassen, it reads the direct kernel's
         return DirectConfig, config.q, 2 if config.strassen else None, None
-    return type(config), config.q, getattr(config, "t", None), getattr(config, "height", None)
+    return type(config), *(getattr(config, name, None) for name in ("q", "t", "height"))
 
 
 def _sharing_config(problem: Problem, stored: frozenset[Hashable]) -> Config:
     """The default, unless one of its kind that reads `stored` filters is about as fast."""
     best = default_config(problem)
-    if not stored or packing(best) in stored:
+    if not stored or isinstance(best, WindowConfig) or packing(best) in stored:
         return best
     offers = [(f, config) for f, config in _offers(problem) if packing(config)[0] is packing(best)[0]]
     most = _SHARING_COSTS * min(f for f, _ in offers)

@@ -122,7 +122,7 @@ class DirectConv:
     def stages(self) -> list[Stage]:
         tasks = self.config.pixel_parts * self.conv.groups * self.config.panel_parts
         operands = self._operand_types
-        product = Stage(lambda: define(operands, self._task, self.micro_kernel.left), tasks)
+        product = Stage(lambda: define(operands, self.write_task, self.micro_kernel.left), tasks)
         return [self.padding.stage(operands), product] if self.padding else [product]
 
     @property
@@ -139,7 +139,7 @@ class DirectConv:
         heavy = self.taps.size * self.conv.group_filters >= _MANY_FILTERS * max(typical(self.pixels.size), 64)
         return range(1, min(self.config.rows, 9)) if heavy and len(self.pixels.extents) == 1 else ()
 
-    def _task(
+    def write_task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
     ) -> None:
         conv, config = self.conv, self.config

@@ -154,6 +154,15 @@ class Nest(Statements):
                     body(self.let(first + i * count), count)
                 first = self.let(first + repeats * count)
 
+    def shifted(self, buffer: tirx.Buffer, offset: Index) -> tirx.Buffer:
+        """The same memory from `offset` on."""
+        alias = tirx.decl_buffer(buffer.shape, buffer.dtype, "shifted", layout=None, data_alignment=1)
+        pointer = tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)), "global")
+        self.emit(
+            tirx.DeclBuffer(alias, data=tirx.reinterpret(pointer, tirx.address_of(self.load(buffer, offset))))
+        )
+        return alias
+
     def load(self, buffer: tirx.Buffer, offset: Index, lanes: int = 1) -> Value:
         return tirx.BufferLoad(buffer, [_span(offset, lanes)])
 

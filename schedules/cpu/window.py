@@ -1,7 +1,7 @@
 """Depthwise convolution and pooling: a window that slides over each channel by itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -29,8 +29,14 @@ from slicewright.schedules.sizes import Size, is_open, least
 from slicewright.schedules.statements import Register
 
 _WIDEST_UNROLLED = 15  # a wider window is swept by a loop
-_VECTORS_A_TASK = 1 << 15
 _INSIDE = object()
+
+
+@dataclass(frozen=True)
+class WindowConfig:
+    run: int = 8  # the most outputs of a row that are summed at once
+    work: int = 1 << 15  # vectors that a task reads
+    ahead: int = field(default=0, metadata={"choices": (0, 1, 2)})  # the cache that gets the next row, if any
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class WindowKernel:
     mode: Literal["depthwise", "max", "mean", "padded_mean"]
     registers: int
     threads: int
+    config: WindowConfig = field(default_factory=WindowConfig)
 
     temporary = 0
 
@@ -69,7 +76,7 @@ class WindowKernel:
     def _parts(self) -> int:
         size = self.conv.window.size
         work = self._rows * self.conv.output.shape[3] * self._vectors * size[0] * size[1]
-        return -(-work // (_VECTORS_A_TASK * self.threads)) * self.threads
+        return -(-work // (self.config.work * self.threads)) * self.threads
 
     @property
     def _row_parts(self) -> int:
@@ -99,7 +106,7 @@ class WindowKernel:
             with nest.loop(width) as x:
                 self._write_run(nest, operands, image, y, vectors, x, 1, None)
             return
-        most = max(1, min(8, self.registers - size - 3))
+        most = max(1, min(self.config.run, self.registers - size - 3))
         if is_open((width, conv.source.shape[3])):
             self._write_open_row(nest, operands, image, y, vectors, most)
             return
@@ -160,9 +167,13 @@ class WindowKernel:
         with nest.loop(vectors[1] - vectors[0]) as v:
             channel = nest.let((vectors[0] + v) * lanes)
             totals = [nest.register(self._neutral) for _ in range(count)]
+            for column in range(count * conv.window.strides[1] if self.config.ahead else 0):
+                below = self._row_offset(top + last * conv.window.dilations[0])
+                at = image * strides[0] + below + (left + column) * strides[3] + channel
+                nest.prefetch(operands[0], at, self.config.ahead)
             with nest.loop(last - first) as i:
                 row = top + (first + i) * conv.window.dilations[0]
-                pixels = nest.let(image * strides[0] + row * strides[2] + left * strides[3] + channel)
+                pixels = nest.let(image * strides[0] + self._row_offset(row) + left * strides[3] + channel)
                 filters = nest.let(
                     (channel * conv.window.size[0] + (first + i) * lanes) * conv.window.size[1]
                 )
@@ -181,6 +192,9 @@ class WindowKernel:
                 with nest.when(x + j < conv.output.shape[3] if j and like is x else True):
                     value = output.finish(value, offsets, channel)
                     output.store_within(value, offsets[-1], channel, conv.output.shape[1])
+
+    def _row_offset(self, row: Index) -> Index:
+        return row * self.conv.source.strides[2]
 
     def _unroll_row(
         self,

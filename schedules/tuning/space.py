@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any, get_args
 
+from slicewright.schedules.cpu import depthwise_search
 from slicewright.schedules.cpu.attention import problem as attention
 from slicewright.schedules.cpu.blocked import search as blocked
 from slicewright.schedules.cpu.direct_search import DirectModel
@@ -80,6 +81,9 @@ def _candidates(problem: AnyProblem) -> Iterator[Candidate]:
     """Wider than the default search: q goes up to the registers, and every split into tasks is kept."""
     if isinstance(problem, attention.AttentionProblem):
         yield from attention.candidates(problem)
+        return
+    if depthwise_search.applies(problem):
+        yield from depthwise_search.candidates(problem)
         return
     registers = problem.spec.isa.registers
     widest = (registers - 1) // 2  # vectors: for each an accumulator and a filter, and one broadcast

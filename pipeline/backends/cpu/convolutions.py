@@ -15,9 +15,8 @@ from slicewright.schedules.composites import NormalisedConv, PooledConv
 from slicewright.schedules.cpu.choose import default_config
 from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.filters import groups_to_merge, merge_groups, phases
-from slicewright.schedules.cpu.integer.window import EXACT_FLOAT_BITS, IntegerWindow
+from slicewright.schedules.cpu.integer.window import EXACT_FLOAT_BITS
 from slicewright.schedules.cpu.padding import CHANNELS_LAST
-from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.cpu.winograd.moments import measured
 from slicewright.schedules.cpu.winograd.normalise import Normalise
@@ -68,12 +67,7 @@ def normalised(lowering: CpuLowering, layer: Layer, workload: NormalisedConv) ->
 
 
 def depthwise(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
-    if not _is_depthwise(workload):
-        return None
-    call, spec = _call(lowering, layer, workload, lowering.image(layer, layer.inputs[0])), lowering.spec
-    kernel = IntegerWindow if call.integer else WindowKernel
-    call.emit(kernel(call.convolution, "depthwise", spec.isa.registers, spec.threads))
-    return KernelChoice("depthwise", integer=call.integer)
+    return image_call(lowering, layer).lower() if _is_depthwise(workload) else None
 
 
 def group_by_group(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
@@ -88,7 +82,7 @@ def convolution(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelCh
 
 
 def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> KernelChoice:
-    return lower_phases(_call(lowering, layer, workload, lowering.image(layer, layer.inputs[0])), workload)
+    return lower_phases(image_call(lowering, layer), workload)
 
 
 def lower_phases(call: ConvCall, workload: ConvTranspose) -> KernelChoice:
@@ -129,6 +123,12 @@ def _call(
         groups,
         workload.types,
     )
+
+
+def image_call(lowering: CpuLowering, layer: Layer, source: str = "") -> ConvCall:
+    """Of a convolution's own input, or of `source` in its place, with the channels innermost."""
+    assert isinstance(layer.workload, Conv | ConvTranspose)
+    return _call(lowering, layer, layer.workload, lowering.image(layer, source or layer.inputs[0]))
 
 
 def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:

@@ -12,6 +12,7 @@ from slicewright.schedules.cpu.choose import ConvKernel, choose_convolution
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv
 from slicewright.schedules.cpu.winograd.forward import WinogradConv
 from slicewright.schedules.winograd.transforms import LARGEST_TILE
@@ -63,6 +64,8 @@ class ConvCall:
             return kernel, KernelChoice("winograd", kernel.config.t, q, tuned, self.integer)
         if isinstance(kernel, BlockedProduct) and kernel.config.strassen:
             return kernel, KernelChoice("strassen", 2, kernel.config.q, tuned)
+        if isinstance(kernel, WindowKernel):
+            return kernel, KernelChoice("depthwise", tuned=tuned, integer=self.integer)
         algorithm = "pointwise" if self.window.size == (1, 1) else "direct"
         return kernel, KernelChoice(algorithm, None, kernel.config.q, tuned, self.integer)
 

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
-from slicewright.schedules.composites import Attention
+from slicewright.schedules.composites import Attention, ExpandedDepthwise
 from slicewright.schedules.cpu.suppress import HEADER
 from slicewright.schedules.cpu_only import RoiAlign, Suppress, VolumeConv
 from slicewright.schedules.sizes import is_open, possibly
@@ -95,6 +95,8 @@ class _Placer:
         self.model = model
         self.layers = layers = [layer for layer in every_layer if layer.workload is not None]
         self.places: dict[str, BufferView] = {}
+        # These are written while other threads still read the rows around them in the residual.
+        self.by_rows = {x.outputs[0] for x in model.layers if isinstance(x.workload, ExpandedDepthwise)}
         self.images, self.scanned = self._images(), self._scanned()
         # The caller's arrays and ONNX Runtime's stay as they are, so that handing them over is a plain copy.
         made = {name for layer in layers for name in layer.outputs}
@@ -130,7 +132,7 @@ class _Placer:
     def _output(self, name: str, layer: Layer, time: int) -> BufferView:
         """A sum overwrites its residual if nothing needs that later, so one tensor less is in the cache."""
         new = self._new(name)
-        if isinstance(layer.workload, Conv | Dense):
+        if isinstance(layer.workload, Conv | Dense) and name not in self.by_rows:
             source, _, *others = (self.places.get(operand) for operand in layer.inputs)
             buffers = [place.buffer for place in (source, *others) if place]
             for place in filter(None, others):

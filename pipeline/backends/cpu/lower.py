@@ -4,6 +4,7 @@ from slicewright.pipeline.backends.cpu import (
     attention,
     convolutions,
     light_layers,
+    mobile_blocks,
     products,
     selections,
     sequences,
@@ -17,7 +18,13 @@ from slicewright.pipeline.backends.rules import NoRuleError, Rule
 from slicewright.pipeline.ir.layers import Layer, Unit, without_composites
 from slicewright.pipeline.ir.program import LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
-from slicewright.schedules.composites import Attention, NormalisedConv, PooledConv
+from slicewright.schedules.composites import (
+    Attention,
+    ExpandedDepthwise,
+    GatedConv,
+    NormalisedConv,
+    PooledConv,
+)
 from slicewright.schedules.cpu.kernel import Kernel
 from slicewright.schedules.cpu_only import Recurrent, RoiAlign, Scatter, Suppress, TopK, VolumeConv
 from slicewright.schedules.workloads import Conv, ConvTranspose, Dense, Generic, MatMul, Pool
@@ -27,6 +34,8 @@ _RULES: list[Rule] = [
     (PooledConv, convolutions.pooled),
     (NormalisedConv, convolutions.normalised),
     (Attention, attention.attention),
+    (ExpandedDepthwise, mobile_blocks.by_rows),
+    (GatedConv, mobile_blocks.gated),
     (Conv, convolutions.depthwise),
     (Conv, convolutions.group_by_group),
     (Conv, convolutions.convolution),

@@ -21,12 +21,14 @@ from slicewright.schedules.cpu.loops import (
     splat,
     unravel,
 )
-from slicewright.schedules.cpu.product import Accumulators
+from slicewright.schedules.cpu.product import Accumulators, Stream
 from slicewright.schedules.cpu.recurrent.cells import Cell, Product, products
 from slicewright.schedules.cpu.recurrent.layout import RecurrentLayout
 from slicewright.schedules.sizes import greatest, least, possibly, typical
 from slicewright.schedules.workloads import View
 from slicewright.targets.micro_kernels import FMA
+
+_AHEAD = 1024  # weights. One row reads them as fast as the hardware fetches, and gains nothing by asking
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,7 @@ class _Writer:
             lambda row, k: nest.load(self.states, source + row * layout.padded + k),
             lambda k, column: nest.load(self.weights, weights + k * pitch + column * lanes, lanes),
             unroll=4 if rows == 1 else 1,
+            streams=[Stream(self.weights, weights + _AHEAD, pitch, level=1)] if rows > 1 else [],
         )
         # The cell's code is long, so a loop takes the tile's vectors from the stack.
         sums = tirx.decl_buffer((rows * vectors,), f"float32x{lanes}", "sums", scope="local", layout=None)

@@ -5,8 +5,13 @@ import pytest
 from support.convolutions import RUNNABLE, convolution, error, random_convolution, run_and_expect, windows
 from support.kernels import run_kernel
 
+from slicewright.schedules.cpu.choose import choose_convolution, default_config
+from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.window import WindowKernel
+from slicewright.schedules.tuning.records import Record
+from slicewright.schedules.tuning.space import Space
 from slicewright.schedules.workloads import Epilogue, Window
+from slicewright.targets.cpu import CpuSpec
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -36,3 +41,20 @@ def test_pools_agree_with_float64(mode, window):
     (found,) = run_kernel(kernel, isa, [(image, conv.source)], [conv.output])
     cells = windows(conv, image, 0.0 if mode == "padded_mean" else np.nan)
     assert error(found, (np.nanmax if mode == "max" else np.nanmean)(cells, axis=(4, 5))) < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_depthwise_kernel_that_tuning_may_try(seed):
+    rng, isa = np.random.default_rng(seed), RUNNABLE[seed % len(RUNNABLE)]
+    conv = convolution(isa, (2, 21, 5, 29), 21, Window((3, 3), (1 + seed, 1 + seed), pads=(1, 1, 1, 1)), 21)
+    problem = Problem(conv, CpuSpec(isa, threads=2))
+    space = Space(problem)
+    assert space.number(default_config(problem)) is not None
+    configs = [config for config in space if config.ahead and config.run != default_config(problem).run]
+    config = configs[rng.integers(len(configs))]
+    stored = Record.parse(
+        Record(workload="", processor="", kind="winner", config=vars(config), ratio=1).line()
+    )
+    kernel, tuned = choose_convolution(problem, lambda _: stored.config)
+    assert tuned and kernel.config == config == stored.kernel_config()
+    assert error(*run_and_expect(kernel, conv, isa)) < 1e-5
