@@ -1,6 +1,7 @@
 """Well-known networks as ONNX models with seeded weights, for tests and benchmarks.
 
-Every builder takes `batch`, `size` (the image's side) and `seed`. The weights are untrained.
+Every builder takes `batch`, `size` (the image's side, or a sequence's length) and `seed`.
+The weights are untrained.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import onnx
 
 from slicewright.pipeline.frontend.zoo import networks
 
-from . import branched, detector, mobile, plain, residual, segmenting
+from . import branched, detector, mobile, plain, recurrent, residual, segmenting
 
 NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "resnet18": networks.resnet18,
@@ -21,6 +22,7 @@ NETWORKS: dict[str, Callable[..., onnx.ModelProto]] = {
     "unet_bilinear": plain.unet_bilinear,
     "unet_3d": segmenting.unet_3d,
     "dilated_head": segmenting.dilated_head,
+    "lstm": recurrent.lstm,
     "mobilenetv2": networks.mobilenetv2,
     "mobilenetv3": mobile.mobilenetv3,
     "efficientnet_b0": mobile.efficientnet_b0,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from slicewright.pipeline.frontend.zoo import builder
 from slicewright.pipeline.frontend.zoo.builder import Tensor
@@ -65,3 +65,12 @@ class Builder(builder.Builder):
         shape = self._constant("shape", np.array([*images[0].shape[:2], -1], np.int64))
         name = self._node("Concat", [self._node("Reshape", [x.name, shape]) for x in images], axis=2)
         return Tensor(name, (*images[0].shape[:2], sum(x.shape[2] * x.shape[3] for x in images)))
+
+
+class AnyInputBuilder(Builder):
+    """For an input of any shape."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], seed: int) -> None:
+        super().__init__(name, shape[0], shape[-1], seed)
+        self.input = Tensor("input", shape)
+        self._graph.input[0].CopyFrom(helper.make_tensor_value_info("input", TensorProto.FLOAT, shape))

@@ -3,24 +3,16 @@
 import math
 
 import onnx
-from onnx import TensorProto, helper
 
 from slicewright.pipeline.frontend.zoo.builder import Tensor
 from slicewright.targets.errors import SlicewrightError
 
-from .builder import Builder
+from .builder import AnyInputBuilder
 
 _LEVELS = 3
 
 
-class _Builder(Builder):
-    """For an input of any shape."""
-
-    def __init__(self, name: str, shape: tuple[int, ...], seed: int) -> None:
-        super().__init__(name, shape[0], shape[-1], seed)
-        self.input = Tensor("input", shape)
-        self._graph.input[0].CopyFrom(helper.make_tensor_value_info("input", TensorProto.FLOAT, shape))
-
+class _Builder(AnyInputBuilder):
     def same(self, x: Tensor, channels: int, kernel: int, dilation: int = 1) -> Tensor:
         """A convolution that keeps the size."""
         rank, reach = len(x.shape) - 2, kernel // 2 * dilation
