@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 
 _SLOWING = """
 import time
@@ -29,6 +30,11 @@ while True:
 def may_use_real_time() -> bool:
     attempt = "import os; os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))"
     return subprocess.run([sys.executable, "-S", "-c", attempt], capture_output=True).returncode == 0
+
+
+def stolen_seconds() -> float:
+    """How long, so far, the host of a virtual machine has kept its cores waiting, all added up."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def slowed(core: int, above_all: bool = False) -> contextlib.AbstractContextManager:

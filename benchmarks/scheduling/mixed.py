@@ -53,7 +53,10 @@ def measure(seconds: float, rounds: int, only_engine: bool) -> Iterator[list[str
         yield ["spell", "contender", "in time", "of", "missed in a stall", "the engine to this"]
         for spell in SPELLS[:1] if only_engine else SPELLS:
             loads = [arrivals(alone, spell.load, seconds, seed) for seed in range(rounds)]
+            stolen, began = host.stolen_seconds(), time.perf_counter()
             yield from _spell(spell, loads, contenders)
+            share = (host.stolen_seconds() - stolen) / (time.perf_counter() - began) / len(CORES)
+            progress(f"{spell.name}: the host took {share:.1%} of the time")
 
 
 def _times_in_turn(runs: Mapping[str, Sequence[Run]]) -> dict[str, float]:

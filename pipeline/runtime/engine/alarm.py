@@ -50,7 +50,7 @@ class Alarm:
             self._thread.join(0.1)  # in case a last `set` came in between
 
     def _arm(self, when: float) -> None:
-        self._setting[2:] = divmod(max(math.ceil(min(max(when, 0), _NEVER) * 1e9), 1), 10**9)
+        self._setting[2], self._setting[3] = divmod(max(math.ceil(min(max(when, 0), _NEVER) * 1e9), 1), 10**9)
         _libc.timerfd_settime(self._timer, _ABSOLUTE, self._setting, None)
 
     def _serve(self) -> None:

@@ -39,6 +39,7 @@ class ModelCosts:
         self.units = analysis.units
         self.processors = {state.name: state for state in processors if state.name in analysis.able}
         self.times = dict(times)
+        self.last_run = 0.0
         self._links = links
         self._live_bytes = live_bytes
         self._one_memory = len({state.memory for state in self.processors.values()}) == 1

@@ -5,7 +5,6 @@ therefore goes from one job to the next without waking anyone.
 """
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +16,7 @@ from slicewright.pipeline.runtime.engine.alarm import Alarm
 from slicewright.pipeline.runtime.engine.clock_watcher import ClockWatcher
 from slicewright.pipeline.runtime.engine.errors import DeadlineMissed, EngineClosed
 from slicewright.pipeline.runtime.engine.future import RequestFuture
+from slicewright.pipeline.runtime.engine.open_chains import OpenChains
 from slicewright.pipeline.runtime.engine.registered_variant import RegisteredVariant
 from slicewright.pipeline.runtime.engine.scheduler import Scheduler
 from slicewright.pipeline.runtime.engine.user_threads import UserThreads
@@ -45,11 +45,10 @@ class Dispatcher:
         self._released = threading.Condition(self.lock)
         self._workers: dict[str, Worker] = {}
         self._live: dict[RequestFuture, Request] = {}  # whoever takes a request out settles its future
-        self._chains: dict[RequestFuture, ChainRun] = {}  # likewise
+        self._chains = OpenChains()
         self._callbacks = UserThreads("slicewright callbacks", 1)
         self.functions = UserThreads("slicewright chains", 0)
         self._clocks = ClockWatcher(self._busy_seconds)
-        self._chain_expiry = math.inf  # no chain expires before this
         self._alarm = Alarm(self._ring)
 
     def add_processor(self, processor: Processor) -> ProcessorState:
@@ -80,7 +79,7 @@ class Dispatcher:
         self.lock = threading.Lock()
         self._released = threading.Condition(self.lock)
         self.closed = self.forked = True
-        for future in (*self._live, *self._chains):
+        for future in (*self._live, *self._chains.by_future):
             future._abandon(EngineClosed(_FORKED))
 
     def check_open(self) -> None:
@@ -114,11 +113,8 @@ class Dispatcher:
             for variant in chain.variants:
                 if variant.removed:
                     self.refuse(variant.name)
-            self.scheduler.check_room(
-                chain.queue, sum(each.queue is chain.queue for each in self._chains.values())
-            )
-            self._chains[chain.future] = chain
-            self._chain_expiry = min(self._chain_expiry, chain.expires)
+            self.scheduler.check_room(chain.queue, self._chains.count_in(chain.queue))
+            self._chains.add(chain)
             self._set_alarm()
 
     def submit_stage(
@@ -127,7 +123,7 @@ class Dispatcher:
         """`share` sets their deadlines, which needs estimates and therefore the lock."""
         self._clocks.before_request()
         with self.lock:
-            if chain.future in self._chains:
+            if chain.future in self._chains.by_future:
                 share(parts, time.perf_counter())
                 chain.parts = parts
                 self._start(parts)
@@ -137,8 +133,7 @@ class Dispatcher:
         with self.lock:
             if error is None and time.perf_counter() > chain.expires:
                 error = chain.missed()
-            if parts := self._settle_chain(chain, result, error):
-                self._cancel(parts)
+            self._end_chain(chain, result, error)
 
     def decide(self) -> None:
         with self.lock:
@@ -151,19 +146,18 @@ class Dispatcher:
             return
         leaving = set(variants)
 
-        def chains() -> list["ChainRun"]:
-            return [chain for chain in self._chains.values() if chain.variants & leaving]
-
         def busy() -> bool:
             running = (state.job.request for state in self.scheduler.processors.values() if state.job)
             requests = (*running, *self._live.values())
-            return bool(chains()) or any(request.payload.variant in leaving for request in requests)
+            return any(self._chains.using(leaving)) or any(
+                each.payload.variant in leaving for each in requests
+            )
 
         with self.lock:
             for variant in leaving:
                 variant.removed = True
-            for chain in chains() if cancel else ():
-                self._cancel(self._settle_chain(chain, None, CancelledError()))
+            for chain in self._chains.using(leaving) if cancel else ():
+                self._end_chain(chain, None, CancelledError())
             theirs = [request for request in self._live.values() if request.payload.variant in leaving]
             self._cancel([request for request in theirs if cancel or request.payload.is_probe])
             self._released.wait_for(lambda: not busy())
@@ -230,17 +224,13 @@ class Dispatcher:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        if not self._chains:
-            self._chain_expiry = math.inf
-        self._alarm.set(min(self.scheduler.wake, self._chain_expiry))
+        self._alarm.set(min(self.scheduler.wake, self._chains.next_expiry))
 
     def _ring(self) -> None:
         with self.lock:
             self._alarm.forget()
-            now = time.perf_counter()
-            for chain in [chain for chain in self._chains.values() if now >= chain.expires]:
-                self._cancel(self._settle_chain(chain, None, chain.missed()))
-            self._chain_expiry = min((chain.expires for chain in self._chains.values()), default=math.inf)
+            for chain in self._chains.expired(time.perf_counter()):
+                self._end_chain(chain, None, chain.missed())
             self._decide()
 
     def _report(self, job: Job, outcome: Outcome) -> None:
@@ -251,7 +241,7 @@ class Dispatcher:
             for future in (member.payload.future for member in members):
                 if future.processors[-1:] != (job.subgraph.processor,):
                     future.processors += (job.subgraph.processor,)
-            request.payload.variant.last_run = now
+            request.progress.model.last_run = now
             if self.observer:
                 self.observer(job, outcome.reached, outcome.began, now)
             if outcome.error is not None:
@@ -273,8 +263,8 @@ class Dispatcher:
                 return
             if request := self._live.get(future):
                 self._cancel([request])
-            elif chain := self._chains.get(future):
-                self._cancel(self._settle_chain(chain, None, CancelledError()))
+            elif chain := self._chains.by_future.get(future):
+                self._end_chain(chain, None, CancelledError())
 
     def _cancel(self, requests: Iterable[Request]) -> None:
         try:
@@ -295,13 +285,11 @@ class Dispatcher:
         if request.job is None:
             self._release(request)
 
-    def _settle_chain(self, chain: "ChainRun", result: Any, error: BaseException | None) -> list[Request]:
-        """Returns its requests that are still to be cancelled."""
-        if self._chains.pop(chain.future, None) is None:
-            return []
-        chain.future._settle(result, error)
-        self._released.notify_all()
-        return [part for part in chain.parts if part.payload.future in self._live]
+    def _end_chain(self, chain: "ChainRun", result: Any, error: BaseException | None) -> None:
+        if self._chains.settle(chain, result, error):
+            self._released.notify_all()
+            if parts := [part for part in chain.parts if part.payload.future in self._live]:
+                self._cancel(parts)
 
     def _release(self, request: Request) -> None:
         payload: Payload = request.payload

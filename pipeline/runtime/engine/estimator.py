@@ -80,6 +80,11 @@ class UnitTimes:
     def at_frequency(self, mhz: float | None) -> Row:
         return self.at(mhz, frequency_bin(mhz))
 
+    def scale(self, factor: float) -> None:
+        """Before it has learned anything."""
+        for clock_bin, row in self.rows.items():
+            self.rows[clock_bin] = Row(row.mhz, (time * factor for time in row.seconds), row.watts)
+
     def learn(self, mhz: float | None, start: int, measured: Sequence[float], pace: Pace) -> None:
         """Take in the times of whole units from `start` on."""
         clock_bin = frequency_bin(mhz)

@@ -20,7 +20,7 @@ def is_due(dropped: Request, now: float) -> bool:
     need = dropped.progress.model.least_seconds(dropped.progress)
     if not 0 < dropped.expires - dropped.arrival < need:  # then it was not the estimate that shut it out
         return False
-    return now - variant.last_run >= max(5 * need, _LEAST_GAP)
+    return now - dropped.progress.model.last_run >= max(5 * need, _LEAST_GAP)
 
 
 def probe_for(dropped: Request, now: float, queue: Queue, future: RequestFuture) -> Request:

@@ -79,7 +79,7 @@ class RegisteredModel:
         bundle, variants = self._opened()
         loaded, arrays = bundle.check_inputs(inputs)
         variant = variants[loaded.index]
-        start = variant.start_for(arrays)
+        start = variant.sizes.start_for(arrays)
         progress = start if terms.wanted is None else start._replace(wanted=terms.wanted)
         payload = Payload.of(variant, variant.copy_inputs(arrays), self._dispatcher.new_future())
         request = Request(
@@ -106,7 +106,7 @@ def _find(
         )
     except InputError:
         return None
-    return variants[loaded.index], variants[loaded.index].start_for(arrays).model
+    return variants[loaded.index], variants[loaded.index].sizes.start_for(arrays).model
 
 
 def warm_up(variant: RegisteredVariant, dispatcher: Dispatcher) -> None:

@@ -1,20 +1,19 @@
 """One variant of a registered model: its executors, its pool of workspaces and its estimates."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
-from slicewright.pipeline.planning.size_profiles import profile_at
 from slicewright.pipeline.runtime.backend import Executor
 from slicewright.pipeline.runtime.engine.analyser import Analysis
 from slicewright.pipeline.runtime.engine.errors import SettingError
-from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX, seed_costs
-from slicewright.pipeline.runtime.engine.work import ProcessorState, Progress
-from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Tensors
+from slicewright.pipeline.runtime.engine.seeds import FALLBACK_SUFFIX
+from slicewright.pipeline.runtime.engine.size_classes import SizeClasses, plan_cuts
+from slicewright.pipeline.runtime.engine.work import ProcessorState
+from slicewright.pipeline.runtime.inputs import Tensors
 from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.workspace import Workspace
@@ -49,11 +48,6 @@ def able_processors(variant: LoadedVariant, targets: Sequence[Processor]) -> dic
     return {processor: flags for processor, flags in able.items() if any(flags)}
 
 
-def _work_class(work: int) -> int:
-    """Four for each doubling."""
-    return round(4 * math.log2(max(work, 1)))
-
-
 class RegisteredVariant:
     """All executors share the variant's weights. A request takes a workspace only once it starts."""
 
@@ -67,21 +61,17 @@ class RegisteredVariant:
         self.name = name
         self.loaded = loaded
         by_name = {processor.name: flags for processor, flags in able.items()}
-        analysis = Analysis(len(loaded.units), by_name, [part.end for part in loaded.plan.slices])
-        self.costs = seed_costs(loaded.profile, analysis, states)
-        self.start = Progress(self.costs)
-        self._states = states
-        self._by_work: dict[int, Progress] = {}
-        self._by_sizes: dict[tuple[int, ...], Progress] = {}
+        self.sizes = SizeClasses(loaded, Analysis(len(loaded.units), by_name, plan_cuts(loaded)), states)
+        self.start = self.sizes.typical
+        self.costs = self.start.model
         self.removed = False
-        self.last_run = 0.0
         self.probing = False
         self._idle: list[Workspace] = []
         self._most_idle = len(able) + 2
         self._only_cpu: tuple[Processor, ProcessorState] | None = None
-        if [KINDS[each.kind].runs_on_driver for each in able] == [True] and set(loaded.inputs).isdisjoint(
-            loaded.outputs
-        ):
+        # With open sizes the inputs are kept, since zeros of the typical size cannot stand in for them.
+        plain = loaded.variant.sizes is None and set(loaded.inputs).isdisjoint(loaded.outputs)
+        if plain and [KINDS[each.kind].runs_on_driver for each in able] == [True]:
             self._only_cpu = next(iter(able)), states[0]
         self.executors: dict[str, Executor] = {}
         try:
@@ -97,27 +87,6 @@ class RegisteredVariant:
         files = sorted(file for program in self.loaded.variant.programs.values() for file in program.files)
         shapes = [self.loaded.types[name].shape for name in self.loaded.inputs if name in self.loaded.types]
         return hashlib.sha256(repr((files, shapes)).encode()).hexdigest()[:32]
-
-    def start_for(self, inputs: Tensors) -> Progress:
-        """With open sizes, requests of about the same work share estimates, seeded by the profile."""
-        if (sizes := self.loaded.variant.sizes) is None:
-            return self.start
-        symbols = tuple(
-            sizes.read({x.tensor: inputs[x.tensor].shape for x in sizes.symbols if x.tensor in inputs})
-        )
-        if (start := self._by_sizes.get(symbols)) is None:
-            if not self._by_work:
-                self._by_work[_work_class(sizes.evaluate(sizes.typical)[sizes.work])] = self.start
-            values = sizes.evaluate(symbols)
-            if (start := self._by_work.get(key := _work_class(values[sizes.work]))) is None:
-                work = [max(values[slot], 0) for slot in sizes.unit_work]
-                profile = profile_at(self.loaded.profile, work, sizes.tensor_bytes(values, sizes.types))
-                costs = seed_costs(profile, self.costs.analysis, self._states)
-                start = self._by_work.setdefault(key, Progress(costs))
-            if len(self._by_sizes) >= MOST_REMEMBERED:
-                self._by_sizes.clear()
-            self._by_sizes[symbols] = start
-        return start
 
     def blank_inputs(self) -> Tensors | None:
         """Zeros, which are valid indices too. None if an input is not a tensor of numbers."""

@@ -1,4 +1,4 @@
-"""The workload file, TOML or JSON. docs/engine.md describes it."""
+"""The workload file, TOML or JSON. docs/workloads.md describes it."""
 
 import difflib
 import json

@@ -17,6 +17,7 @@ from slicewright.pipeline.runtime.engine.simulated_chain import (
     SimulatedStage,
 )
 from slicewright.pipeline.runtime.engine.simulator import Simulator
+from slicewright.pipeline.runtime.engine.size_classes import plan_cuts, profile_for, read_symbols
 from slicewright.pipeline.runtime.engine.work import Job, Progress, Request
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.workload.file import ModelUse, Stream, Workload, WorkloadError
@@ -139,9 +140,9 @@ class _Descriptions:
             return [self._from_profile(use.profile)]
         bundle = self._bundle(use.bundle)
         if not (use.inputs or use.shapes):
-            return [self._from_variant(bundle.variants[0])]
-        made = samples(use, bundle, stream, self._seed)
-        return [self._from_variant(bundle.check_inputs(inputs)[0]) for inputs in made]
+            return [self._from_variant(bundle.variants[0], ())]
+        checked = map(bundle.check_inputs, samples(use, bundle, stream, self._seed))
+        return [self._from_variant(variant, read_symbols(variant, inputs)) for variant, inputs in checked]
 
 
 def _from_profile(path: Path) -> _Model:
@@ -149,8 +150,8 @@ def _from_profile(path: Path) -> _Model:
     return _Model(profile, [], [processor.name for processor in profile.processors if processor.levels])
 
 
-def _from_variant(variant: LoadedVariant) -> _Model:
+def _from_variant(variant: LoadedVariant, symbols: tuple[int, ...]) -> _Model:
     measured = {processor.name for processor in variant.profile.processors if processor.levels}
     asked_for = [processor.name for processor in variant.processors if not processor.fallback]
     targets = [name for name in asked_for if name in measured] or asked_for
-    return _Model(variant.profile, [part.end for part in variant.plan.slices], targets)
+    return _Model(profile_for(variant, symbols), plan_cuts(variant), targets)

@@ -118,5 +118,5 @@ def test_the_engine_estimates_by_size(bundle):
         variant, small, large = model._opened()[1][0], request(1, 1, 1), request(8, 700, 300)
         for inputs in (small, large):
             assert_matches(model.submit(inputs).result(), NET.model, inputs)
-        assert variant.start_for(request(8, 701, 300)) is variant.start_for(large)
-        assert variant.start_for(small) is not variant.start_for(large)
+        assert variant.sizes.start_for(request(8, 701, 300)) is variant.sizes.start_for(large)
+        assert variant.sizes.start_for(small) is not variant.sizes.start_for(large)

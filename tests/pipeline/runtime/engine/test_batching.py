@@ -112,10 +112,12 @@ def embedder():
     return make_model(nodes, {"i": np.zeros(1, np.int64)}, weights, shapes={"i": ["n"]})
 
 
-@pytest.fixture(scope="module")
-def embedder_bundle(embedder, tmp_path_factory):
+@pytest.fixture(
+    scope="module", params=[None, [{"i": (rows,)} for rows in (1, 2, 6)]], ids=["open", "several"]
+)
+def embedder_bundle(embedder, tmp_path_factory, request):
     output = tmp_path_factory.mktemp("batching") / "embedder"
-    return slicewright.compile(embedder, output=output, input_shapes=[{"i": (rows,)} for rows in (1, 2, 6)])
+    return slicewright.compile(embedder, output=output, input_shapes=request.param)
 
 
 @pytest.mark.parametrize("trouble", [None, "bad index", "cancel"])

@@ -164,7 +164,7 @@ def test_an_estimate_that_is_too_high_does_not_drop_requests_for_ever(bundle):
     with Engine(FIRST) as engine:
         model = engine.register(bundle)
         engine._scheduler.processors[FIRST].pace.slowdown = 1e12
-        model._loaded[1][0].last_run = -1e12
+        model._loaded[1][0].costs.last_run = -1e12
         assert isinstance(model.submit(INPUTS, deadline_ms=LONG).exception(0), DeadlineMissed)
         model.submit(INPUTS, "background").result(PATIENCE)  # behind the engine's own trial run
         assert engine.status()["processors"][FIRST]["slowdown"] < 1e3

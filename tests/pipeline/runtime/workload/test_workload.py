@@ -206,7 +206,7 @@ def test_a_chain_that_cannot_finish_is_dropped_before_it_starts(folder):
 
 def test_chains_and_sizes_are_played_and_simulated(folder):
     model = make_model([node("Neg", "x")], {"x": normal(2, 3)}, shapes={"x": ["n", 3]})
-    slicewright.compile(model, output=folder / "neg", input_shapes=[{"x": (2, 3)}, {"x": (4, 3)}])
+    slicewright.compile(model, output=folder / "neg", input_shapes={"x": [(1, 1 << 20), 3]})
     sized = {"bundle": "neg", "shapes": {"x": ["n", 3]}, "sizes": {"n": "2:4:2"}}
     entry = sized | {"period_ms": 1, "count": 10, "deadline_ms": 3e5, "then": [sized | {"requests": 3}]}
     assert figures(folder, {"streams": [entry]})["streams"]["neg"]["deadlines_met"] == 1
@@ -215,7 +215,14 @@ def test_chains_and_sizes_are_played_and_simulated(folder):
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
     assert sum(event["ph"] == "X" and event["args"]["end"] == 1 for event in events) == 10 * (1 + 3)
 
-    result = simulate(folder, {"streams": [entry | {"sizes": {"n": [3]}}]})
+    lone = [
+        sized | {"name": str(n), "period_ms": 1e3, "start_ms": n / 1e3, "sizes": {"n": n}}
+        for n in (1, 500_000)
+    ]
+    small, large = (each["p50_ms"] for each in figures(folder, {"streams": lone})["streams"].values())
+    assert large > 10 * small
+
+    result = simulate(folder, {"streams": [entry | {"sizes": {"n": [1 << 21]}}]})
     assert "Its `shapes` do not suit the stream 'neg'" in result.stderr
 
 
