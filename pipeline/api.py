@@ -55,7 +55,8 @@ def compile(
     processors = resolve_targets(targets, platform)
     request = make_request(objective, deadline_ms, pins, any_frequency=set_clocks)
     check_request(request, processors)
-    cases = make_cases(_listed(input_shapes), _listed(sample_inputs))
+    samples = _listed(sample_inputs)
+    cases = make_cases(_listed(input_shapes), [] if precision == "int8" else samples)
     name, source = model_source(model)
     records = None if records is None else Path(records)
     dump_ir = None if dump_ir is None else Path(dump_ir)
@@ -66,10 +67,15 @@ def compile(
     job = Job(
         name, source, cases, processors, platform, request, strict, winograd, set_clocks, records, dump_ir
     )
+    job = replace(job, precision=precision, max_error=max_error)
+    if precision == "int8":
+        from slicewright.pipeline.quantising.compile import compile_quantised
 
-    from slicewright.pipeline.compiler import compile_bundle
+        compile_quantised(job, samples, Path(output))
+    else:
+        from slicewright.pipeline.compiler import compile_bundle
 
-    compile_bundle(replace(job, precision=precision, max_error=max_error), Path(output))
+        compile_bundle(job, Path(output))
     return Path(output)
 
 

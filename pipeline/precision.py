@@ -7,7 +7,8 @@ from numbers import Real
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 
-PRECISIONS = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2}  # each one's limit, as a share of the peak
+# Each one's limit, as a share of the peak. That of int8 holds against the quantised model.
+PRECISIONS = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "int8": 1e-4}
 _ROUNDING_KINDS = {"tf32": ("gpu",), "float16": ("gpu", "opencl")}  # the others compute in float32
 
 

@@ -11,6 +11,7 @@ import onnx
 import zoo
 
 from networks import pretrained
+from networks.quantise import quantise
 from slicewright.pipeline.benchmark.measure import make_up_sample
 from slicewright.pipeline.frontend import zoo as built_in
 from slicewright.pipeline.frontend.load import load_graph
@@ -21,6 +22,7 @@ from slicewright.schedules.workloads import Shape
 from slicewright.targets.cache import cache_folder
 from slicewright.targets.errors import SlicewrightError
 
+QUANTISED = {f"{name}_int8": name for name in zoo.NETWORKS}
 NAMES = (*zoo.NETWORKS, *pretrained.PRETRAINED)
 
 
@@ -42,6 +44,10 @@ class Case:
     def expected(self) -> Path:
         return self.folder / "outputs.npz"
 
+    @property
+    def quantised(self) -> bool:
+        return any("Quantize" in node.op_type for node in onnx.load(self.model).graph.node)
+
     def sample(self) -> Sample:
         return Sample(read_npz(self.inputs), read_npz(self.expected))
 
@@ -56,13 +62,13 @@ class Sizes:
 
 
 def check_source(source: str) -> None:
-    if source not in NAMES and not Path(source).is_file():
+    if source not in (*NAMES, *QUANTISED) and not Path(source).is_file():
         raise SlicewrightError(f"{source} is neither an ONNX file nor one of: {', '.join(NAMES)}.")
 
 
 def make_case(source: str, sizes: Sizes) -> Case:
     """`source` is a network of the zoo, a pretrained model's name or an ONNX file."""
-    if source in zoo.NETWORKS:
+    if source in zoo.NETWORKS or source in QUANTISED:
         builders = (file for module in (zoo, built_in) for file in Path(module.__file__).parent.glob("*.py"))
         name, path, origin = source, None, files_digest(builders)
     else:
@@ -71,7 +77,8 @@ def make_case(source: str, sizes: Sizes) -> Case:
     key = hashlib.sha256(f"{origin} {sizes}".encode()).hexdigest()[:12]
     case = Case(name, sizes.batch, cache_folder(f"benchmark/{name}-{key}"))
     if not case.expected.exists():
-        model = _read(path) if path else zoo.NETWORKS[name](batch=sizes.batch)
+        model = _read(path) if path else zoo.NETWORKS[QUANTISED.get(name, name)](batch=sizes.batch)
+        model = quantise(model) if source in QUANTISED else model
         _fix_shapes(model, sizes)
         onnx.save(model, case.model)
         sample = make_up_sample(case.model, load_graph(case.model, {}))

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import math
 import platform
 import sys
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from slicewright.pipeline.benchmark.layers import time_layers
 from slicewright.pipeline.benchmark.measure import first_cores
 from slicewright.pipeline.benchmark.processes import EngineFailure
 from slicewright.pipeline.benchmark.race import Entrant, race
+from slicewright.pipeline.benchmark.results import QUANTISED_TOLERANCE
 from slicewright.pipeline.benchmark.roofs import measure_roofs
 from slicewright.pipeline.cli.console import output, progress
 from slicewright.schedules.workloads import Shape
@@ -45,7 +47,7 @@ class Settings:
     layers: bool
 
 
-@app.command(epilog=f"Models by name: {', '.join(NAMES)}.")
+@app.command(epilog=f"Models by name: {', '.join(NAMES)}. Add _int8 to a seeded one to quantise it.")
 def benchmark(
     models: Annotated[
         list[str] | None, Argument(help=f"Names or ONNX files. By default {', '.join(DEFAULT_MODELS)}.")
@@ -125,9 +127,10 @@ def _compare(case: Case, cores: list[int], settings: Settings) -> Entry:
     if settings.prepare_only:
         return Entry(model=case.name, batch=case.batch, cores=cores, failures=failures)
     progress(f"{case.name}: timing batch {case.batch} on {cores_text(len(cores))}")
-    entrants = {
-        name: Entrant(ENGINES[name].load, path, ENGINES[name].tolerance) for name, path in prepared.items()
-    }
+    tolerances = {name: engine.tolerance for name, engine in ENGINES.items()}
+    if case.quantised:  # the peers saturate, by any amount
+        tolerances = dict.fromkeys(ENGINES, math.inf) | {OURS: QUANTISED_TOLERANCE}
+    entrants = {name: Entrant(ENGINES[name].load, path, tolerances[name]) for name, path in prepared.items()}
     sample = case.sample()
     timings, failed = race(entrants, sample, cores, settings.seconds)
     comparison = Entry(
@@ -185,7 +188,7 @@ def _engines(text: str) -> list[str]:
 
 
 def _cpu_name() -> str:
-    return f"{cpu_model() or platform.machine()} ({host_instruction_set().name})"
+    return f"{cpu_model() or platform.machine()} ({host_instruction_set(integers=True).name})"
 
 
 def main() -> None:

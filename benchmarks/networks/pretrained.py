@@ -5,13 +5,15 @@ It runs as a process of its own, so that PyTorch is never loaded beside an engin
 
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 
-def fetch_minilm(output: Path) -> None:
+def fetch_minilm(output: Path, file: str = "onnx/model.onnx") -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), output)
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), output)
 
 
 def export_resnet50(output: Path) -> None:
@@ -66,7 +68,11 @@ def export_distilgpt2(output: Path) -> None:
     )
 
 
-PRETRAINED = {"minilm": fetch_minilm, "resnet50_hf": export_resnet50}
+PRETRAINED: dict[str, Callable[[Path], None]] = {
+    "minilm": fetch_minilm,
+    "minilm_int8": partial(fetch_minilm, file="onnx/model_quantized.onnx"),
+    "resnet50_hf": export_resnet50,
+}
 EXPORTS = {
     **PRETRAINED,
     "distilgpt2": export_distilgpt2,

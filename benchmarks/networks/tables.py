@@ -52,7 +52,7 @@ def all_tables(results: Results) -> list[Table]:
 
 def machine_line(results: Results) -> str:
     versions = ", ".join(f"{ENGINES[engine].title} {version}" for engine, version in results.versions.items())
-    return f"Measured on {results.cpu}, in float32, with {versions}."
+    return f"Measured on {results.cpu}, with {versions}."
 
 
 def cores_text(count: int) -> str:

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from slicewright.pipeline.benchmark.engines import OURS
 
+QUANTISED_TOLERANCE = 0.1  # of the peak: a tie that rounds the other way spreads through the later layers
+
 
 class Timing(BaseModel):
     """One engine on one model."""

@@ -117,6 +117,17 @@ class Variant(BaseModel):
         return Declared(self.types[name].shape, self.types[name].dtype) if name in self.types else None
 
 
+class QuantisationRecord(BaseModel):
+    """What `--precision int8` did."""
+
+    layers: int  # that it quantised
+    kept: list[str]  # the nodes that it left in float32, worst first
+    calibrating: int  # samples
+    held_out: int  # with none, the error is that on the calibrating sample
+    error: float  # the largest difference from the float32 model, over the output's peak
+    speedup: float | None  # measured against the float32 bundle; None if this machine cannot run them
+
+
 class Manifest(BaseModel):
     format: Literal["slicewright-bundle"] = "slicewright-bundle"
     version: int = VERSION
@@ -125,6 +136,7 @@ class Manifest(BaseModel):
     processors: list[Processor]  # as the compiling machine saw them
     variants: list[Variant]
     files: dict[str, FileRecord] = {}  # everything that never changes after compiling
+    quantisation: QuantisationRecord | None = None
 
 
 def variant_file(name: str, variant: int) -> str:

@@ -50,4 +50,4 @@ def command(
         print_json(comparison, sample.inputs)
     else:
         print_report(comparison, sample.inputs, made_up=inputs is None, slowest=layers)
-    warn_of_error(comparison)
+    warn_of_error(comparison, bundle)

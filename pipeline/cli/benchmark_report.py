@@ -1,13 +1,21 @@
 """What `slicewright benchmark` prints."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pydantic_core
 from rich.table import Table
 
 from slicewright.pipeline.benchmark.engines import OURS, PEER
-from slicewright.pipeline.benchmark.results import Comparison, LayerTime, Roofs, quartiles
+from slicewright.pipeline.benchmark.results import (
+    QUANTISED_TOLERANCE,
+    Comparison,
+    LayerTime,
+    Roofs,
+    quartiles,
+)
+from slicewright.pipeline.bundle.manifest import read_manifest
 from slicewright.pipeline.cli.console import output, plain_table, progress
 from slicewright.pipeline.planning.figures import three_digits
 from slicewright.pipeline.verification.compare import TOLERANCE
@@ -48,8 +56,10 @@ def print_report(comparison: Comparison, inputs: Mapping[str, Any], made_up: boo
         console.print(_kinds(comparison.layers, roofs))
 
 
-def warn_of_error(comparison: Comparison) -> None:
-    if (error := comparison.timings[OURS].error) > max(TOLERANCE, 2 * comparison.timings[PEER].error):
+def warn_of_error(comparison: Comparison, bundle: Path) -> None:
+    units = read_manifest(bundle).variants[0].units
+    usual = QUANTISED_TOLERANCE if any(x.quantised for unit in units for x in unit.layers) else TOLERANCE
+    if (error := comparison.timings[OURS].error) > max(usual, 2 * comparison.timings[PEER].error):
         progress(
             f"warning: Slicewright's outputs differ from the reference by {error:.1e} of their peak. "
             "Check that the bundle is this model's, and what `compile` said of its error."

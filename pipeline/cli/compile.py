@@ -62,7 +62,7 @@ def command(
     precision: Annotated[
         str | None,
         typer.Option(
-            metavar="float32|tf32|float16", help="What kernels may round to. Default: the file's own."
+            metavar="float32|tf32|float16|int8", help="What kernels may round to. Default: the file's own."
         ),
     ] = None,
     max_error: Annotated[

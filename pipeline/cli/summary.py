@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rich.table import Table
 
+from slicewright.pipeline.bundle.manifest import QuantisationRecord
 from slicewright.pipeline.cli.console import output, plain_table
 from slicewright.pipeline.planning.report.page import unit_times
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
@@ -30,6 +31,8 @@ def print_summary(folder: Path) -> None:
             if table.row_count:
                 console.print(table)
         console.print("\n".join(_results(variant)), end="\n\n", soft_wrap=True)
+    if record := bundle.manifest.quantisation:
+        console.print("\n".join(_quantisation(record)), end="\n\n", soft_wrap=True)
     console.print(f"Wrote {folder}", soft_wrap=True)
 
 
@@ -131,6 +134,16 @@ def _quantised_layers(variant: LoadedVariant) -> Iterator[str]:
             places[f"in {'integers' if integer else 'float32'} on {part.processor}"] += 1
     if places:
         yield f"Quantised layers: {', '.join(f'{count} {place}' for place, count in places.items())}"
+
+
+def _quantisation(record: QuantisationRecord) -> Iterator[str]:
+    total = record.layers + len(record.kept)
+    yield f"Quantised to int8: {record.layers} of {total} layers. Calibration samples: {record.calibrating}"
+    if record.kept:
+        yield f"Kept in float32: {', '.join(record.kept)}"
+    where = f"held-out samples ({record.held_out})" if record.held_out else "the calibration sample itself"
+    yield f"Error against the float32 model: {record.error:.1e} of the output's peak, measured on {where}"
+    yield f"Speed-up over float32: {f'{record.speedup:.2f}x, measured' if record.speedup else 'not measured'}"
 
 
 def _results(variant: LoadedVariant) -> Iterator[str]:
