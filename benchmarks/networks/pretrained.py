@@ -33,6 +33,33 @@ def export_resnet50(output: Path) -> None:
     )
 
 
+def export_whisper_encoder(output: Path) -> None:
+    from transformers import WhisperModel
+
+    _export_fixed(WhisperModel.from_pretrained("openai/whisper-tiny").encoder, (1, 80, 3000), output)
+
+
+def export_classifier(output: Path, kind: str, **settings: float) -> None:
+    """With seeded weights. Those that start out all alike are varied, or the exporter would drop them."""
+    import torch
+    from transformers import AutoConfig, AutoModelForImageClassification
+
+    torch.manual_seed(0)
+    model = AutoModelForImageClassification.from_config(
+        AutoConfig.for_model(kind, num_labels=1000, **settings)
+    )
+    for parameter in model.parameters():
+        if parameter.std() == 0:
+            parameter.data += 0.02 * torch.randn_like(parameter)
+    _export_fixed(model, (1, 3, 224, 224), output)
+
+
+def _export_fixed(model, shape: tuple[int, ...], output: Path) -> None:
+    import torch
+
+    torch.onnx.export(model.eval(), (torch.zeros(shape),), output, dynamo=False, opset_version=17)
+
+
 def export_distilgpt2(output: Path) -> None:
     """With its cache as inputs and outputs. An empty cache starts a text."""
     import torch
@@ -70,6 +97,12 @@ def export_distilgpt2(output: Path) -> None:
 
 PRETRAINED: dict[str, Callable[[Path], None]] = {
     "minilm": fetch_minilm,
+    "whisper_encoder": export_whisper_encoder,
+    "vit_s": partial(
+        export_classifier, kind="vit", hidden_size=384, num_attention_heads=6, intermediate_size=1536
+    ),
+    "swin_t": partial(export_classifier, kind="swin"),
+    "convnext_t": partial(export_classifier, kind="convnext", layer_scale_init_value=0.1),
     "minilm_int8": partial(fetch_minilm, file="onnx/model_quantized.onnx"),
     "resnet50_hf": export_resnet50,
 }

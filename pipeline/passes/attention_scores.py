@@ -135,7 +135,8 @@ class Scores:
                 continue
             readers = model.readers[name]
             for_scores = readers <= self._inside and not any(x and x.ops == [] for x in readers)
-            if for_scores and (self._only_broadcasts(layer) or set(layer.ops or [""]) <= ELEMENTWISE.keys()):
+            computable = self._only_broadcasts(layer) or self._filled_triangle(layer)
+            if for_scores and (computable or set(layer.ops or [""]) <= ELEMENTWISE.keys()):
                 self._inside.add(layer)
                 waiting += layer.inputs
 
@@ -145,6 +146,20 @@ class Scores:
         before, after = (self._model.types[name].shape for name in (layer.inputs[0], layer.outputs[0]))
         return after == (1,) * (len(after) - len(before)) + before
 
+    def _filled_triangle(self, layer: Layer) -> Triangle | None:
+        """A Trilu of one number, which is how PyTorch makes a causal mask of an open length."""
+        filled = self._model.makers.get(layer.inputs[0]) if layer.ops == ["Trilu"] else None
+        number = scalar(self._model, filled.inputs[0]) if filled and filled.ops == ["Expand"] else None
+        if number is None:
+            return None
+        (operation,) = layer.operations
+        diagonal, dtype = operation["k"], operation.outputs[0].dtype
+        return (
+            Triangle(diagonal - 1, 0, number, dtype)
+            if operation["upper"]
+            else Triangle(diagonal, number, 0, dtype)
+        )
+
     def _value(self, name: str, batch: Shape) -> int:
         if (name, batch) not in self._values:
             layer = self._model.makers.get(name)
@@ -152,6 +167,9 @@ class Scores:
                 self._operands.append(
                     _triangle(self._model.constants.get(name)) or self._operand(name, batch)
                 )
+                value = len(self._operands)
+            elif triangle := self._filled_triangle(layer):
+                self._operands.append(triangle)
                 value = len(self._operands)
             elif self._only_broadcasts(layer):
                 value = self._value(layer.inputs[0], batch)

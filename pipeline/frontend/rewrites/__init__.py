@@ -10,6 +10,7 @@ from slicewright.pipeline.frontend.rewrites.fold_scaled_sizes import fold_scaled
 from slicewright.pipeline.frontend.rewrites.fold_scales import fold_scales
 from slicewright.pipeline.frontend.rewrites.fold_sizes import fold_sizes
 from slicewright.pipeline.frontend.rewrites.hide_shapes import hide_shapes
+from slicewright.pipeline.frontend.rewrites.hoist_activation import hoist_activation
 from slicewright.pipeline.frontend.rewrites.hoist_scale import hoist_scale
 from slicewright.pipeline.frontend.rewrites.inline_if import inline_if
 from slicewright.pipeline.frontend.rewrites.keep_rounding import keep_rounding
@@ -62,6 +63,7 @@ FOLDING: tuple[Rewrite, ...] = (
     sink_reshape,
     fold_scales,
     hoist_scale,
+    hoist_activation,
     absorb_input_scales,
     keep_rounding,
 )

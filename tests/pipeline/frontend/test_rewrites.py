@@ -76,6 +76,14 @@ def test_the_projections_into_heads_merge(outputs, products):
     assert ops(*program(text, {"x": normal(3, 5)}, weights, outputs)).count("MatMul") == products
 
 
+def test_gelu_moves_next_to_a_flattened_product():
+    text = "a = MatMul x w; b = Add a bias; c = Reshape b rows; d = Div c root2; e = Erf d; g = Add e one;"
+    case = program(
+        text + "h = Mul c g; y = Mul h half", {"x": normal(6, 5)}, {"w": normal(5, 4), "rows": ints(2, 3, 4)}
+    )
+    assert ops(*case) == ["MatMul", "Add", "Gelu", "Reshape"]
+
+
 ERF = "a = Div x root2; b = Erf a; g = Add b one;"
 TANH = "a = Pow x three; b = Mul cubic a; c = Add x b; d = Mul c slope; e = Tanh d; g = Add one e;"
 RELU6 = "a = Add x three; g = Clip a zero six;"

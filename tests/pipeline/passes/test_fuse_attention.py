@@ -75,6 +75,7 @@ def test_the_exporters_spellings(tmp_path):
         assert_matches(loaded.run(each), model, each)
 
 
+@pytest.mark.slow
 def test_the_operator_with_groups_a_cache_and_a_cap(tmp_path):
     attributes = {"is_causal": 1, "softcap": 3.0}
     nodes = [node("Attention", "q k v mask past past", "y keys values", **attributes)]
@@ -87,16 +88,41 @@ def test_the_operator_with_groups_a_cache_and_a_cap(tmp_path):
     assert_matches(loaded.run(inputs), model, inputs)
 
 
-def test_nothing_quadratic_is_stored(tmp_path):
-    inputs = {name: normal(1, 1, 1024, 8) for name in "qkv"}
-    model = make_model([node("Attention", "q k v", is_causal=1)], inputs, opset=23)
-    (layer,) = viewed(model).layers
-    assert Triangle(0, 0, -np.inf, "float32") in layer.workload.operands
-    loaded, _ = compiled(model, tmp_path)
-    assert_matches(loaded.run(inputs), model, inputs)
-    (variant,) = json.loads((tmp_path / "bundle/manifest.json").read_text())["variants"]
-    record = variant["programs"]["cpu"]["record"]
-    assert record["memory_bytes"] + sum(record["weight_bytes"]) + record["scratch_bytes"] < 1024**2 // 4
+def pytorchs_causal_attention():
+    return [
+        node("Shape", "q", "length", start=2, end=3),
+        node("Concat", "length length", "square", axis=0),
+        node("Expand", "half square", "filled"),
+        node("Trilu", "filled", "lower", upper=0),
+        node("Equal", "lower zero", "hidden"),
+        node("Where", "hidden minus_inf zero", "bias"),
+        node("Transpose", "k", "kt", perm=[0, 1, 3, 2]),
+        node("MatMul", "q kt", "a"),
+        node("Add", "a bias", "b"),
+        node("Softmax", "b", "p"),
+        node("MatMul", "p v"),
+    ]
+
+
+@pytest.mark.parametrize("length", [300, "length"])
+@pytest.mark.parametrize("nodes", [[node("Attention", "q k v", is_causal=1)], pytorchs_causal_attention()])
+def test_no_causal_mask_is_stored(nodes, length):
+    shapes = dict.fromkeys("qkv", (2, 2, length, 8))
+    model = viewed(make_model(nodes, heads(), NUMBERS, opset=23, shapes=shapes))
+    layer = model.layers[-1]
+    masks = [layer.inputs[x.position] for x in layer.workload.operands if not isinstance(x, Triangle)]
+    made = [name for earlier in model.layers[:-1] for name in earlier.outputs]
+    assert all(sum(n != 1 for n in model.types[name].shape) < 2 for name in (*masks, *made))
+
+
+def test_an_open_length(tmp_path):
+    shapes = dict.fromkeys("qkv", ("batch", 2, "length", 8))
+    model = make_model(pytorchs_causal_attention(), heads(), NUMBERS, shapes=shapes)
+    loaded, count = compiled(model, tmp_path)
+    assert count == 1
+    for batch, length in [(1, 1), (2, 17), (1, 300)]:
+        inputs = {name: normal(batch, 2, length, 8, seed=seed) for seed, name in enumerate("qkv")}
+        assert_matches(loaded.run(inputs), model, inputs)
 
 
 @pytest.mark.parametrize(

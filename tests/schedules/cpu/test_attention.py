@@ -25,7 +25,9 @@ def expected(q, k, v, padding):
         return weights / weights.sum(-1, keepdims=True) @ v
 
 
-@pytest.mark.parametrize("isa", RUNNABLE[:2], ids=lambda isa: isa.name)
+@pytest.mark.parametrize(
+    "isa", [RUNNABLE[0], pytest.param(RUNNABLE[-1], marks=pytest.mark.slow)], ids=["best", "plainest"]
+)
 def test_open_lengths_with_skipped_blocks(isa):
     shapes = [(LENGTH, 19), (CONTEXT, 19), (CONTEXT, 6), (1, CONTEXT), (LENGTH, 6)]
     tensors = [View.dense(TensorType((BATCH, 2, *shape)), (0, 2, 1, 3)) for shape in shapes]

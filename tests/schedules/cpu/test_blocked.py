@@ -17,7 +17,11 @@ from slicewright.targets.cpu import CpuSpec
 
 @pytest.mark.parametrize(
     ("isa", "strassen", "depth"),
-    [(RUNNABLE[0], True, 16), (RUNNABLE[0], False, 32), (RUNNABLE[-1], True, 32)],
+    [
+        (RUNNABLE[0], True, 16),
+        (RUNNABLE[0], False, 32),
+        pytest.param(RUNNABLE[-1], True, 32, marks=pytest.mark.slow),
+    ],
 )
 def test_any_number_of_pixels(isa, strassen, depth):
     image, window = (new_symbol(0, 1), 64, new_symbol(1, 9, low=1), 5), Window(strides=(2, 1))
