@@ -20,6 +20,7 @@ from slicewright.schedules.sizes import is_open, magnitude, surely, typical
 from slicewright.targets.micro_kernels import FMA, MicroKernel
 
 _MANY_FILTERS = 512  # values for each pixel
+_FILTERS_AHEAD = 2048  # words: far enough to cross the pages at which the hardware's prefetching stops
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,9 @@ class TileWriter:
         if config.prefetch & 2:
             for _, *positions in offsets:
                 output.prefetch(positions, channel, width)
-        streams = self._next_filters(divide(first, config.rows)[0], filters) if config.prefetch & 1 else []
+        streams = (
+            self._next_filters(divide(first, config.rows)[0], filters, rows) if config.prefetch & 1 else []
+        )
         streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
         tile = self._accumulators(filters, rows, vectors)
         with ExitStack() as loops:
@@ -255,9 +258,13 @@ class TileWriter:
             [stream.after(step) for stream in streams],
         )
 
-    def _next_filters(self, block: Index, filters: Index) -> list[Stream]:
+    def _next_filters(self, block: Index, filters: Index, rows: int) -> list[Stream]:
         """A panel's blocks of pixels share out the fetching of the next panel."""
         kernel, config = self.kernel, self.kernel.config
+        if rows < config.rows and kernel._tails and is_open(kernel.pixels.size):
+            # In a small request this tile is the only one, and does little but wait for the filters.
+            ahead = self.nest.let(filters + _FILTERS_AHEAD * kernel.micro_kernel.depth)
+            return [Stream(self.operands[1], ahead, config.q * kernel.micro_kernel.depth)]
         blocks = max(typical(-(-kernel.pixels.size // config.rows) // config.pixel_parts), 1)
         if not config.panels_outer or blocks == 1 or kernel.conv.padded_filters <= config.q:
             return []  # one plain sequential read, which the hardware prefetches best

@@ -8,11 +8,13 @@ from tvm import tirx
 from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
-    divide,
+    minimum,
 )
 from slicewright.schedules.cpu.product import Accumulators, Stream
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
-from slicewright.schedules.sizes import typical
+from slicewright.schedules.sizes import Size, typical
+
+_BUSY_SUMS = 8  # a tile with fewer waits for its multiply-adds
 
 
 def multiply_panel(
@@ -29,8 +31,13 @@ def multiply_panel(
     with nest.loop(layout.points) as point:
         weights = nest.let((panel * (config.q * layout.points) + point * width) * layout.depth)
 
-        def multiply_block(first: Index, rows: int) -> None:
-            block, skipped = divide(first, config.rows)  # an open number of tiles may end in several runs
+        def multiply_block(block: Index, rows: int, skipped: Index = 0) -> None:
+            if isinstance(rows, Size):
+                # An open rest goes in lower tiles of one height. What they multiply past it is never read.
+                height = min(max(-(-config.rows // 3), _BUSY_SUMS * lanes // width), config.rows)
+                with nest.loop(-(-rows // height)) as i:
+                    multiply_block(block, height, nest.let(minimum(i * height, config.rows - height)))
+                return
             local = nest.let(block - blocks[0])
             tiles_at = nest.let(
                 start + point * layout.tile_pitch + local * layout.block_floats + skipped * lanes
@@ -42,8 +49,7 @@ def multiply_panel(
             for row, column in np.ndindex(rows, width // lanes):
                 nest.store(products, at + (row * config.q + column * lanes), product[row, column])
 
-        tails = [rows for rows in (2, 4, 8) if rows < config.rows]
-        nest.runs(layout.tiles, config.rows, *blocks, multiply_block, tails)
+        nest.blocks(layout.tiles, config.rows, *blocks, multiply_block)
 
 
 def _product(
