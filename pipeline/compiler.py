@@ -42,6 +42,7 @@ from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.native.library import copy_runtime
 from slicewright.pipeline.runtime.route import routes_to_verify
 from slicewright.pipeline.verification.verify import Repairs, Verdict, Verifier
+from slicewright.schedules.sizes import Undecided
 from slicewright.schedules.tuning.store import Store
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.platform_file import read_platform
@@ -136,7 +137,12 @@ def _compile_variant(
         passes = model_passes(repairs.apart) + _target_passes(
             job, backends, options, verifier.inputs, folder, index
         )
-        module = run_passes(import_graph(graph, repairs.on_ort), passes, dump)
+        try:
+            module = run_passes(import_graph(graph, repairs.on_ort), passes, dump)
+        except Undecided as error:
+            raise SlicewrightError(
+                f"A layer cannot be compiled for open sizes ({error}). Fix them with --input-shape."
+            ) from error
         verdict = _verify(verifier, module, repairs)
         if verdict.repairs is None:
             break

@@ -1,6 +1,7 @@
 """Chooses kernels by ordered rules: the first rule that takes a layer wins."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -8,6 +9,7 @@ from slicewright.pipeline.backends.protocol import Kernel, KernelOptions
 from slicewright.pipeline.ir.layers import Layer, Unit, without_composites
 from slicewright.pipeline.ir.program import BufferView, KernelChoice, LoweredUnit, Step
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.schedules.sizes import Undecided
 
 # A type of workload, and a function of the lowering, the layer and its workload. That adds the layer's steps
 # and says what it chose, or else returns None, and whatever steps it had added are dropped.
@@ -33,7 +35,12 @@ class Lowering(Generic[Kernel]):
         """A composite that no rule takes is lowered part by part."""
         first = len(self.steps)
         for workload_type, rule in self.rules:
-            if isinstance(layer.workload, workload_type) and (choice := rule(self, layer, layer.workload)):
+            choice = None
+            with suppress(Undecided):  # the rule needs to know a size that is open
+                choice = (
+                    rule(self, layer, layer.workload) if isinstance(layer.workload, workload_type) else None
+                )
+            if choice:
                 self.choices[layer.name] = choice
                 for part in without_composites(layer.parts):
                     self.choices.setdefault(part.name, KernelChoice("fused"))

@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 from support.bundles import force_plan
-from support.models import assert_matches, reference
+from support.models import assert_matches, normal, reference
 from support.open_models import NETS, decoder, detector_tail, two_inputs
+from support.random_graphs import random_graph
 
 import slicewright
 from slicewright.pipeline.bundle.manifest import read_manifest
@@ -48,3 +49,26 @@ def test_random_sizes_on_our_kernels_and_with_any_cuts(make, tmp_path):
             assert_matches(outputs, net.model, inputs)
             compared += 1
     assert compared >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 3, 4, 5, 8, 10, 12, 13])
+def test_a_random_network_with_its_batch_and_image_size_opened(seed, tmp_path):
+    model, given = random_graph(seed)
+    for value in model.graph.input:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            dim.dim_param = "" if axis == 1 else f"axis{axis}_{dim.dim_value}"
+        value.type.tensor_type.shape.dim[1].dim_value = given[value.name].shape[1]
+    bundle = slicewright.compile(model, output=tmp_path / "out", strict=True)
+    (variant,) = read_manifest(bundle).variants
+    assert (variant.verification.repairs, variant.verification.note) == ([], "")
+    loaded, rng = slicewright.load(bundle), np.random.default_rng(seed)
+    for batch, height, width in [(0, 0, 0), *rng.integers(0, 24, (30, 3))]:
+        more = (batch % 4, 0, height, width)
+        inputs = {name: normal(*np.add(x.shape, more[: x.ndim])) for name, x in given.items()}
+        try:
+            outputs = loaded.run(inputs)
+        except InputError:
+            assert any(more)
+        else:
+            assert_matches(outputs, model, inputs)
