@@ -15,11 +15,11 @@ from slicewright.schedules.sizes import at_sizes, symbols_in
 from slicewright.targets.micro_kernels import FMA
 
 _DEPTHS = range(4 * LINE, 24 * LINE + 1, LINE)
-_LEAST_CHANNELS = 768  # with fewer, the direct kernel's whole panels fit the cache
+_LEAST_CHANNELS = 1024  # with fewer, the direct kernel's whole panels fit the cache
 _LEAST_PIXELS = 24
 # Strassen reads 7/4 of the filters for half as many rows each, and adds up the pixels again for each task.
 # With less than these it gained nothing on a Skylake. The filters are those of one task.
-_STRASSEN_PIXELS, _STRASSEN_CHANNELS, _STRASSEN_FILTERS = 512, 384, 288
+_STRASSEN_PIXELS, _STRASSEN_CHANNELS, _STRASSEN_FILTERS = 1024, 384, 288
 
 
 def kernel(problem: Problem, config: BlockedConfig) -> BlockedProduct:
