@@ -226,3 +226,9 @@ def test_fitted_rates_serve_only_their_kind_of_cpu_and_instruction_set(monkeypat
 
     assert rates("85", "avx512") == FITTED["avx512", "GenuineIntel", "6", "85"] != Rates()
     assert rates("85", "avx2") == rates("106", "avx512") == Rates()
+
+
+@pytest.mark.parametrize(("board", "threads"), [("raspberry_pi_5", 4), ("jetson_orin_nano", 6)])
+def test_the_boards_files_describe_them(board, threads):
+    (cpu,) = resolve_targets("cpu", EXAMPLES / f"{board}.toml")
+    assert (cpu.cpu.isa.machine, len(cpu.cores), cpu.cpu.l1) == ("aarch64", threads, 64 << 10)

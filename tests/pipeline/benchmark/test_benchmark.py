@@ -27,7 +27,7 @@ def network(scale=1):
         node("Det", "c", "y", name="foreign"),  # only ONNX Runtime has it
     ]
     weights = {"w": normal(16, 16, 3, 3) * scale / 12, "m": normal(12, 12) / 3}
-    return make_model(nodes, INPUTS, weights, outputs="c y")
+    return make_model(nodes, INPUTS, weights, outputs="c y", shapes={"x": ["batch", 16, 12, 12]})
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +63,9 @@ def test_json_has_the_speedup_the_error_and_every_layer(benchmark):
 
 
 def test_without_a_bundle_it_compiles_and_prints_tables(benchmark):
-    result = benchmark("model.onnx")
+    result = benchmark("model.onnx --input-shape x=2,16,12,12")
     assert result.code == 0, result.stderr
-    assert "x (1, 16, 12, 12), made up" in result.stdout
+    assert "x (2, 16, 12, 12), made up" in result.stdout
     assert re.search(r"Speed-up: \d+\.\d\dx", result.stdout)
     assert re.search(r"\[bold\]conv +Conv .* \d+%", result.stdout)
     assert re.search(r"all +3 +[\d.]+ +100.0%", result.stdout)
@@ -84,7 +84,7 @@ def test_another_models_bundle_does_not_pass_in_silence(benchmark):
         ("missing.onnx", "missing.onnx does not exist"),
         ("real.npz --bundle bundle", "not a valid ONNX model"),
         ("model.onnx --bundle missing", "not a bundle"),
-        ("model.onnx --bundle bundle --sample-inputs small.npz", "(1, 16, 12, 12)"),
+        ("model.onnx --bundle bundle --sample-inputs small.npz", "16, 12, 12)"),
         ("model.onnx --input-shape x=1,16,12,12 --input-shape x=2,16,12,12", "one size"),
         ("model.onnx --threads 100000", "more than the cores"),
     ],

@@ -12,7 +12,8 @@ from support.models import assert_matches, make_model, node, normal
 
 import slicewright
 from slicewright import InferenceSession, SlicewrightError, TensorInfo
-from slicewright.pipeline import api, model_cache
+from slicewright.pipeline import api, compiler, model_cache
+from slicewright.pipeline.frontend.load import load_graph
 
 INPUTS = {"x": normal(2, 24)}
 METADATA = {"character": "a\n字\n😀", "zero\0": "\0"}
@@ -219,6 +220,15 @@ def test_sizes_that_the_first_bundle_refuses_get_one_of_their_own_if_they_are_va
     assert len(compiles) == 2
     with pytest.raises(ValueError, match="'b'"):
         session.run(None, inputs | {"b": normal(2, 4)})
+
+
+def test_after_a_bundle_of_fixed_sizes_one_open_bundle_takes_the_rest(compiles, monkeypatch):
+    monkeypatch.setattr(compiler, "load_for_sample", lambda model, sampled, *_: load_graph(model, sampled))
+    model = make_model([node("Tanh", "x")], INPUTS, shapes={"x": ["rows", 24]})
+    session = InferenceSession(model.SerializeToString())
+    for rows in (2, 5, 9, 2):
+        check(session, model, {"x": normal(rows, 24)})
+    assert len(compiles) == 2
 
 
 def test_a_model_that_changes_before_it_is_compiled_is_not_cached_under_its_old_content(tmp_path):
