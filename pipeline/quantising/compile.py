@@ -174,7 +174,12 @@ def _speedup(plain: Path, bundle: Path, inputs: Request) -> float | None:
         run(inputs)
         return time.perf_counter() - began
 
-    before, after, ratios, ends = load(plain).run, load(bundle).run, [], time.monotonic() + _RACE_SECONDS
+    before, after, ratios, ends = (
+        load(plain).run,
+        load(bundle).run,
+        list[float](),
+        time.monotonic() + _RACE_SECONDS,
+    )
     while len(ratios) < 3 or time.monotonic() < ends:
         ratios.append(seconds(before) / seconds(after))
     return statistics.median(ratios)

@@ -10,6 +10,7 @@ from support.quantised import exactly, network, quantise, steps
 import slicewright
 from slicewright.pipeline.cli.summary import print_summary
 from slicewright.pipeline.runtime.loaded import LoadedBundle
+from slicewright.targets.devices import opencl_devices
 
 
 @pytest.fixture
@@ -28,7 +29,9 @@ def build(tmp_path):
     "options",
     [
         {"per_channel": True},
-        {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8},
+        pytest.param(
+            {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}, marks=pytest.mark.slow
+        ),
         {"activation_type": QuantType.QUInt8, "quant_format": QuantFormat.QOperator, "per_channel": True},
     ],
     ids=["signed", "unsigned", "operators"],
@@ -132,3 +135,37 @@ def test_weights_stay_8_bit_and_the_summary_names_what_is_float(build, tmp_path,
     assert stored.stat().st_size < 1.2 * 512 * 512
     print_summary(tmp_path / "out")
     assert "Quantised layers: 1 in integers on cpu@0, 1 in float32 on cpu@0" in capsys.readouterr().out
+
+
+def small_file(folder, shapes=None):
+    nodes = [
+        node("Conv", "x w", "a", pads=[1] * 4),
+        node("Relu", "a", "b"),
+        node("MaxPool", "b", "c", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", "c v"),
+    ]
+    inputs, weights = {"x": normal(1, 5, 8, 8)}, {"w": normal(6, 5, 3, 3), "v": normal(4, 6, 1, 1)}
+    return quantise(make_model(nodes, inputs, weights, shapes=shapes), inputs, folder)
+
+
+def assert_within_a_step(outputs, model, inputs):
+    expected = reference(model, inputs)["y"]
+    assert np.abs(outputs["y"] - expected).max() < 0.02 * np.abs(expected).max()
+
+
+@pytest.mark.slow
+def test_open_sizes(tmp_path):
+    model = small_file(tmp_path, {"x": ["n", 5, "h", "w"]})
+    loaded = slicewright.load(slicewright.compile(model, "cpu", tmp_path / "out", strict=True))
+    for inputs in ({"x": normal(1, 5, 2, 3)}, {"x": normal(3, 5, 17, 30)}):
+        assert_within_a_step(loaded.run(inputs), model, inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not opencl_devices(), reason="needs an OpenCL device")
+def test_a_gpu_computes_in_float32_and_the_summary_says_so(tmp_path, capsys):
+    model, inputs = small_file(tmp_path), {"x": normal(1, 5, 8, 8)}
+    bundle = slicewright.compile(model, "opencl", tmp_path / "out", strict=True)
+    assert_within_a_step(slicewright.load(bundle).run(inputs), model, inputs)
+    print_summary(bundle)
+    assert "Quantised layers: 2 in float32 on opencl" in capsys.readouterr().out

@@ -40,6 +40,7 @@ def test_vnni(name, base, instruction):
     np.testing.assert_array_equal(found, sums(conv, image, filters, zero))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not emulated.AVAILABLE, reason="needs gcc-aarch64-linux-gnu and qemu-user")
 @pytest.mark.parametrize(
     ("isa", "core", "instruction"), [("neon", "cortex-a53", "smlal"), ("neondot", "max", "sdot")]
