@@ -35,6 +35,7 @@ def _wanted(symbols: Sequence[Symbol]) -> Iterator[list[int]]:
     yield [2 + x.number if x.typical < 8 else x.typical // 5 + 2 * x.number | 1 for x in symbols]
     yield [x.typical + 1 if x.typical < 8 else x.typical * 2 // 3 + 2 * x.number | 1 for x in symbols]
     for end in symbols[:_MOST_ENDS]:
+        yield [x.low if x is end else 3 for x in symbols]
         high = end.high if end.high < LARGEST else 2 * end.typical + 5
         yield [high if x is end else max(x.typical // 4, 1) for x in symbols]
 

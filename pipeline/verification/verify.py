@@ -137,6 +137,8 @@ class _Check:
             self._make_up_inputs()
         else:
             self._take_inputs(samples)
+        if like:
+            self._samples = [one for one in self._samples if not _has_guessed_shape(self._graph, one)]
         random = downstream(graph, filter(is_random, graph.nodes))
         self._random = [name for name in graph.outputs if name in random and self._samples]
         # One sample's output may be near zero by chance, above all if it is a single number.
@@ -295,6 +297,15 @@ class _Check:
                     f"ONNX Runtime fails on the --sample-inputs. Give valid ones. {brief(error)}"
                 ) from error
             self._notes = [f"ONNX Runtime cannot run the model ({brief(error)})"]
+
+
+def _has_guessed_shape(graph: Graph, sample: Sample) -> bool:
+    """ONNX leaves the -1 in a reshape to `[-1, 0]` undefined, and ONNX Runtime makes an extent up."""
+    empty = (name for name in graph.outputs if name in graph.types and not graph.types[name].size)
+    return any(
+        not np.size(sample.expected[name]) and np.shape(sample.expected[name]) != graph.types[name].shape
+        for name in empty
+    )
 
 
 def _says_nothing(value: Any) -> bool:

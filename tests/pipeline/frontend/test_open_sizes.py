@@ -10,6 +10,7 @@ from slicewright.pipeline.frontend.errors import ModelError
 from slicewright.pipeline.frontend.load import load_graph
 from slicewright.pipeline.verification.reference import fixed_for, run_nodes
 from slicewright.pipeline.verification.trials import trial_sizes
+from slicewright.pipeline.verification.verify import Verifier
 from slicewright.schedules.sizes import at_sizes
 
 
@@ -52,6 +53,13 @@ def test_typical_sizes_come_from_the_sample_or_else_suit_the_model():
     assert load_graph(model, {"x": (1, 3, (10, 90), (13, 18))}).sizes.typical == [32, 16]
     with pytest.raises(ModelError, match="No sizes near h=10 suit node 'Add"):
         load_graph(model, {"x": (1, 3, (9, 11), 8)})
+
+
+def test_a_trial_whose_shape_onnx_leaves_undefined_is_skipped():
+    net = Net(x=["n", "length", 4])
+    model = net.returning(net.Reshape("x", net.shape(-1, net.size("x", 1), 2, 2), allowzero=1)).model
+    trials = Verifier(model, load_graph(model))._trials
+    assert not trials["n=0, length=0"]._samples and trials["n=0, length=3"]._samples
 
 
 def test_trials_reach_the_ends_of_the_ranges():
