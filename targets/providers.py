@@ -40,7 +40,7 @@ def built_in_providers() -> list[str]:
         return []
     import onnxruntime
 
-    plugins = getattr(onnxruntime, "get_ep_devices", list)()
+    plugins = onnxruntime.get_ep_devices() if hasattr(onnxruntime, "get_ep_devices") else []
     registered = {device.ep_name for device in plugins if "library_path" in device.ep_metadata}
     return [name for name in onnxruntime.get_available_providers() if name not in registered]
 

@@ -38,7 +38,9 @@ def read_providers(providers: Sequence[Any] | None, provider_options: Sequence[A
         given = list(zip(given, provider_options, strict=True))
     read: Providers = {}
     for entry in given:
-        match (entry, {}) if isinstance(entry, str) else entry:
+        match entry:
+            case str(name):
+                read.setdefault(name, {})
             case (str(name), options) if isinstance(options, Mapping):
                 read.setdefault(name, {str(key): str(value) for key, value in options.items()})
             case _:
