@@ -121,7 +121,7 @@ def _compile_variant(
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
     backends = backends_for(job.processors, log.info, earlier)
     if case.samples and not case.shapes:
-        graph = load_for_sample(job.model, case.sampled, all(x.takes_open_sizes for x in backends.values()))
+        graph = load_for_sample(job.model, case.sampled)
     else:
         graph = load_graph(job.model, case.shapes, case.sampled)
     if graph.quantised:

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+import slicewright
+from slicewright.pipeline.bundle.manifest import PLAN
+from slicewright.pipeline.planning.plan import Plan, Slice
+from slicewright.pipeline.precision import PRECISIONS
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.local import local_processor
 from slicewright.pipeline.runtime.route import LocalSlice
@@ -15,7 +19,6 @@ from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
 from slicewright.targets.resolve import resolve_targets
 
-LIMIT = 1e-4  # of the peak
 _REPEATS = 3  # a race between threads need not show the first time
 
 Arrays = dict[str, np.ndarray]
@@ -43,13 +46,15 @@ def error_of(found: Arrays, expected: Arrays) -> float:
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
-def check_network(folder: Path, timing: bool) -> dict[str, Any]:
+def check_network(folder: Path, precision: str, timing: bool) -> dict[str, Any]:
     bundle = LoadedBundle(folder / "bundle")
     (variant,) = bundle.variants
     cpu, gpu = (local_processor(processor) for processor in bundle.processors[:2])
     if not cpu.present:
         raise SlicewrightError(f"The kit is for another CPU: {cpu.description}. Pack it again with --isa.")
-    inputs, expected = read_arrays(folder / "inputs.npz"), read_arrays(folder / "outputs.npz")
+    files = (sorted(folder.glob(f"{side}-*.npz")) for side in ("inputs", "outputs"))
+    requests = [(read_arrays(given), read_arrays(wanted)) for given, wanted in zip(*files, strict=True)]
+    (inputs, expected), requests = requests[0], requests * _REPEATS
     count = len(variant.units)
     cuts = sorted({count * quarter // 4 for quarter in range(5)})
     routes = {
@@ -61,24 +66,31 @@ def check_network(folder: Path, timing: bool) -> dict[str, Any]:
     errors = {}
     for name, route in routes.items():
         with closing(Runner(variant, route)) as runner:
-            errors[name] = max(error_of(runner.run(inputs), expected) for _ in range(_REPEATS))
+            errors[name] = max(error_of(runner.run(given), wanted) for given, wanted in requests)
+    Plan(slices=[Slice(processor=gpu.name, start=0, end=count)]).write(bundle.folder / PLAN)
+    model = slicewright.load(bundle.folder)
+    errors["one call"] = max(error_of(model.run(given), wanted) for given, wanted in requests)
+    with slicewright.Engine(targets="gpu") as engine:
+        registered = engine.register(bundle.folder)
+        futures = [(registered.submit(given), wanted) for given, wanted in requests]
+        errors["engine"] = max(error_of(future.result(), wanted) for future, wanted in futures)
     choices = variant.variant.programs["gpu"].choices
     layers = [
         {
             "name": layer.name,
-            **choices[layer.name].model_dump(include={"algorithm", "t", "q"}),
+            **choices[layer.name].model_dump(include={"algorithm", "t", "q", "precision"}),
             "error": error,
         }
         for unit, error in zip(variant.units, _unit_errors(variant, cpu, gpu, inputs), strict=True)
         for layer in unit.layers
     ]
-    worst = max(*errors.values(), *(layer["error"] for layer in layers))
-    result = {"passed": worst <= LIMIT, "errors": errors, "layers": layers}
+    result = {"limit": PRECISIONS[precision], "errors": errors, "layers": layers}
     if timing:
         from gpu.timing import add_times
 
-        add_times(result, folder, variant, gpu, inputs, expected)
-    return result
+        add_times(result, folder, precision, model, variant, gpu, inputs, expected)
+    worst = max(*errors.values(), *(layer["error"] for layer in layers))
+    return result | {"passed": worst <= PRECISIONS[precision]}
 
 
 def _unit_errors(variant: LoadedVariant, cpu: Processor, gpu: Processor, inputs: Arrays) -> list[float]:

@@ -5,14 +5,16 @@ import json
 import sys
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 
+from gpu.cases import DEFAULT_CASES, Case
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.files import write_file
 
 ARCHIVE = "bundles.tar.xz"
 LIBRARIES = "lib"
-DEFAULT_NETWORKS = ("resnet18", "resnet50", "vgg16", "mobilenetv2", "unet", "odd_channels", "attention")
+_RESERVE = 0.8  # the share of --minutes after which only results are checked
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -20,7 +22,11 @@ def main(arguments: list[str] | None = None) -> int:
         description="Check every CUDA kernel and a plan split over cpu,gpu, and time each layer and "
         "network beside PyTorch with cuDNN. With neither --pack nor --kit, it compiles here first."
     )
-    parser.add_argument("networks", nargs="*", help=f"default: {' '.join(DEFAULT_NETWORKS)}")
+    parser.add_argument(
+        "networks",
+        nargs="*",
+        help=f"each NAME[:BATCH][:PRECISION][:open]. Default: {' '.join(DEFAULT_CASES)}",
+    )
     place = parser.add_mutually_exclusive_group()
     place.add_argument(
         "--pack", type=Path, metavar="KIT", help="compile into this folder, for another machine"
@@ -29,13 +35,16 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--arch", default="sm_90", help="with --pack: the GPU (default: sm_90)")
     parser.add_argument("--isa", default="avx2", help="with --pack: its host's CPU (default: avx2)")
     parser.add_argument(
-        "--python", metavar="3.X", help="with --pack: add pydantic and platformdirs for this Python"
+        "--python", metavar="3.X", help="with --pack: add the runtime's libraries for this Python"
     )
     parser.add_argument(
         "--size", type=int, default=224, help="the images' side when compiling (default: 224)"
     )
     parser.add_argument("--batch", type=int, default=1, help="the batch when compiling (default: 1)")
     parser.add_argument("--no-timing", action="store_true", help="only check the results")
+    parser.add_argument(
+        "--minutes", type=float, default=10, help="stop timing in time to end by then (default: 10)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     options = parser.parse_args(arguments)
     try:
@@ -58,7 +67,7 @@ def _unpack(path: Path, folder: Path, wanted: list[str]) -> list[str]:
 
 
 def _run(options: argparse.Namespace, scratch: Path) -> int:
-    names = options.networks or DEFAULT_NETWORKS
+    names, timed_until = options.networks or DEFAULT_CASES, time.monotonic() + 60 * _RESERVE * options.minutes
     if options.pack:
         from gpu.pack import pack
 
@@ -79,13 +88,13 @@ def _run(options: argparse.Namespace, scratch: Path) -> int:
                 f"{options.kit} lacks {', '.join(sorted(unknown))}. It has {', '.join(packed)}."
             )
     else:
-        from gpu.pack import build
+        from gpu.pack import build_all
 
-        for name in names:
-            build(scratch / name, name, options.size, options.batch)
+        build_all(scratch, names, options)
     results = {}
     for name in names:
-        results[name] = check_network(scratch / name, timing=not options.no_timing)
+        timing = not options.no_timing and time.monotonic() < timed_until
+        results[name] = check_network(scratch / name, Case.parse(name).precision, timing)
         print_network(name, results[name])
         if options.json:
             write_file(options.json, json.dumps(results, indent=1))

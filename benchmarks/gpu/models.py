@@ -5,8 +5,10 @@ import onnx
 from onnx import numpy_helper
 from zoo import NETWORKS
 
+from gpu import transformers
 from slicewright.targets.errors import SlicewrightError
 
+_BERT_LENGTH = 128
 _PERIOD = 509  # a prime, so no slip of an index by a tile's size lands on equal weights
 
 _ATTENTION = """
@@ -35,10 +37,16 @@ attention (int64[{batch}, {length}] input) => (float[{batch}, {length}, 192] out
 def make_model(name: str, size: int, batch: int) -> onnx.ModelProto:
     if name == "attention":
         return _attention(size, batch)
-    if name not in NETWORKS:
-        raise SlicewrightError(f"There is no network {name}. Choose among attention, {', '.join(NETWORKS)}.")
-    # The usual U-Net repeats VGG's layers, and has four times the weights to pack.
-    model = NETWORKS[name](batch=batch, size=size, **({"base": 32} if name == "unet" else {}))
+    if name == "vit":
+        model = transformers.vit(batch, size)
+    elif name == "bert":
+        model = transformers.bert(batch, min(size, _BERT_LENGTH))
+    elif name in NETWORKS:
+        # The usual U-Net repeats VGG's layers, and has four times the weights to pack.
+        model = NETWORKS[name](batch=batch, size=size, **({"base": 32} if name == "unet" else {}))
+    else:
+        known = ", ".join(["attention", "bert", "vit", *NETWORKS])
+        raise SlicewrightError(f"There is no network {name}. Choose among {known}.")
     norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
     # A normalisation's factor is folded into the filters, which only keep repeating if it is one number.
     factors = {node.input[position] for node in norms for position in (1, 4)}
@@ -50,6 +58,31 @@ def make_model(name: str, size: int, batch: int) -> onnx.ModelProto:
         elif array.ndim >= 2 and array.size > 4096:
             tensor.CopyFrom(numpy_helper.from_array(_repeating(array, random), tensor.name))
     return model
+
+
+def with_open_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Its batch, and a text's length or a U-Net's height and width."""
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    axes = opened.graph.input[0].type.tensor_type.shape.dim
+    for number, axis in enumerate(axes):
+        if number == 0 or len(axes) == 2 or (number > 1 and "unet" in model.graph.name):
+            axis.dim_param = f"size_{number}"
+    del opened.graph.value_info[:]
+    for output in opened.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return opened
+
+
+def other_shapes(model: onnx.ModelProto) -> list[tuple[int, ...]]:
+    """For the input of a model `with_open_sizes`. A U-Net halves its images four times."""
+    axes = model.graph.input[0].type.tensor_type.shape.dim
+    choices = (
+        ((3, 37), (1, 1), (2, 300)) if len(axes) == 2 else ((3, 0, 48, 80), (1, 0, 16, 16), (5, 0, 112, 32))
+    )
+    return [
+        tuple(axis.dim_value or size for axis, size in zip(axes, sizes, strict=True)) for sizes in choices
+    ]
 
 
 def _repeating(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:

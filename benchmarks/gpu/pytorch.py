@@ -57,6 +57,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Relu": lambda node, x: torch.relu(x),
     "Reshape": lambda node, x, shape: x.reshape(node["shape"]),
     "Sigmoid": lambda node, x: torch.sigmoid(x),
+    "Slice": lambda node, x, start, end, axis: x.narrow(axis[0], start[0], end[0] - start[0]),
     "Softmax": lambda node, x: torch.softmax(x, node["attributes"]["axis"]),
     "Transpose": lambda node, x: x.permute(node["attributes"]["perm"]),
 }
@@ -72,47 +73,69 @@ def _evaluate(nodes: list[Node], values: dict[str, Any]) -> dict[str, Any]:
 
 
 class Peer:
-    """Batch normalisation is folded, cuDNN picks its fastest algorithm, and both layouts are tried."""
+    """At our precision, with batch normalisation folded, cuDNN's fastest algorithms, and both layouts."""
 
-    def __init__(self, folder: Path, device: str = "cuda") -> None:
+    def __init__(self, folder: Path, precision: str, device: str = "cuda") -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise NotImplementedError("this PyTorch has no CUDA")
         self._nodes = json.loads((folder / "nodes.json").read_text(encoding="utf-8"))
         if unknown := {node["op"] for node in self._nodes}.difference(_OPERATORS):
             raise NotImplementedError(f"there is no PyTorch form here of {', '.join(sorted(unknown))}")
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False
-        arrays = read_arrays(folder / "constants.npz") | read_arrays(folder / "inputs.npz")
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        self._device, bounds = (
+            device,
+            {x for node in self._nodes if node["op"] == "Slice" for x in node["inputs"][1:]},
+        )
+        arrays = read_arrays(folder / "constants.npz") | read_arrays(folder / "inputs-0.npz")
         self._values = {}
         for layout, form in _LAYOUTS.items():
             values: dict[str, Any] = {}
             for name, array in arrays.items():
                 tensor = torch.from_numpy(array).to(device)
+                tensor = tensor.half() if precision == "float16" and tensor.is_floating_point() else tensor
                 tensor = tensor.contiguous(memory_format=form) if array.ndim == 4 else tensor
-                values[name] = tensor if array.ndim else array.item()
+                values[name] = tensor if array.ndim and name not in bounds else array.tolist()
             self._values[layout] = values | _evaluate(self._nodes, values)
 
     def outputs(self, names: list[str]) -> Arrays:
-        return {name: self._values["nchw"][name].cpu().numpy() for name in names}
+        return {name: self._values["nchw"][name].float().cpu().numpy() for name in names}
+
+    def run_on_device(self, model: Any, inputs: Arrays) -> Arrays:
+        """Slicewright's `model`, on PyTorch's tensors."""
+        outputs = model.run(
+            {name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()}
+        )
+        return {name: torch.from_dlpack(tensor).cpu().numpy() for name, tensor in outputs.items()}
+
+    def pinned_copies(self, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
+        """A function that only moves that many bytes up, and then down."""
+        up, down = ([torch.from_numpy(x).pin_memory() for x in side.values()] for side in (inputs, outputs))
+        pairs = [*((host.cuda(), host) for host in up), *((host, host.cuda()) for host in down)]
+
+        def copy() -> None:
+            for target, source in pairs:
+                target.copy_(source, non_blocking=True)
+            torch.cuda.synchronize()
+
+        return copy
 
     def timers(self, names: Collection[str] | None, repeats: int) -> dict[str, Callable[[], float]]:
-        """For the nodes called `names`, or for all. PyTorch's default lets cuDNN round to TF32."""
+        """For the nodes called `names`, or for all."""
         nodes = [node for node in self._nodes if names is None or node["name"] in names]
         timers = {}
-        for layout, values in self._values.items():
-            for precision, tf32 in (("float32", False), ("default", True)):
-                run = partial(_repeat, nodes, values, tf32, repeats)
-                timers[f"{precision} eager/{layout}"] = partial(_seconds, run, repeats)
-                timers[f"{precision} graph/{layout}"] = partial(_seconds, _captured(run), repeats)
+        for layout, values in self._values.items() if nodes else ():
+            run = partial(_repeat, nodes, values, repeats)
+            timers[f"PyTorch eager/{layout}"] = partial(_seconds, run, repeats)
+            timers[f"PyTorch graph/{layout}"] = partial(_seconds, _captured(run), repeats)
             if names is not None and nodes[0]["op"] == "Conv":
                 bare = [nodes[0] | {"inputs": nodes[0]["inputs"][:2]}]
-                run = partial(_repeat, bare, values, False, repeats)
+                run = partial(_repeat, bare, values, repeats)
                 timers[f"cuDNN alone/{layout}"] = partial(_seconds, _captured(run), repeats)
         return timers
 
 
-def _repeat(nodes: list[Node], values: dict[str, Any], tf32: bool, repeats: int) -> None:
-    torch.backends.cudnn.allow_tf32 = tf32
+def _repeat(nodes: list[Node], values: dict[str, Any], repeats: int) -> None:
     for _ in range(repeats):
         _evaluate(nodes, values)
 

@@ -4,16 +4,15 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu.check import LIMIT, Arrays, error_of
+from gpu.check import Arrays, error_of
 from slicewright.pipeline.bundle.device_library import open_library
 from slicewright.pipeline.runtime.backend import Memory
 from slicewright.pipeline.runtime.loaded import LoadedVariant
-from slicewright.pipeline.runtime.route import LocalSlice
-from slicewright.pipeline.runtime.runner import Runner
+from slicewright.pipeline.runtime.model import Model
 from slicewright.targets.processor import Processor
 
 ROUNDS = 9
@@ -27,6 +26,8 @@ Timer = Callable[[], float]  # runs once, and gives seconds
 def add_times(
     result: dict[str, Any],
     folder: Path,
+    precision: str,
+    model: Model,
     variant: LoadedVariant,
     gpu: Processor,
     inputs: Arrays,
@@ -36,16 +37,18 @@ def add_times(
     launches = open_library(variant.folder, variant.record("gpu")).table.launches
     for name, array in inputs.items():
         memory.write(name, array)
-    peer = _peer(folder)
+    peer = _peer(folder, precision)
     if peer is not None:
-        result["errors"]["PyTorch"] = error_of(peer.outputs(list(expected)), expected)
-        if result["errors"]["PyTorch"] > 10 * LIMIT:
+        result["errors"]["DLPack"] = error_of(peer.run_on_device(model, inputs), expected)
+        result["PyTorch's error"] = error_of(peer.outputs(list(expected)), expected)
+        if result["PyTorch's error"] > 10 * result["limit"]:
             print("PyTorch's result differs, so its times may be of other work.", file=sys.stderr)
 
     timers = {"slicewright": _replay(memory, range(len(launches)), NETWORK_REPEATS)}
     result["times"] = _race(timers | (peer.timers(None, NETWORK_REPEATS) if peer else {}))
-    with closing(Runner(variant, [LocalSlice(gpu, 0, len(variant.units))])) as runner:
-        result["times"] |= _race({"with transfers": lambda: _wall_seconds(lambda: runner.run(inputs))})
+    calls = {"with transfers": partial(model.run, inputs)}
+    calls |= {"bare copies": peer.pinned_copies(inputs, expected)} if peer else {}
+    result["times"] |= _race({name: partial(_wall_seconds, call) for name, call in calls.items()})
 
     known: dict[tuple[str, ...], dict[str, float]] = {}
     records = [layer for unit in variant.units for layer in unit.layers]
@@ -54,15 +57,16 @@ def add_times(
         key = tuple(launches[number].symbol for number in own)
         if own and key not in known:
             timers = {"slicewright": _replay(memory, own, LAYER_REPEATS)}
-            known[key] = _race(timers | (peer.timers(record.nodes, LAYER_REPEATS) if peer else {}))
+            alone = peer and row["algorithm"] != "attention"  # whose launch also does the next layers' work
+            known[key] = _race(timers | (peer.timers(record.nodes, LAYER_REPEATS) if alone else {}))
         row["times"] = known.get(key, {})
 
 
-def _peer(folder: Path) -> Any:
+def _peer(folder: Path, precision: str) -> Any:
     try:
         from gpu.pytorch import Peer
 
-        return Peer(folder)
+        return Peer(folder, precision)
     except (ImportError, NotImplementedError) as error:
         print(f"Timing without PyTorch: {error}", file=sys.stderr)
         return None

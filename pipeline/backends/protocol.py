@@ -50,7 +50,6 @@ class Backend(Protocol[Kernel]):
     """Compiles one program for all of a model's processors of one kind."""
 
     runs_any_node: ClassVar[bool]  # also those that have no workload
-    takes_open_sizes: ClassVar[bool]
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None

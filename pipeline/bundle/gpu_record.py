@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from slicewright.pipeline.bundle.sizes_record import Formula, OpenPlacement, Slot
 from slicewright.schedules.workloads import View
 
 VERSION = 1
@@ -23,8 +24,25 @@ class Launch(BaseModel):
 
 class PlacedTensor(BaseModel):
     offset: int
-    view: View  # without gaps
+    view: View
     halved: bool = False  # it is float32 for everyone else, and float16 in `view`
+
+
+class OpenLaunch(BaseModel):
+    blocks: Slot  # with none, the launch is left out
+    arguments: list[tuple[Slot, Slot]]  # offset and size in bytes
+    sizes: list[Slot]  # 32-bit arguments, after those
+
+
+class OpenTable(BaseModel):
+    """What differs from request to request. Its slots are its own, and start with the variant's symbols."""
+
+    typical: list[int]  # the symbols' values, for a memory that serves no request
+    launches: list[OpenLaunch]
+    tensors: dict[str, OpenPlacement]
+    arena_bytes: Slot
+    elements: list[Slot]  # of each buffer, which 32-bit indices must reach
+    formulas: list[Formula]
 
 
 class LaunchTable(BaseModel):
@@ -34,6 +52,7 @@ class LaunchTable(BaseModel):
     starts: list[int]
     tensors: dict[str, PlacedTensor]  # those that units read and make
     arena_bytes: int
+    open: OpenTable | None = None  # with it, the figures above are a typical request's
 
 
 class GpuRecord(BaseModel):

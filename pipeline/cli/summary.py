@@ -174,8 +174,8 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
         note = f" ({verification.note})" if verification.note else ""
         yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"
     yield from _quantised_layers(variant)
-    if program := variant.variant.programs.get("cpu"):
-        yield f"Tuned layers: {sum(choice.tuned for choice in program.choices.values())}"
+    if ours := [program for kind, program in variant.variant.programs.items() if kind != "ort"]:
+        yield f"Tuned layers: {sum(choice.tuned for program in ours for choice in program.choices.values())}"
     for kind, program in variant.variant.programs.items():
         if lower := [x.precision for x in program.choices.values() if x.precision != "float32"]:
             yield f"Layers in {lower[0]} on {kind}: {len(lower)} of {len(program.choices)}"

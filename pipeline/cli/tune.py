@@ -23,7 +23,7 @@ def command(
         Path | None,
         typer.Argument(help="An ONNX file. Without one, a built-in ResNet-18 with seeded weights."),
     ] = None,
-    targets: Annotated[str, typer.Option(help="The CPU targets, as `compile` will be given them.")] = "cpu",
+    targets: Annotated[str, typer.Option(help="The targets, as `compile` will be given them.")] = "cpu",
     minutes: Annotated[
         float, typer.Option(help="How long to take in all. 0 only writes what is known to --records.")
     ] = 10.0,
@@ -41,8 +41,11 @@ def command(
     no_winograd: Annotated[
         bool, typer.Option("--no-winograd", help="Tune for `compile --no-winograd`.")
     ] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="float32|tf32|float16", help="As for `compile`.")
+    ] = None,
 ) -> None:
-    """Search for faster CPU kernels for a model. `compile` then uses them by itself."""
+    """Search for faster kernels for a model. `compile` then uses them by itself."""
     if not 0 <= minutes <= MOST_MINUTES:
         raise SlicewrightError(
             f"--minutes must be from 0 to {MOST_MINUTES}, which is a week, not {minutes:g}."
@@ -57,7 +60,15 @@ def command(
     from slicewright.pipeline.tuning.tune import tune
 
     for title, outcome in tune(
-        model, targets, deadline, shape_sets, platform, records, not no_winograd, trials or math.inf
+        model,
+        targets,
+        deadline,
+        shape_sets,
+        platform,
+        records,
+        not no_winograd,
+        trials or math.inf,
+        precision,
     ):
         _print(title, outcome)
 

@@ -71,6 +71,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "slicewright_output_info": (POINTER(CTensor), _P, c_size_t),
     "slicewright_infer": (_P, _P, _P, c_size_t),
     "slicewright_infer_into": (c_int, _P, _P, c_size_t, _P, c_size_t),
+    "slicewright_infer_on_gpu": (c_int, _P, c_int32, _P, _P, c_size_t, _P, c_size_t),
     "slicewright_output_shapes": (_P, _P, _P, c_size_t),
     "slicewright_output_at": (POINTER(CTensor), _P, c_size_t),
     "slicewright_release": (None, _P),

@@ -9,7 +9,18 @@ from slicewright.pipeline.bundle.manifest import Variant
 from slicewright.pipeline.runtime.errors import InputError
 
 Tensors = dict[str, Any]  # NumPy arrays by ONNX name; a sequence is a list of them
+DLPACK_CUDA = 2
 MOST_REMEMBERED = 1024  # sets of input shapes, for which what C has said is kept
+
+
+class OnGpuError(InputError):
+    """An input is a tensor in a CUDA device's memory."""
+
+
+def gpu_of(value: Any) -> int | None:
+    """The CUDA device that holds it, by DLPack's protocol."""
+    kind, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
+    return device if kind == DLPACK_CUDA else None
 
 
 class Signature:
@@ -57,6 +68,10 @@ class Signature:
 
 def _as_array(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """Converts only what loses nothing: another byte order, or text in another of NumPy's forms."""
+    if gpu_of(value) is not None:
+        raise OnGpuError(
+            f"Input {name!r} is on a GPU. Only `run` takes such tensors, and not with set_clocks."
+        )
     try:
         array = np.asarray(value)
     except ValueError as error:

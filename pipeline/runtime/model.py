@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from slicewright.pipeline.runtime.binding import Handle, runtime
+from slicewright.pipeline.runtime.cuda.call import run_on_gpu
 from slicewright.pipeline.runtime.direct_call import Call, copy_into, prepare_call
-from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, Tensors
+from slicewright.pipeline.runtime.inputs import MOST_REMEMBERED, OnGpuError, Tensors
 from slicewright.pipeline.runtime.loaded import LoadedBundle
 from slicewright.pipeline.runtime.route import local_route
 from slicewright.pipeline.runtime.runner import Runner, SetClock, assign_locks
@@ -61,11 +62,17 @@ class Model:
     def run(
         self, inputs: Mapping[str, np.ndarray], *, out: Mapping[str, np.ndarray] | None = None
     ) -> dict[str, np.ndarray]:
-        """The model's outputs by ONNX name. They are new arrays, or are written into those in `out`."""
+        """The model's outputs by ONNX name. They are new arrays, or are written into those in `out`.
+
+        If an input is a tensor on a CUDA device, such as PyTorch's, the outputs stay there too.
+        """
         if self._set_clock:
             runner, arrays = self._checked(inputs)
             return copy_into(out, runner.run(arrays))
-        arrays, shapes = self._bundle.signature.convert(inputs)
+        try:
+            arrays, shapes = self._bundle.signature.convert(inputs)
+        except OnGpuError:
+            return run_on_gpu(self._handle, self._bundle.variants[0].outputs, inputs, out)
         call = self._calls.get(shapes)
         if call is None:
             call = prepare_call(self._handle, self._bundle.variants[0].outputs, arrays)

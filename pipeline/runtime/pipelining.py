@@ -8,16 +8,19 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from functools import partial
 from queue import SimpleQueue
 
 from slicewright.pipeline.runtime.inputs import Tensors
-from slicewright.pipeline.runtime.runner import Runner
+from slicewright.pipeline.runtime.kinds import KINDS
+from slicewright.pipeline.runtime.runner import Runner, Stage
 from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.targets.errors import SlicewrightError
 
-_Result = SimpleQueue[Tensors | BaseException]  # is given one item
+# Is given one item: the outputs, an error, or a function that fetches the outputs from a device.
+_Result = SimpleQueue[Tensors | BaseException | Callable[[], Tensors]]
 _Calls = SimpleQueue[tuple[Runner, Workspace, int, _Result] | None]
 
 
@@ -46,8 +49,15 @@ def pipelined(requests: Iterable[tuple[Runner, Tensors]]) -> Iterator[Tensors]:
         line.close()
 
 
+def _on_device(stage: Stage) -> bool:
+    return KINDS[stage.part.processor.kind].is_device
+
+
 class _Line:
-    """A thread for each processor, kept to its cores. A request is passed from one to the next."""
+    """A thread for each processor, kept to its cores. A request is passed from one to the next.
+
+    The caller's thread moves a request's data to and from a device, while that runs another's kernels.
+    """
 
     def __init__(self) -> None:
         self._calls: dict[str, _Calls] = {}
@@ -64,7 +74,14 @@ class _Line:
                 thread.start()
                 self._threads.append(thread)
         result: _Result = SimpleQueue()
-        self._pass_on(runner, runner.begin(inputs), 0, result)
+        workspace = runner.begin(inputs)
+        try:
+            for processor, start, end, _ in (stage.part for stage in runner.stages[:1] if _on_device(stage)):
+                workspace.hand_over(processor, start, end)
+        except SlicewrightError as error:
+            result.put(error)
+        else:
+            self._pass_on(runner, workspace, 0, result)
         return result
 
     def wait_for(self, result: _Result) -> Tensors:
@@ -73,7 +90,7 @@ class _Line:
         outputs = result.get()
         if isinstance(outputs, BaseException):
             raise outputs
-        return outputs
+        return outputs() if callable(outputs) else outputs
 
     def close(self) -> None:
         """Waits for the slices that are running, and drops the rest."""
@@ -86,7 +103,8 @@ class _Line:
 
     def _pass_on(self, runner: Runner, workspace: Workspace, position: int, result: _Result) -> None:
         if position == len(runner.stages):
-            result.put(runner.finish(workspace))
+            finish = partial(runner.finish, workspace)
+            result.put(finish if any(map(_on_device, runner.stages[-1:])) else finish())
         else:
             self._calls[runner.stages[position].part.processor.name].put(
                 (runner, workspace, position, result)

@@ -93,7 +93,7 @@ class InferenceSession:
         else:
             targets, self._providers = choose_targets(asked)
             cached = CachedModel(source, targets, threads)
-            on_demand = OnDemand(cached, may_stay_open=not any(name.startswith("gpu") for name in targets))
+            on_demand = OnDemand(cached)
             self._run, self._declared, model = on_demand.run, cached.declared, on_demand.fixed
         _ignore_keywords(kwargs)
         self._inputs = _describe(self._declared.inputs, model.inputs if model else {})

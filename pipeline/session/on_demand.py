@@ -22,8 +22,8 @@ _LARGEST_SETTING = 16  # elements; a larger input is data, on whose values no sh
 class OnDemand:
     """A model of fixed sizes is compiled at once. One with open sizes waits to see the first request's."""
 
-    def __init__(self, cached: CachedModel, may_stay_open: bool) -> None:
-        self._cached, self._may_stay_open = cached, may_stay_open
+    def __init__(self, cached: CachedModel) -> None:
+        self._cached = cached
         self._inputs = {value.name: declared_info(value) for value in cached.declared.inputs}
         self._signature = Signature({name: info.dtype for name, info in self._inputs.items()})
         self._models: dict[str, Model] = {}  # by label
@@ -62,7 +62,7 @@ class OnDemand:
         if (refusal := _refusal(first, arrays)) is None:
             return first
         shapes = {name: arrays[name].shape for name, info in self._inputs.items() if info.dtype is not None}
-        if self._may_stay_open and not _has_open_sizes(first.inputs):
+        if not _has_open_sizes(first.inputs):
             ranges = {name: _ranges(self._inputs[name], len(shape)) for name, shape in shapes.items()}
             with suppress(ModelError):
                 model = self._obtain(f"ranges {ranges}", arrays, ranges)

@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from slicewright.schedules.composites import Attention
 from slicewright.schedules.gpu.access import Result
+from slicewright.schedules.gpu.attention.blocking import best_blocking
+from slicewright.schedules.gpu.attention.kernel import AttentionKernel, extents_of
 from slicewright.schedules.gpu.convolution import ConvProduct, ConvTransposeProduct
 from slicewright.schedules.gpu.depthwise import WIDEST_FILTER, DepthwiseKernel
 from slicewright.schedules.gpu.generic import GenericKernel
@@ -13,13 +16,12 @@ from slicewright.schedules.gpu.kernel import Kernel, UnsupportedError
 from slicewright.schedules.gpu.matmul import DenseProduct, LayerProduct, MatMulProduct, ProductKernel
 from slicewright.schedules.gpu.pooling import PoolKernel
 from slicewright.schedules.gpu.spec import GpuSpec
-from slicewright.schedules.gpu.tiling import best_tiling, following_requests, streaming_seconds
+from slicewright.schedules.gpu.tiling import Tiling, best_tiling, following_requests, streaming_seconds
 from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.gpu.winograd.normalise import Normalise, scale_and_shift
 from slicewright.schedules.gpu.winograd.search import LARGEST_TILE, applies, search
-from slicewright.schedules.gpu.winograd.tiles import Problem, Tiles
-from slicewright.schedules.sizes import typical
-from slicewright.schedules.winograd.search import Option
+from slicewright.schedules.gpu.winograd.tiles import Local, Problem, Tiles
+from slicewright.schedules.sizes import is_open, typical
 from slicewright.schedules.workloads import (
     Conv,
     ConvTranspose,
@@ -42,6 +44,7 @@ class Chosen:
     t: int | None = None
     q: int | None = None
     precision: str = "float32"  # that it rounds to, whatever its tensors' types
+    tuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,17 +105,20 @@ def _convolution(conv: Conv, request: Request) -> Chosen | None:
     best = search(Problem(conv), spec, request.largest_tile)
     if best is None or best.f >= typical(direct.kernel.tiling).seconds(typical(product.size), spec):
         return direct
-    return _winograd(input, result, Problem(conv), best)
+    return winograd(input, result, Problem(conv), best.t, best.config)
 
 
-def _winograd(
-    input: View, result: Result, problem: Problem, best: Option, normalise: Normalise | None = None
+def winograd(
+    input: View,
+    result: Result,
+    problem: Problem,
+    t: int,
+    config: Tiling | Local,
+    normalise: Normalise | None = None,
 ) -> Chosen:
-    micro = best.config.micro_kernel
-    kernel = WinogradKernel(
-        input, result, Tiles(problem, best.t, micro.left), best.config, normalise=normalise
-    )
-    return Chosen(kernel, "winograd", best.t, best.q, micro.rounds_to or "float32")
+    micro = config.micro_kernel
+    kernel = WinogradKernel(input, result, Tiles(problem, t, micro.left), config, normalise=normalise)
+    return Chosen(kernel, "winograd", t, config.q, micro.rounds_to or "float32")
 
 
 def _transposed(conv: ConvTranspose, request: Request) -> Chosen | None:
@@ -133,8 +139,10 @@ def _matmul(matmul: MatMul, request: Request) -> Chosen | None:
 
 def _product(algorithm: str, product: LayerProduct, types: OperandTypes, spec: GpuSpec) -> Chosen | None:
     tiling = best_tiling(product.size, spec, types)
-    if tiling is None:
-        return None
+    return tiled(algorithm, product, tiling) if tiling else None
+
+
+def tiled(algorithm: str, product: LayerProduct, tiling: Tiling) -> Chosen:
     kernel = ProductKernel(algorithm, product, following_requests(tiling, product.size))
     return Chosen(
         kernel, algorithm, q=tiling.q, precision=tiling.micro_kernel.rounds_to or product.size.types[1]
@@ -174,4 +182,23 @@ def choose_normalised(
     )
     if best is None or (direct is not None and best.f >= direct.seconds(size, spec) + apart):
         return None
-    return _winograd(input, result, problem, best, Normalise("instance", epsilon))
+    return winograd(input, result, problem, best.t, best.config, Normalise("instance", epsilon))
+
+
+def choose_attention(
+    workload: Attention,
+    inputs: tuple[View, ...],
+    starts: tuple[int, ...],
+    output: View,
+    spec: GpuSpec,
+    _: int,
+) -> Chosen | None:
+    """None if a head's channels are open, or too many for one block."""
+    extents = extents_of(workload, inputs, output)
+    if is_open((extents.depth, extents.width)) or not (blocking := best_blocking(typical(extents), spec)):
+        return None
+    kernel, precision = (
+        AttentionKernel(workload, inputs, starts, output, blocking),
+        blocking.scores.micro_kernel.rounds_to,
+    )
+    return Chosen(kernel, "attention", q=blocking.scores.q, precision=precision or "float32")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tvm import tirx
 
-from slicewright.schedules.gpu.block import STATUS, Block, Index, Value, as_index
+from slicewright.schedules.gpu.block import STATUS, Block, Condition, Index, Value, as_index
 from slicewright.schedules.gpu.kernel import UnsupportedError
 from slicewright.schedules.operators import tensors
 from slicewright.schedules.operators.functions import LibraryFunctions, convert
@@ -41,6 +41,15 @@ def _constant(value: float, dtype: str) -> Value:
     return convert(as_index(value), dtype) if isinstance(value, Size) else tirx.const(value, dtype)
 
 
+def _offset(view: View, index: Sequence[Index]) -> Index:
+    return sum(at * stride for at, stride in zip(index, view.strides, strict=True))
+
+
+def read_element(block: Block, buffer: int, dtype: str, offset: Index, valid: Condition = True) -> Value:
+    value = block.read(block.buffer(buffer, _storage(dtype)), offset, valid)
+    return tirx.NE(value, tirx.const(0, "uint8")) if dtype == "bool" else value
+
+
 class Elements:
     """Inputs and what is `kept` are read from memory. The rest is computed in line, each element once."""
 
@@ -68,8 +77,9 @@ class Elements:
         self._known = outer
 
     def store(self, place: BufferView, index: Sequence[Index], value: Value) -> None:
-        buffer, offset = self._address(place, index)
-        self._block.write(buffer, offset, convert(value, _in_registers(_storage(place[1].dtype))))
+        dtype = _storage(place[1].dtype)
+        buffer = self._block.buffer(place[0], dtype)
+        self._block.write(buffer, _offset(place[1], index), convert(value, _in_registers(dtype)))
 
     def reshaped(self, index: Sequence[Index], shape: Shape, target: Shape) -> list[Index]:
         """The same element's index in `target`. Only axes that the reshape mixes cost a division."""
@@ -93,14 +103,8 @@ class Elements:
         named = [0 if n == 1 else self._block.let(at) for at, n in zip(index, tensor.shape, strict=True)]
         return (tensor, *(at if isinstance(at, int | Size) else (id(at),) for at in named)), named
 
-    def _address(self, place: BufferView, index: Sequence[Index]) -> tuple[tirx.Buffer, Index]:
-        position, view = place
-        offset = sum(at * stride for at, stride in zip(index, view.strides, strict=True))
-        return self._block.buffer(position, _storage(view.dtype)), offset
-
     def _load(self, place: BufferView, index: Sequence[Index]) -> Value:
-        value = self._block.read(*self._address(place, index))
-        return tirx.NE(value, tirx.const(0, "uint8")) if place[1].dtype == "bool" else value
+        return read_element(self._block, place[0], place[1].dtype, _offset(place[1], index))
 
     def _compute(self, tensor: Tensor, index: list[Index]) -> Value:
         if tensor in self._kept:

@@ -1,11 +1,12 @@
 """Any other operator: one thread for each element, or a team for each row of a reduction.
 
 Reductions over the same axes share one launch with what is computed from them, so a softmax or a layer
-normalisation is one kernel. Any other reduction is computed first, into a temporary.
+normalisation is one kernel. Any other reduction is computed first, into a temporary. So is one whose
+rows are too few to fill the device, in two launches.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -17,6 +18,7 @@ from slicewright.schedules.gpu.access import laid_out, memory_order
 from slicewright.schedules.gpu.block import Block, Index, Value
 from slicewright.schedules.gpu.elements import BufferView, Elements
 from slicewright.schedules.gpu.kernel import Stage, UnsupportedError, ceil_div
+from slicewright.schedules.gpu.spanning import in_parts, parts_of
 from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.teams import Team, Teams
 from slicewright.schedules.operators.expand import expand_generic
@@ -42,7 +44,7 @@ class _Launch:
     kept: dict[Tensor, BufferView]
 
 
-def _row_reductions(core: Tensor) -> dict[Tensor, None]:
+def _row_reductions(core: Tensor, spans: Callable[[Reduced], bool]) -> dict[Tensor, None]:
     """Like reductions that `core` reads at its own row only, and the tensors between, sources first."""
     found: dict[Tensor, None] = {}
     seen: set[Tensor] = set()
@@ -54,7 +56,7 @@ def _row_reductions(core: Tensor) -> dict[Tensor, None]:
         seen.add(tensor)
         if isinstance(tensor, Reduced):
             own = tensor.source.shape, tensor.shape
-            if core.shape not in own or rows not in ([], [own]):
+            if core.shape not in own or rows not in ([], [own]) or spans(tensor):
                 return
             rows[:] = [own]
         for source in sources_of(tensor):
@@ -66,8 +68,17 @@ def _row_reductions(core: Tensor) -> dict[Tensor, None]:
     return found
 
 
+def _order(shape: Shape, views: Sequence[View]) -> list[int]:
+    """Of the axes in memory, going by the first of `views` that has this shape."""
+    return memory_order(next((view for view in views if view.shape == shape), View.dense(TensorType(shape))))
+
+
 class _Plan:
-    def __init__(self, generic: Generic, outputs: Sequence[View]) -> None:
+    def __init__(
+        self, generic: Generic, inputs: Sequence[View], outputs: Sequence[View], spec: GpuSpec
+    ) -> None:
+        self._inputs, self._spec = inputs, spec
+        self._final: set[Tensor] = set()  # of the reductions that are cut already
         self.launches: list[_Launch] = []
         self.kept: dict[Tensor, BufferView] = {}
         self._first_temporary = len(generic.inputs) + len(outputs)
@@ -78,7 +89,9 @@ class _Plan:
         core = target
         while isinstance(core, Stored) or (isinstance(core, Reshaped) and self._reduces(core.source)):
             core = core.source
-        in_row = _row_reductions(core)
+        if isinstance(core, Reduced) and self._spans(core):
+            return self._add(self._cut(core), place)
+        in_row = _row_reductions(core, self._spans)
         needed: dict[Tensor, BufferView] = {}
         pending, seen = [(core, True)], set()
         while pending:
@@ -95,7 +108,22 @@ class _Plan:
         self.launches.append(_Launch(core, place, reductions, needed))
 
     def _reduces(self, tensor: Tensor) -> bool:
-        return bool(_row_reductions(tensor))
+        return bool(_row_reductions(tensor, self._spans))
+
+    def _parts(self, reduction: Reduced) -> int:
+        return parts_of(reduction, _order(reduction.source.shape, self._inputs), self._spec)
+
+    def _spans(self, reduction: Reduced) -> bool:
+        return reduction not in self._final and self._parts(reduction) > 1
+
+    def _cut(self, reduction: Reduced) -> Tensor:
+        result = tensor = in_parts(
+            reduction, _order(reduction.source.shape, self._inputs), self._parts(reduction)
+        )
+        while not isinstance(tensor, Reduced):
+            (tensor,) = sources_of(tensor)
+        self._final.update((tensor, tensor.source))
+        return result
 
     def _keep(self, tensor: Tensor) -> BufferView:
         if tensor not in self.kept:
@@ -114,7 +142,7 @@ class GenericKernel:
 
     @cached_property
     def _plan(self) -> _Plan:
-        return _Plan(self.generic, self.outputs)
+        return _Plan(self.generic, self.inputs, self.outputs, self.spec)
 
     @property
     def temporaries(self) -> tuple[int, ...]:
@@ -134,8 +162,7 @@ class GenericKernel:
         shape = first.source.shape
         if typical(first.source.size) >= 1 << 31:
             raise UnsupportedError("a reduction over 2^31 terms or more")
-        alike = (view for view in (*self.inputs, launch.place[1]) if view.shape == shape)
-        order = memory_order(next(alike, View.dense(TensorType(shape))))
+        order = _order(shape, (*self.inputs, launch.place[1]))
         extent = math.prod(shape[axis] for axis in first.axes)
         teams = Teams.choose(first.size, extent, order[-1] in first.axes, self.spec)
         return Stage("reduce", teams.blocks, teams.threads, partial(self._reduce, launch, teams, order))

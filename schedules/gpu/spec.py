@@ -29,6 +29,8 @@ class GpuSpec:
     block_threads: int = 1024
     block_shared: int = 48 << 10
     launch: float = 2e-6  # seconds between the end of one kernel and the start of the next
+    latency: float = 600  # cycles from a load's issue to its use
+    cache_rate: float = 24  # bytes a cycle that L2 feeds one multiprocessor
     doubles: bool = True  # whether it computes in float64
     features: tuple[str, ...] = ()  # that micro-kernels may need
     tensor_speed: float = 1.0  # of its tensor cores, where the micro-kernels' table has 1

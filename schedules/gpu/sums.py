@@ -138,7 +138,7 @@ class _Tf32(_Warps):
     def _right_fragments(self, right: tirx.Buffer, start: Index) -> list[list[Value]]:
         block, pitch = self._block, self._tiling.right_pitch
         start = block.let(start + self._member * pitch + 16 * (self._group & 1) + 4 * (self._group >> 1))
-        fragments = []
+        fragments: list[list[Value]] = []
         for column in range(0, 4 * self._tiling.columns, 32):
             depths = [block.read_lanes(right, start + (k * pitch + column), 4) for k in (0, 4)]
             fragments += map(list, zip(*depths, strict=True))
@@ -183,8 +183,14 @@ _EMITTERS: dict[str, type[Sums]] = {
 }
 
 
+def rounded(tiling: Tiling, value: Value) -> Value:
+    """As the micro-kernel takes it. A tensor core would only cut a float's last bits off."""
+    tf32 = tiling.micro_kernel.rounds_to == "tf32"
+    return tirx.call_pure_extern("float32", "round_to_tf32", value) if tf32 else value
+
+
 def write_operand(block: Block, tiling: Tiling, tile: tirx.Buffer, offset: Index, values: Value) -> None:
-    """Store a quad in shared memory as the micro-kernel takes it. A tensor core would only cut bits off."""
+    """Store a quad in shared memory, `rounded`."""
     if tiling.micro_kernel.rounds_to == "tf32":
-        values = quad([tirx.call_pure_extern("float32", "round_to_tf32", x) for x in block.lanes(values)])
+        values = quad([rounded(tiling, value) for value in block.lanes(values)])
     block.write_quad(tile, offset, values)

@@ -13,9 +13,7 @@ from slicewright.schedules.sizes import greatest, is_open, least, typical
 from slicewright.schedules.workloads import OperandTypes
 from slicewright.targets.micro_kernels import FMA, MicroKernel, element_bytes
 
-MEMORY_LATENCY = 600  # cycles from a load's issue to its use
 BARRIER = 60  # cycles to write shared memory, meet, and read it again
-_CACHE_BYTES_A_CYCLE = 24  # that L2 feeds one multiprocessor
 _MOST_BLOCKS = 16  # resident in a multiprocessor
 _FLOAT32 = OperandTypes()
 
@@ -115,11 +113,12 @@ class Tiling:
         values += 4 * self.rows * micro.left_registers + 2 * self.columns * micro.right_registers
         return values + fetching + 28
 
-    def _step_costs(self, size: Size, spec: GpuSpec) -> tuple[float, float]:
+    def step_costs(self, size: Size, spec: GpuSpec) -> tuple[float, float]:
         """The cycles for which a warp's step occupies its multiprocessor, and those that it takes alone."""
         micro, (left, right) = self.micro_kernel, self.fetches(size)
         multiplies = self.step * self.rows * self.columns / micro.rate
         fetching = (10 if size.gathered else 4) * (4 if size.scalar else 1) * left + 4 * right + 16
+        instructions: float
         if self.on_tensor_cores:
             turns, arithmetic = self.step // micro.depth, multiplies * WARP / spec.lanes / spec.tensor_speed
             reads = turns * (self.rows // 2 + self.columns // 4)
@@ -137,7 +136,7 @@ class Tiling:
     def seconds(self, size: Size, spec: GpuSpec) -> float:
         blocks, steps = math.prod(self.grid(size)), self.steps(size)
         left_bytes, right_bytes, sum_bytes = map(element_bytes, (*size.types, self.micro_kernel.sums))
-        warp_cycles, alone = self._step_costs(size, spec)
+        warp_cycles, alone = self.step_costs(size, spec)
         ending = 40 + 6 * self.rows * self.columns
         read = steps * self.step * (left_bytes * self.height + right_bytes * self.width)
         work = Work(
@@ -146,7 +145,7 @@ class Tiling:
             self.registers(size),
             self.shared_bytes,
             busy=steps * warp_cycles + ending / 4,
-            alone=2 * MEMORY_LATENCY + steps * (max(alone, MEMORY_LATENCY) + BARRIER) + ending,
+            alone=2 * spec.latency + steps * (max(alone, spec.latency) + BARRIER) + ending,
             cache_bytes=blocks * (read + sum_bytes * self.height * self.width),
         )
         sums = size.batch * size.rows * size.columns
@@ -184,7 +183,7 @@ class Work:
         limits = (
             queued * math.ceil(self.threads / WARP) * self.busy / spec.clock,
             math.ceil(queued / max(resident, 1)) * self.alone / spec.clock,
-            queued * self.cache_bytes / self.blocks / _CACHE_BYTES_A_CYCLE / spec.clock,
+            queued * self.cache_bytes / max(self.blocks, 1) / spec.cache_rate / spec.clock,
             (weight_bytes + max(0, tensor_bytes - spec.cache // 2)) / spec.bandwidth,
         )
         return spec.launch + _overlapped(*limits)
@@ -200,7 +199,7 @@ def streaming_seconds(
 ) -> float:
     """A launch in which each of `items` threads reads, computes and writes once, and moves `nbytes`."""
     blocks = max(math.ceil(items / q), 1)
-    alone = 2 * MEMORY_LATENCY + 2 * instructions
+    alone = 2 * spec.latency + 2 * instructions
     work = Work(blocks, q, registers, 0, instructions * WARP / spec.lanes, alone, items * nbytes)
     return work.seconds(spec, 0, items * nbytes)
 

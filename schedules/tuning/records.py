@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from slicewright.schedules.gpu.space import GpuConfig
 from slicewright.schedules.tuning.keys_v1 import version_1_key
-from slicewright.schedules.tuning.problems import AnyConfig
 from slicewright.schedules.tuning.space import KINDS
 from slicewright.targets.cpu import CpuSpec
 
@@ -63,10 +63,11 @@ class Record(BaseModel):
         record.kernel_config()
         return record
 
-    def kernel_config(self) -> AnyConfig | None:
+    def kernel_config(self) -> Any:
+        """An `AnyConfig`, a `GpuConfig`, or None."""
         if self.config is None:
             return None
-        for kind in KINDS:
+        for kind in (*KINDS, GpuConfig):
             if self.config.keys() <= {field.name for field in fields(kind)}:
                 try:
                     return _adapter(kind).validate_json(json.dumps(self.config), strict=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from slicewright.schedules.gpu.space import GpuConfig, GpuProblem
 from slicewright.schedules.tuning.problems import AnyConfig, AnyProblem, key_of
 from slicewright.schedules.tuning.records import (
     FORMAT,
@@ -23,6 +24,8 @@ from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.files import write_file
 
 MAX_PROJECT_BYTES = 64 << 20
+
+Recorded = AnyProblem | GpuProblem
 
 
 class Store:
@@ -50,16 +53,17 @@ class Store:
         config = record and record.kernel_config()
         return vars(config) if config else None
 
-    def winner(self, problem: AnyProblem) -> Record | None:
+    def winner(self, problem: Recorded) -> Record | None:
         """The newest, from the cache or the project's file."""
         return self._newest_winner(self._names(problem))
 
-    def trials(self, problem: AnyProblem) -> list[Record]:
+    def trials(self, problem: Recorded) -> list[Record]:
         oldest_first = reversed(self._names(problem))
         return [record for name in oldest_first for record in self._records(name) if record.kind == "trial"]
 
-    def record(self, problem: AnyProblem, config: AnyConfig | None, **rest: Any) -> Record:
-        name, processor = self._names(problem)[0], processor_name(problem.spec)
+    def record(self, problem: Recorded, config: AnyConfig | GpuConfig | None, **rest: Any) -> Record:
+        name = self._names(problem)[0]
+        processor = problem.processor if isinstance(problem, GpuProblem) else processor_name(problem.spec)
         return Record(workload=name, processor=processor, config=vars(config) if config else None, **rest)
 
     def add(self, records: Iterable[Record]) -> None:
@@ -71,7 +75,7 @@ class Store:
                     torn = file.read(1) not in (b"", b"\n")  # by a crash or a full disk
                     file.write(b"\n" * torn + record.line() + b"\n")
 
-    def tidy(self, problems: Iterable[AnyProblem]) -> None:
+    def tidy(self, problems: Iterable[Recorded]) -> None:
         """Drop these problems' damaged and stale lines from the cache."""
         with writing_to(self._folder), self._lock():
             paths = (self._path(name) for problem in problems for name in self._names(problem))
@@ -81,7 +85,7 @@ class Store:
                 if kept != lines:
                     _replace(path, kept)
 
-    def export(self, problems: Iterable[AnyProblem]) -> int:
+    def export(self, problems: Iterable[Recorded]) -> int:
         """Put these problems' winners in the project's file, beside its others. Returns their number."""
         assert self._project
         winners, replaced = set[bytes](), list[str]()
@@ -114,13 +118,15 @@ class Store:
         if expect_use and self._kept and not self._kept_is_used:
             processors = "; ".join(sorted({record.processor for record in self._kept.values()}))
             warnings.warn(
-                f"No record in {self._project} fits this model, shapes, CPU targets and choice of "
+                f"No record in {self._project} fits this model, shapes, targets and choice of "
                 f"--no-winograd. They were made for: {processors}.",
                 stacklevel=1,
             )
 
-    def _names(self, problem: AnyProblem) -> list[str]:
-        return workload_names(key_of(problem), self._winograd)
+    def _names(self, problem: Recorded) -> list[str]:
+        return workload_names(
+            problem.key if isinstance(problem, GpuProblem) else key_of(problem), self._winograd
+        )
 
     def _path(self, workload: str) -> Path:
         return self._folder / f"{workload}.jsonl"

@@ -11,6 +11,8 @@ from support.cuda import needs_toolkit, no_driver, stand_in_driver
 
 from slicewright.pipeline.runtime.backend import Memory
 
+CASE = "attention:2:open:float16"
+
 
 @pytest.fixture(scope="module", autouse=True)
 def benchmarks():
@@ -31,7 +33,7 @@ def kit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kit")
     with no_driver():
         isa = host_instruction_set().name
-        assert check_gpu("attention", "--pack", folder, "--size", 5, "--arch", "sm_80", "--isa", isa) == 0
+        assert check_gpu(CASE, "--pack", folder, "--size", 5, "--arch", "sm_80", "--isa", isa) == 0
     return folder
 
 
@@ -39,11 +41,11 @@ def kit(tmp_path_factory):
 def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys):
     with stand_in_driver():
         assert check_gpu("--kit", kit, "--json", tmp_path / "results.json") == 0
-    result = json.loads((tmp_path / "results.json").read_bytes())["attention"]
-    assert set(result["errors"]) == {"gpu", "cpu,gpu"}
-    assert {"generic", "dense", "matmul"} <= {layer["algorithm"] for layer in result["layers"]}
+    result = json.loads((tmp_path / "results.json").read_bytes())[CASE]
+    assert set(result["errors"]) == {"gpu", "cpu,gpu", "one call", "engine"}
+    assert {"generic", "dense", "attention"} <= {layer["algorithm"] for layer in result["layers"]}
     assert all(
-        layer["times"]["slicewright"] > 0 for layer in result["layers"] if layer["algorithm"] != "view"
+        x["times"]["slicewright"] > 0 for x in result["layers"] if x["algorithm"] not in ("view", "fused")
     )
     assert "Every check passed" in capsys.readouterr().out
 
@@ -51,7 +53,7 @@ def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys):
 @needs_toolkit
 def test_a_wrong_result_fails(kit, monkeypatch, capsys):
     read = Memory.read
-    monkeypatch.setattr(Memory, "read", lambda memory, name: read(memory, name) * 1.001)
+    monkeypatch.setattr(Memory, "read", lambda memory, name: read(memory, name) * 1.1)
     with stand_in_driver():
         assert check_gpu("--kit", kit, "--no-timing") == 1
     assert "WRONG" in capsys.readouterr().out

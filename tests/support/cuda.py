@@ -11,7 +11,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from support.bundles import force_plan
 
+import slicewright
+from slicewright.pipeline.backends.cuda.backend import CudaBackend
 from slicewright.pipeline.bundle.device_library import open_library
 from slicewright.pipeline.runtime import backend, hooks, loaded
 from slicewright.targets import devices
@@ -108,6 +111,21 @@ def _driver_at(path):
 def no_driver():
     """A machine without NVIDIA's driver, even if this one has it."""
     return _driver_at(_HERE / "absent" / LIBRARY)
+
+
+def compile_for_stand_in(model, folder, targets="gpu", **options):
+    """Planned for the GPU wherever it can run. As nvcc is slow, a module only has the names."""
+
+    def names_only(backend, sources):
+        return {"sm_80": {"ptx": [" ".join([".target sm_80", *sources]).encode()]}}
+
+    with no_driver() as patch:
+        patch.setattr(CudaBackend, "compile", names_only)
+        slicewright.compile(model, targets, folder, **options)
+    (variant,) = loaded.LoadedBundle(folder).variants
+    other = variant.processors[0 if targets != "gpu" else -1].name
+    force_plan(folder, ["gpu" if supported else other for supported in variant.record("gpu").supported])
+    return variant
 
 
 @contextmanager

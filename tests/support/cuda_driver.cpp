@@ -20,7 +20,7 @@
 #include <vector>
 
 using Work = std::function<CUresult()>;
-struct CUfunc_st { int (*run)(unsigned, unsigned, void**); int parameters; };
+struct CUfunc_st { int (*run)(unsigned, unsigned, void**); int parameters, pointers; };
 struct CUmod_st { std::string image; std::list<CUfunc_st> functions; };
 struct CUstream_st { std::vector<Work> queued; };
 struct CUevent_st { bool reached = false; std::chrono::steady_clock::time_point time; CUstream stream; };
@@ -66,6 +66,24 @@ static CUresult copy(void* target, const void* source, size_t size, size_t devic
   NEED(holds(device_memory, device, size), INVALID_VALUE);
   counts[holds(pinned_memory, host, size) ? "pinned copies" : "pageable copies"]++;
   stream->queued.push_back([=] { return memcpy(target, source, size), CUDA_SUCCESS; });
+  return CUDA_SUCCESS;
+}
+
+static CUresult add_launch(std::vector<Work>& works, const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  NEED(launch->gridDimX && launch->blockDimX && launch->blockDimX <= 1024 && !launch->extra, INVALID_VALUE);
+  NEED(launch->gridDimY * launch->gridDimZ * launch->blockDimY * launch->blockDimZ == 1, INVALID_VALUE);
+  std::vector<void*> pointers;
+  for (int i = 0; i < launch->func->parameters; i++) {
+    void* given = launch->kernelParams[i];
+    pointers.push_back(i < launch->func->pointers ? *(void**)given : (void*)long(*(int*)given));
+    NEED(i >= launch->func->pointers || holds(device_memory, size_t(pointers.back()), 1), ILLEGAL_ADDRESS);
+  }
+  works.push_back([pointers, launch = *launch]() mutable {
+    usleep(setting("DELAY_US", 0));
+    int fault = launch.func->run(launch.gridDimX, launch.blockDimX, pointers.data());
+    NEED(fault != 1, MISALIGNED_ADDRESS); NEED(!fault && !setting("FAULT", 0), LAUNCH_FAILED);
+    return CUDA_SUCCESS;
+  });
   return CUDA_SUCCESS;
 }
 
@@ -141,6 +159,13 @@ CUresult cuMemcpyDtoHAsync_v2(void* host, CUdeviceptr device, size_t size, CUstr
   return copy(host, (void*)device, size, device, size_t(host), stream);
 }
 
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
+  ENTER; LIVE(stream);
+  counts[holds(device_memory, target, size) && holds(device_memory, source, size) ? "device copies" : "pageable copies"]++;
+  stream->queued.push_back([=] { return memcpy((void*)target, (void*)source, size), CUDA_SUCCESS; });
+  return CUDA_SUCCESS;
+}
+
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   ENTER;
   const char* bytes = (const char*)image;
@@ -162,7 +187,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   void* library = dlopen((getenv("STAND_IN_KERNELS") + ("/" + symbol)).c_str(), RTLD_NOW);
   NEED(library, SHARED_OBJECT_INIT_FAILED);
   auto run = (decltype(CUfunc_st::run))dlsym(library, ("run_" + symbol).c_str());
-  module->functions.push_back({run, ((int (*)())dlsym(library, ("parameters_" + symbol).c_str()))()});
+  auto count = [&](const char* what) { return ((int (*)())dlsym(library, (what + symbol).c_str()))(); };
+  module->functions.push_back({run, count("parameters_"), count("pointers_")});
   return *function = &module->functions.back(), CUDA_SUCCESS;
 }
 
@@ -174,7 +200,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  ENTER; LIVE(stream);
+  ENTER;
+  if (!stream || stream == CU_STREAM_LEGACY) return CUDA_SUCCESS;
+  LIVE(stream);
   for (auto& work : std::vector<Work>(std::move(stream->queued)))
     if (CUresult error = work()) return error;
   return CUDA_SUCCESS;
@@ -201,6 +229,13 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count(), CUDA_SUCCESS;
 }
 
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                        unsigned shared, CUstream stream, void** parameters, void** extra) {
+  ENTER; LIVE(stream);
+  CUDA_KERNEL_NODE_PARAMS_v1 launch = {function, gx, gy, gz, bx, by, bz, shared, parameters, extra};
+  return add_launch(stream->queued, &launch);
+}
+
 CUresult cuGraphCreate(CUgraph* graph, unsigned flags) { ENTER; NEED(!flags, INVALID_VALUE); return make(graph); }
 
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
@@ -208,19 +243,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
   ENTER; LIVE(graph);
   // A node's handle is its number from 1. Kernels that are not in a chain would race on a GPU.
   NEED(graph->nodes.empty() ? !count : count == 1 && size_t(*after) == graph->nodes.size(), INVALID_VALUE);
-  NEED(launch->gridDimX && launch->blockDimX && launch->blockDimX <= 1024 && !launch->extra, INVALID_VALUE);
-  NEED(launch->gridDimY * launch->gridDimZ * launch->blockDimY * launch->blockDimZ == 1, INVALID_VALUE);
-  std::vector<void*> pointers;
-  for (int i = 0; i < launch->func->parameters; i++) {
-    pointers.push_back(*(void**)launch->kernelParams[i]);
-    NEED(holds(device_memory, size_t(pointers.back()), 1), ILLEGAL_ADDRESS);
-  }
-  graph->nodes.push_back([pointers, launch = *launch]() mutable {
-    usleep(setting("DELAY_US", 0));
-    int fault = launch.func->run(launch.gridDimX, launch.blockDimX, pointers.data());
-    NEED(fault != 1, MISALIGNED_ADDRESS); NEED(!fault && !setting("FAULT", 0), LAUNCH_FAILED);
-    return CUDA_SUCCESS;
-  });
+  if (CUresult error = add_launch(graph->nodes, launch)) return error;
   return *node = CUgraphNode(graph->nodes.size()), CUDA_SUCCESS;
 }
 

@@ -54,7 +54,6 @@ class CpuBackend:
     """All CPU processors run the same kernels, so a request can move between them even inside a unit."""
 
     runs_any_node: ClassVar[bool] = False
-    takes_open_sizes: ClassVar[bool] = True
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None

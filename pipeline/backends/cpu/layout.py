@@ -8,21 +8,20 @@ from collections import defaultdict
 from itertools import accumulate
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.program import Buffer, BufferView
 from slicewright.pipeline.ir.read import ModelView
+from slicewright.pipeline.ir.views import input_as_view, is_view, output_as_view
 from slicewright.schedules.composites import Attention, ExpandedDepthwise
 from slicewright.schedules.cpu.suppress import HEADER
 from slicewright.schedules.cpu_only import RoiAlign, Suppress, VolumeConv
-from slicewright.schedules.sizes import is_open, possibly
+from slicewright.schedules.sizes import possibly
 from slicewright.schedules.workloads import (
     Conv,
     ConvTranspose,
     Dense,
     Generic,
-    Operation,
     Pool,
     Shape,
     TensorType,
@@ -30,7 +29,6 @@ from slicewright.schedules.workloads import (
 )
 
 _ON_IMAGES = Conv | ConvTranspose | Pool | RoiAlign | VolumeConv
-_VIEWS = ("Reshape", "Transpose", "Slice")
 
 
 def channels_last(rank: int) -> Shape:
@@ -50,27 +48,8 @@ def new_tensor(
     )
 
 
-def reshaped(view: View, shape: Shape) -> View | None:
-    if is_open((view, shape)):
-        return view.reshaped(shape)
-    try:
-        array = as_strided(np.zeros(1, np.uint8), view.shape, view.strides).reshape(shape, copy=False)
-    except ValueError:
-        return None
-    return View(shape, array.strides, view.dtype)
-
-
-def transposed(view: View, order: Shape) -> View:
-    return View(tuple(view.shape[i] for i in order), tuple(view.strides[i] for i in order), view.dtype)
-
-
 def is_innermost(view: View, axis: int) -> bool:
     return view.shape[axis] == 1 or view.strides[axis] == 1
-
-
-def is_view(layer: Layer) -> bool:
-    """Whether it only rearranges its first input, so that strides may be able to say it."""
-    return bool(layer.ops) and set(layer.ops).issubset(_VIEWS)
 
 
 def concat_axis(layer: Layer) -> int | None:
@@ -199,16 +178,10 @@ class _Placer:
     def _place_for_reader(self, layer: Layer) -> None:
         """Attention writes its heads side by side, so that the transpose after it is a view."""
         reader, (name,) = self.model.only_reader(layer), layer.outputs
-        if name in self.places or not reader or not is_view(reader) or "Slice" in reader.ops:
-            return
-        place, shapes = self._new(reader.outputs[0]), [self.model.types[name].shape]
-        shapes += [operation.outputs[0].shape for operation in reader.operations[:-1]]
-        view: View | None = place.view
-        for operation, shape in zip(reversed(reader.operations), reversed(shapes), strict=True):
-            back = tuple(np.argsort(operation["perm"])) if operation.op == "Transpose" else None
-            view = view and (transposed(view, back) if back else reshaped(view, shape))
-        if view and is_innermost(view, -1):
-            self.places[name] = place.seen_as(view)
+        if name not in self.places and reader and is_view(reader):
+            place = input_as_view(reader, self.model.types[name].shape, self._new(reader.outputs[0]))
+            if place and is_innermost(place.view, -1):
+                self.places[name] = place
 
     def _only_views(self, layer: Layer) -> bool:
         return is_view(layer) and layer.inputs[0] not in self.model.constants
@@ -216,9 +189,7 @@ class _Placer:
     def _view_of_input(self, layer: Layer) -> BufferView | None:
         if not self._only_views(layer):
             return None
-        place: BufferView | None = self.places[layer.inputs[0]]
-        for operation in layer.operations:
-            place = place and _viewed(place, operation)
+        place = output_as_view(layer, self.places[layer.inputs[0]])
         if place and layer.outputs[0] in self.images and not is_innermost(place.view, 1):
             return None
         return place
@@ -229,16 +200,3 @@ def _counted_rows(model: ModelView, layer: Layer, workload: Suppress) -> BufferV
     images, classes, _ = model.types[layer.inputs[1]].shape
     buffer = Buffer(8 * (HEADER + 3 * images * classes * workload.most))
     return BufferView(buffer, 8 * HEADER, View.dense(model.types[layer.outputs[0]]))
-
-
-def _viewed(place: BufferView, operation: Operation) -> BufferView | None:
-    shape = operation.outputs[0].shape
-    if operation.op == "Slice":
-        forwards = all(step > 0 for step in operation["steps"])
-        return place.part(operation["starts"], shape, operation["steps"]) if forwards else None
-    view = (
-        transposed(place.view, operation["perm"])
-        if operation.op == "Transpose"
-        else reshaped(place.view, shape)
-    )
-    return place.seen_as(view) if view else None

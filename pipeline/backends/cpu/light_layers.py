@@ -1,10 +1,11 @@
 """The CPU's rules for the layers that mostly move data: pooling, and the generic ones."""
 
 from slicewright.pipeline.backends.cpu.convolve import is_image
-from slicewright.pipeline.backends.cpu.layout import concat_axis, concat_parts, is_view, new_tensor
+from slicewright.pipeline.backends.cpu.layout import concat_axis, concat_parts, new_tensor
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice
+from slicewright.pipeline.ir.views import is_view
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.integer.window import IntegerWindow

@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 from slicewright.pipeline.backends.cpu.convolve import ConvCall
-from slicewright.pipeline.backends.cpu.layout import is_innermost, reshaped, transposed
+from slicewright.pipeline.backends.cpu.layout import is_innermost
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice
+from slicewright.pipeline.ir.views import reshaped, transposed
 from slicewright.schedules.cpu import vector_matrix
 from slicewright.schedules.cpu.integer.matmul import IntegerMatMul
 from slicewright.schedules.cpu.matmul import BatchedMatMul

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from slicewright.pipeline.backends.cpu.convolve import ConvCall
-from slicewright.pipeline.backends.cpu.layout import is_innermost, new_tensor, transposed
+from slicewright.pipeline.backends.cpu.layout import is_innermost, new_tensor
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, Weight
+from slicewright.pipeline.ir.views import transposed
 from slicewright.schedules.cpu.recurrent.kernel import RecurrentKernel
 from slicewright.schedules.cpu.recurrent.layout import RecurrentLayout
 from slicewright.schedules.cpu_only import Recurrent

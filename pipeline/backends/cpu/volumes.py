@@ -8,10 +8,11 @@ import numpy as np
 
 from slicewright.pipeline.backends.cpu.convolutions import lower_phases, merged_groups
 from slicewright.pipeline.backends.cpu.convolve import ConvCall
-from slicewright.pipeline.backends.cpu.layout import channels_last, is_innermost, new_tensor, transposed
+from slicewright.pipeline.backends.cpu.layout import channels_last, is_innermost, new_tensor
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand
+from slicewright.pipeline.ir.views import transposed
 from slicewright.schedules.cpu.filters import phases
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.winograd.volume import reading_in_place

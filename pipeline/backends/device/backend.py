@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from slicewright.pipeline.backends.protocol import Code, KernelOptions, Progress
 from slicewright.pipeline.bundle.device_library import Images, archive_of, library_of
 from slicewright.pipeline.bundle.files import write_hashed
 from slicewright.pipeline.bundle.gpu_record import ALIGNMENT, GpuRecord, LaunchTable
-from slicewright.pipeline.ir.memory import assign_offsets
+from slicewright.pipeline.ir.memory import assign_by_owner, assign_offsets
 from slicewright.pipeline.ir.program import Program
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.ir.weights import pack_weights
@@ -25,7 +26,6 @@ class DeviceBackend(ABC):
     """All devices of a kind share one program. A slice is a range of its table of launches."""
 
     runs_any_node: ClassVar[bool] = False
-    takes_open_sizes: ClassVar[bool] = False
     language: ClassVar[Language]
     suffix: ClassVar[str]  # of its source files
 
@@ -48,7 +48,9 @@ class DeviceBackend(ABC):
     def generate(self, model: ModelView, program: Program[Source], folder: Path) -> Code:
         weights = pack_weights(program, folder, f"{self._kind}-weights", ALIGNMENT)
         halved = {name for name, x in program.tensors.items() if x.view.dtype != model.types[name].dtype}
-        table = launch_table(program, weights.ranges, assign_offsets, halved)
+        # Open sizes have no gaps to fit into, so each buffer takes a whole place that is free.
+        assign = partial(assign_by_owner, threads=1) if model.sizes.sources else assign_offsets
+        table = launch_table(program, weights.ranges, assign, halved, model.sizes.typical)
         archive, architectures = self.archive(program, table)
         library = library_of(archive)
         record = GpuRecord(
@@ -64,13 +66,13 @@ class DeviceBackend(ABC):
 
     def archive(self, program: Program[Source], table: LaunchTable) -> tuple[bytes, list[str]]:
         """What the library holds, and the architectures for which that includes machine code."""
-        texts = _texts(program)
+        texts = texts_of(program)
         images = self.compile(texts)
         return archive_of(table, PREAMBLES[self.language], texts, images), list(images)
 
     def sources(self, program: Program[Source]) -> dict[str, str]:
-        return {self._kind + self.suffix: "\n".join([PREAMBLES[self.language], *_texts(program).values()])}
+        return {self._kind + self.suffix: "\n".join([PREAMBLES[self.language], *texts_of(program).values()])}
 
 
-def _texts(program: Program[Source]) -> dict[str, str]:
+def texts_of(program: Program[Source]) -> dict[str, str]:
     return {step.kernel.symbol: step.kernel.text for step in program.steps()}

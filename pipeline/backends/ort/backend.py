@@ -29,7 +29,6 @@ class OrtBackend:
     """A step is an ONNX node, and its operands are the constants that go into the file of weights."""
 
     runs_any_node: ClassVar[bool] = True
-    takes_open_sizes: ClassVar[bool] = True
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None

@@ -13,12 +13,8 @@ from slicewright.pipeline.ir.graph import Graph
 from slicewright.schedules.workloads import Shape
 
 
-def load_for_sample(
-    model: Path | onnx.ModelProto, sampled: Mapping[str, Shape], may_stay_open: bool
-) -> Graph:
+def load_for_sample(model: Path | onnx.ModelProto, sampled: Mapping[str, Shape]) -> Graph:
     """For a model of whose sizes the user has said nothing else."""
-    if not may_stay_open:
-        return load_graph(model, sampled)
     try:
         graph = load_graph(model, {}, sampled)
     except ModelError:

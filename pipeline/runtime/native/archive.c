@@ -39,7 +39,7 @@ static bool find_kernel(Archive *archive, const char *symbol, size_t *kernel) {
 }
 
 static bool read_launch(Region *region, const Json *json, int64_t weight_bytes, Archive *archive, int64_t number) {
-    Launch *launch = &archive->launches[number];
+    Launch *launch = &archive->typical.launches[number];
     const Json *arguments = sw_json_get(json, "arguments");
     const char *symbol = sw_text_of(json, "symbol");
     launch->blocks = sw_size_of(json, "blocks"), launch->threads = sw_size_of(json, "threads");
@@ -50,7 +50,7 @@ static bool read_launch(Region *region, const Json *json, int64_t weight_bytes, 
     JSON_EACH(place, arguments) {
         Argument argument = {sw_json_is(sw_json_at(place, 0), "weights"), sw_json_size(sw_json_at(place, 1)),
                              sw_json_size(sw_json_at(place, 2))};
-        int64_t room = argument.in_weights ? weight_bytes : archive->arena_bytes;
+        int64_t room = argument.in_weights ? weight_bytes : archive->typical.arena_bytes;
         if (MIN(argument.offset, argument.bytes) < 0 || argument.offset + argument.bytes > room) return false;
         archive->checks_before[number + 1] += !argument.in_weights && !argument.offset && argument.bytes == STATUS_BYTES;
         launch->arguments[launch->argument_count++] = argument;
@@ -61,9 +61,9 @@ static bool read_launch(Region *region, const Json *json, int64_t weight_bytes, 
 static bool read_table(Region *region, const Json *table, int64_t weight_bytes, Archive *archive) {
     const Json *launches = sw_json_get(table, "launches"), *starts = sw_json_get(table, "starts");
     archive->launch_count = launches->count, archive->units = starts->count - 1;
-    archive->arena_bytes = sw_size_of(table, "arena_bytes"), archive->tensors = sw_json_get(table, "tensors");
-    if (!(archive->placements = sw_read_placements(region, archive->tensors, archive->arena_bytes)) ||
-        !(archive->starts = sw_read_sizes(region, starts)) || !TAKE(region, archive->launches, launches->count) ||
+    archive->typical.arena_bytes = sw_size_of(table, "arena_bytes"), archive->tensors = sw_json_get(table, "tensors");
+    if (!(archive->typical.placements = sw_read_placements(region, archive->tensors, archive->typical.arena_bytes)) ||
+        !(archive->starts = sw_read_sizes(region, starts)) || !TAKE(region, archive->typical.launches, launches->count) ||
         !TAKE(region, archive->kernels, launches->count) || !TAKE(region, archive->checks_before, launches->count + 1))
         return false;
     if (!TAKE(region, archive->halved, archive->tensors->count)) return false;
@@ -73,11 +73,13 @@ static bool read_table(Region *region, const Json *table, int64_t weight_bytes, 
         if (archive->starts[unit] > (unit < archive->units ? archive->starts[unit + 1] : launches->count)) return false;
     for (int32_t i = 0; i < launches->count; i++)
         if (!read_launch(region, &launches->items[i], weight_bytes, archive, i)) return false;
-    return archive->units >= 0 && archive->arena_bytes >= STATUS_BYTES;
+    const Json *open = sw_json_get(table, "open");
+    if (open->type == JSON_OBJECT && !sw_read_open_table(region, open, archive)) return false;
+    return archive->units >= 0 && archive->typical.arena_bytes >= STATUS_BYTES;
 }
 
 bool sw_read_archive(Region *region, const char *data, size_t size, int64_t weight_bytes, Archive *archive) {
-    *archive = (Archive){.data = data, .size = size};
+    *archive = (Archive){.data = data, .size = size, .weight_bytes = weight_bytes};
     if (!read_members(region, archive) || !TAKE(region, archive->members, archive->member_count) ||
         !read_members(region, archive))
         return false;

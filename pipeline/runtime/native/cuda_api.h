@@ -31,6 +31,7 @@ typedef struct {
     F(cuMemFreeHost, void *)                                                              \
     F(cuMemcpyHtoDAsync_v2, Address, const void *, size_t, Handle)                        \
     F(cuMemcpyDtoHAsync_v2, void *, Address, size_t, Handle)                              \
+    F(cuMemcpyAsync, Address, Address, size_t, Handle)                                    \
     F(cuModuleLoadData, Handle *, const void *)                                           \
     F(cuModuleUnload, Handle)                                                             \
     F(cuModuleGetFunction, Handle *, Handle, const char *)                                \
@@ -42,6 +43,8 @@ typedef struct {
     F(cuEventSynchronize, Handle)                                                         \
     F(cuEventElapsedTime, float *, Handle, Handle)                                        \
     F(cuEventDestroy_v2, Handle)                                                          \
+    F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+      unsigned, Handle, void **, void **)                                                 \
     F(cuGraphCreate, Handle *, unsigned)                                                  \
     F(cuGraphAddKernelNode, Handle *, Handle, const Handle *, size_t, const KernelNode *) \
     F(cuGraphInstantiateWithFlags, Handle *, Handle, unsigned long long)                  \

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "bundle.h"
+
 #define VERSION 1
 /* Waiting for the device idles it for some microseconds, so units this short in all are queued together. */
 #define BATCH_SECONDS 3e-4
@@ -18,6 +20,7 @@ typedef struct {
 typedef struct {
     Memory memory;
     Arena *arena;
+    bool is_laid_out; /* for the request at hand */
 } DeviceMemory;
 
 typedef struct {
@@ -53,25 +56,50 @@ static bool is_usable(const Installed *installed) {
 
 static void free_arena(const DeviceApi *api, Arena *arena) {
     if (arena && arena->installed->forks == sw_forks) api->close_arena(arena);
+    if (arena) sw_free_region(&arena->region);
     free(arena);
 }
 
-static bool stage(const DeviceApi *api, Arena *arena, size_t bytes) {
-    if (!is_usable(arena->installed)) return false;
-    if (bytes > arena->staging_bytes) arena->staging_bytes = api->grow_staging(arena, bytes) ? bytes : 0;
-    return bytes <= arena->staging_bytes;
+static bool clear_status(const DeviceApi *api, Arena *arena) {
+    char *word = sw_stage(arena, STATUS_BYTES);
+    return word && api->copy(arena, 0, memset(word, 0, STATUS_BYTES), STATUS_BYTES, true) && sw_wait(arena, false);
 }
 
-static bool clear_status(const DeviceApi *api, Arena *arena) {
-    return stage(api, arena, STATUS_BYTES) && memset(arena->staging, 0, STATUS_BYTES) &&
-           api->copy(arena, 0, STATUS_BYTES, true);
+/* An arena never shrinks. It grows by a quarter at least, as a decoder's requests grow a little every time. */
+static bool make_room(const DeviceApi *api, Arena *arena) {
+    if (arena->layout.arena_bytes <= arena->capacity) return true;
+    arena->capacity = MAX(arena->layout.arena_bytes, arena->capacity + arena->capacity / 4);
+    return (api->allocate(arena) && clear_status(api, arena)) || (arena->capacity = 0);
+}
+
+/* For a request's open sizes, of which `known` are given. The others are typical, and no kernel takes them. */
+static bool lay_out(const DeviceApi *api, Arena *arena, const int64_t *sizes, int32_t known) {
+    const Archive *archive = arena->installed->archive;
+    size_t count = sw_symbol_count(archive), bytes = count * sizeof *sizes, at = 0;
+    sw_set_symbols(archive, arena->values, sizes, known);
+    while (at < RECENT_SIZES && !(arena->serials[at] && !memcmp(arena->recent + at * count, arena->values, bytes))) at++;
+    if ((arena->is_new = at == RECENT_SIZES)) {
+        at = arena->last_serial % RECENT_SIZES, arena->serials[at] = ++arena->last_serial;
+        memcpy(arena->recent + at * count, arena->values, bytes);
+    }
+    if (arena->serials[at] == arena->serial) return true;
+    arena->serial = 0;
+    return (!arena->staging_used || sw_wait(arena, false)) && sw_lay_out(archive, arena->values, &arena->layout) &&
+           make_room(api, arena) && (!api->bind || api->bind(arena)) && (arena->serial = arena->serials[at]);
 }
 
 static Arena *new_arena(const DeviceApi *api, Installed *installed) {
+    const Archive *archive = installed->archive;
     Arena *arena = sw_allocate(1, api->arena_bytes);
     if (!arena) return NULL;
-    arena->installed = installed;
-    return api->open_arena(arena) && clear_status(api, arena) ? arena : (free_arena(api, arena), NULL);
+    arena->installed = installed, arena->layout = archive->typical;
+    bool made = api->open_arena(arena);
+    if (archive->open)
+        made = made && (arena->values = sw_new_layout(&arena->region, archive, &arena->layout)) &&
+               TAKE(&arena->region, arena->recent, RECENT_SIZES * sw_symbol_count(archive)) && lay_out(api, arena, NULL, 0);
+    else made = made && make_room(api, arena) && (!api->bind || api->bind(arena));
+    arena->is_new = false;
+    return made ? arena : (free_arena(api, arena), NULL);
 }
 
 static void uninstall(const DeviceApi *api, Installed *installed) {
@@ -97,7 +125,7 @@ static Installed *install(DeviceProgram *own, int32_t device) {
     Installed *installed = own->installed;
     while (installed && installed->device != device) installed = installed->next;
     if (!installed && (installed = sw_allocate(1, own->api->installed_bytes))) {
-        *installed = (Installed){own->installed, own->program.source, &own->archive, own->weights, device, .forks = sw_forks};
+        *installed = (Installed){own->installed, own->api, own->program.source, &own->archive, own->weights, device, .forks = sw_forks};
         /* A device with no room for even one request fails now, while the plan can still change. */
         if (own->api->install(installed) && (installed->spare = new_arena(own->api, installed))) own->installed = installed;
         else uninstall(own->api, installed), installed = NULL;
@@ -115,51 +143,40 @@ static void finish(Executor *executor) { (void)executor; }
 
 static const DeviceApi *api_of(const Memory *memory) { return ((DeviceProgram *)memory->program)->api; }
 
+Arena *sw_arena_of(const Memory *memory) { return ((const DeviceMemory *)memory)->arena; }
+
 static bool prepare(Memory *memory) {
-    Arena **arena = &((DeviceMemory *)memory)->arena;
-    Installed *installed = *arena ? (*arena)->installed : install((DeviceProgram *)memory->program, memory->device);
+    DeviceMemory *own = (DeviceMemory *)memory;
+    Installed *installed = own->arena ? own->arena->installed : install((DeviceProgram *)memory->program, memory->device);
     if (!installed || !is_usable(installed)) return false;
-    return *arena || (*arena = __atomic_exchange_n(&installed->spare, NULL, __ATOMIC_ACQ_REL)) ||
-           (*arena = new_arena(api_of(memory), installed));
+    if (!own->arena && !(own->arena = __atomic_exchange_n(&installed->spare, NULL, __ATOMIC_ACQ_REL)) &&
+        !(own->arena = new_arena(installed->api, installed)))
+        return false;
+    const Workspace *workspace = memory->workspace;
+    if (!installed->archive->open || !workspace || own->is_laid_out) return true;
+    int32_t given = MIN(workspace->known, workspace->variant->sizes.given);
+    return own->is_laid_out = lay_out(installed->api, own->arena, workspace->sizes, given);
 }
 
-static void clear(Memory *memory) { (void)memory; /* no unit is ever left midway */ }
+static void clear(Memory *memory) { ((DeviceMemory *)memory)->is_laid_out = false; /* no unit is ever left midway */ }
 
 static void discard(Memory *memory) { free_arena(api_of(memory), ((DeviceMemory *)memory)->arena); }
 
-/* Where the host sees a tensor: in the staging memory, after the device's float16 if that has to be converted. */
-static bool stage_tensor(Memory *memory, int32_t slot, View *view) {
-    Arena *arena = ((DeviceMemory *)memory)->arena;
-    const Archive *archive = arena->installed->archive;
-    size_t bytes = archive->placements[slot].bytes, start = archive->halved[slot] ? bytes + bytes % 4 : 0;
-    if (!stage(api_of(memory), arena, archive->halved[slot] ? start + 2 * bytes : bytes)) return false;
-    *view = sw_placed(&archive->placements[slot], arena->staging + start);
-    if (archive->halved[slot]) view->tensor.type = SLICEWRIGHT_FLOAT32;
-    return true;
-}
-
+/* Within one call of the whole model, nobody times the hand-over, so the kernels are queued behind the upload. */
 static bool write_tensor(Memory *memory, int32_t slot, const View *source) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
-    const Placement *placement = &arena->installed->archive->placements[slot];
-    View staged;
-    if (!stage_tensor(memory, slot, &staged) || !sw_copy(&staged, source)) return false;
-    if (arena->installed->archive->halved[slot]) sw_narrow((uint16_t *)arena->staging, staged.tensor.data, placement->bytes / 2);
-    return !placement->bytes || api_of(memory)->copy(arena, placement->offset, placement->bytes, true);
+    return is_usable(arena->installed) && sw_upload(arena, slot, source, !(memory->workspace && memory->workspace->is_lent));
 }
 
 static bool view_tensor(Memory *memory, int32_t slot, View *view) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
-    const Placement *placement = &arena->installed->archive->placements[slot];
-    if (!stage_tensor(memory, slot, view) ||
-        (placement->bytes && !api_of(memory)->copy(arena, placement->offset, placement->bytes, false)))
-        return false;
-    if (arena->installed->archive->halved[slot]) sw_widen(view->tensor.data, (uint16_t *)arena->staging, placement->bytes / 2);
-    return true;
+    return is_usable(arena->installed) && sw_download(arena, slot, view);
 }
 
 static bool check_indices(const DeviceApi *api, Arena *arena) {
-    if (!stage(api, arena, STATUS_BYTES) || !api->copy(arena, 0, STATUS_BYTES, false)) return false;
-    return !memcmp(arena->staging, (char[STATUS_BYTES]){0}, STATUS_BYTES) ||
+    char *word = sw_stage(arena, STATUS_BYTES);
+    if (!word || !api->copy(arena, 0, word, STATUS_BYTES, false) || !sw_wait(arena, false)) return false;
+    return !memcmp(word, (char[STATUS_BYTES]){0}, STATUS_BYTES) ||
            (clear_status(api, arena) && sw_fail(SLICEWRIGHT_BAD_INDEX, "An index tensor holds a value that is out of range."));
 }
 
@@ -175,7 +192,7 @@ static int64_t run_batch(DeviceExecutor *own, Memory *memory, int64_t start, con
         if (end > start && expected > budget) break;
         if (!api->submit(arena, starts[end], starts[end + 1], 1, end - start)) return -1;
     }
-    if (!api->wait(arena)) return -1;
+    if (!sw_wait(arena, true)) return -1;
     for (int64_t unit = start; unit < end; unit++) {
         double seconds = 0;
         if (starts[unit] < starts[unit + 1] && !api->read_timer(arena, unit - start, &seconds)) return -1;
@@ -190,8 +207,9 @@ static int64_t run_units(Executor *executor, Memory *memory, const Run *run) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
     const Archive *archive = arena->installed->archive;
     int64_t reached = run->start, first = archive->starts[run->start], end = archive->starts[run->end];
+    if (run->seconds && !run->stop) arena->is_new = false; /* a profile is of replayed graphs */
     if (!run->stop && !run->seconds)
-        reached = first == end || (api->submit(arena, first, end, 1, -1) && api->wait(arena)) ? run->end : -1;
+        reached = first == end || (api->submit(arena, first, end, 1, -1) && sw_wait(arena, true)) ? run->end : -1;
     while (reached >= 0 && reached < run->end && !sw_is_set(run->stop))
         reached = run_batch((DeviceExecutor *)executor, memory, reached, run, run->stop ? BATCH_SECONDS : INFINITY);
     if (reached < 0 || archive->checks_before[archive->starts[reached]] == archive->checks_before[first]) return reached;
@@ -204,7 +222,7 @@ FOR_PYTHON double sw_time_launches(Memory *memory, int64_t first, int64_t end, i
     Arena *arena = ((DeviceMemory *)memory)->arena;
     double seconds;
     bool timed = api->submit(arena, first, end, repeats, -1) && api->submit(arena, first, end, repeats, 0) &&
-                 api->wait(arena) && api->read_timer(arena, 0, &seconds);
+                 sw_wait(arena, true) && api->read_timer(arena, 0, &seconds);
     return timed ? seconds : -1;
 }
 

@@ -32,3 +32,9 @@ bool sw_allocate_on_gpu(const Gpu *gpu, Address *address, size_t size, const cha
 
 bool sw_load_cuda_modules(Gpu *gpu);
 void sw_unload_cuda_modules(Gpu *gpu);
+
+/* Where a tensor lies on the device. */
+void *sw_gpu_address(const Arena *arena, int32_t slot);
+
+/* Queues a copy. Either side may be on the device or on the host. */
+bool sw_copy_by_gpu(Arena *arena, void *target, const void *source, size_t bytes);

@@ -159,6 +159,25 @@ int slicewright_infer_into(SlicewrightModel *model, const Tensor *inputs, size_t
     return done ? 0 : slicewright_error_code();
 }
 
+int slicewright_infer_on_gpu(SlicewrightModel *model, int32_t device, void *stream, const Tensor *inputs, size_t count,
+                             const Tensor *outputs, size_t output_count) {
+    Begun request;
+    if (!begin(model, inputs, count, &request)) return slicewright_error_code();
+    Workspace *workspace = request.workspace;
+    Region region = {0};
+    bool done = check_buffers(workspace->variant, outputs, output_count);
+    if (done && sw_record(workspace->variant, sw_kind_named("gpu"))->type != JSON_OBJECT)
+        done = sw_fail(WRONG, "Tensors on a GPU need a bundle that has gpu among its --targets.");
+    Memory *memory = done ? sw_take_gpu_inputs(workspace, device, stream, &region) : NULL;
+    done = memory && follow_route(&request);
+    for (size_t i = 0; done && i < output_count; i++)
+        done = sw_give_gpu_output(workspace, memory, find_output(workspace->variant, outputs[i].name, i), &outputs[i], &region);
+    done = memory && sw_finish_gpu_copies(memory) && done;
+    end(&request, done);
+    sw_free_region(&region);
+    return done ? 0 : slicewright_error_code();
+}
+
 const Tensor *slicewright_output(const SlicewrightOutputs *outputs, const char *name) {
     for (size_t i = 0; outputs && name && i < outputs->count; i++)
         if (!strcmp(outputs->tensors[i].name, name)) return &outputs->tensors[i];

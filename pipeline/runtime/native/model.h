@@ -40,3 +40,8 @@ struct SlicewrightModel {
 
 /* The bundle must outlive it. */
 FOR_PYTHON SlicewrightModel *sw_open_model(Bundle *bundle, int32_t threads);
+
+/* For `slicewright_infer_on_gpu`. What has to pass through the host is kept in `region`, until the copies have finished. */
+Memory *sw_take_gpu_inputs(Workspace *workspace, int32_t device, void *stream, Region *region);
+bool sw_give_gpu_output(Workspace *workspace, Memory *memory, int32_t tensor, const Tensor *output, Region *region);
+bool sw_finish_gpu_copies(Memory *memory);

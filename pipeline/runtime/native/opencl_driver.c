@@ -65,7 +65,7 @@ static bool find_context(Opencl *cl) {
 }
 
 static bool check_limits(const Opencl *cl) {
-    uint64_t allowed, needed = MAX(cl->installed.weights->size, (size_t)cl->installed.archive->arena_bytes);
+    uint64_t allowed, needed = MAX(cl->installed.weights->size, (size_t)cl->installed.archive->typical.arena_bytes);
     uint32_t alignment_bits;
     if (!OPENCL(cl, clGetDeviceInfo, cl->device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof allowed, &allowed, NULL) ||
         !OPENCL(cl, clGetDeviceInfo, cl->device, CL_DEVICE_MEM_BASE_ADDR_ALIGN, 4, &alignment_bits, NULL))

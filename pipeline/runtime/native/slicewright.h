@@ -86,6 +86,12 @@ SlicewrightOutputs *slicewright_output_shapes(SlicewrightModel *model, const Sli
 int slicewright_infer_into(SlicewrightModel *model, const SlicewrightTensor *inputs, size_t count,
                            const SlicewrightTensor *outputs, size_t output_count);
 
+/* As `slicewright_infer_into`, for a bundle with a gpu target. Each tensor's data may be in the memory of CUDA device
+   `device`, or in the host's. They are read after the work that is queued in `stream`, a cudaStream_t or NULL, and the
+   outputs are complete on return. Only what the plan gives to another processor goes through the host. */
+int slicewright_infer_on_gpu(SlicewrightModel *model, int32_t device, void *stream, const SlicewrightTensor *inputs,
+                             size_t count, const SlicewrightTensor *outputs, size_t output_count);
+
 /* The bytes of a tensor's data, or -1 if its type or a size is not known. */
 int64_t slicewright_bytes(const SlicewrightTensor *tensor);
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
-from slicewright.schedules.gpu.tiling import BARRIER, MEMORY_LATENCY, Tiling, Work, streaming_seconds
+from slicewright.schedules.gpu.tiling import BARRIER, Tiling, Work, streaming_seconds
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import estimated_error
@@ -99,7 +99,7 @@ def _local_forward(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
     rounds = math.ceil(tiles.filters / (local.columns * local.splits))
     inward, products = _transform_instructions(tiles)[0], local.columns * tiles.points
     adding = math.ceil(products / local.q) * (5 * local.q // 4 + 20)
-    waits = (local.columns + (chunks > 1)) * MEMORY_LATENCY + 2 * BARRIER
+    waits = (local.columns + (chunks > 1)) * spec.latency + 2 * BARRIER
     moved = tiles.channels * (local.splits + tiles.filters) + (2 * chunks - 1) * tiles.filters
     work = Work(
         tiles.count * local.splits,
@@ -107,7 +107,7 @@ def _local_forward(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
         registers(tiles, local),
         local_shared_bytes(tiles, local),
         busy=chunks * (inward * WARP / spec.lanes + rounds * (3 * products + adding / 4)),
-        alone=chunks * (MEMORY_LATENCY + 2 * inward + rounds * (waits + 2 * (3 * products + adding))),
+        alone=chunks * (spec.latency + 2 * inward + rounds * (waits + 2 * (3 * products + adding))),
         cache_bytes=LANE_BYTES * tiles.count * tiles.points * moved,
     )
     _, filters, sums = tiles.elements
@@ -127,7 +127,7 @@ def _local_gradient(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
         registers(tiles, local),
         0,
         busy=steps * step * WARP / spec.lanes,
-        alone=(steps + 1) * (2 * MEMORY_LATENCY + 2 * step),
+        alone=(steps + 1) * (2 * spec.latency + 2 * step),
         cache_bytes=LANE_BYTES * threads * tiles.points * (steps + stored),
     )
     _, sums, gradients = tiles.elements

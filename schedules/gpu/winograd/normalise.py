@@ -70,7 +70,7 @@ class Moments:
         threads = 1 << (min(self.q, 256).bit_length() - 1)
         size = max(threads // _TEAMS, 1) if typical(count) >= _TEAMS else threads
         return Teams(
-            count, extent, min(size, 1 << (typical(extent).bit_length() - 1)), threads, adjacent=False
+            count, extent, min(size, 1 << (max(typical(extent), 1).bit_length() - 1)), threads, adjacent=False
         )
 
     def store(self, block: Block, tile: Index, channel: Index, cells: Sequence[Cell]) -> None:

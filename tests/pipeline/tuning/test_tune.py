@@ -102,7 +102,7 @@ def test_a_model_with_nothing_to_tune_says_so(tmp_path):
         (["--minutes", "-1"], "--minutes must be"),
         (["--minutes", "nan"], "--minutes must be"),
         (["--minutes", "0"], "--records"),
-        (["--targets", "gpu"], "Only CPU kernels"),
+        (["--targets", "ort"], "are not tuned"),
         (["--records", "small.onnx"], "holds no tuning records"),
         (["--records", "small.onnx/below"], "records small.onnx/below"),
         (["--platform", "board.toml"], "[rpc]"),

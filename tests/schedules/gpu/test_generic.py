@@ -1,6 +1,7 @@
 """The generic operators on a GPU, against ONNX Runtime."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from slicewright.pipeline.runtime.cuda.compiler import compile_kernels
 from slicewright.schedules.gpu.codegen import generate
 from slicewright.schedules.gpu.generic import GenericKernel
 from slicewright.schedules.gpu.preambles import PREAMBLES
-from slicewright.schedules.gpu.spec import opencl_spec
+from slicewright.schedules.gpu.spec import cuda_spec, opencl_spec
 from slicewright.schedules.workloads import TensorType, View
 
 X = rand(2, 6, 5, 7)
@@ -68,6 +69,23 @@ def test_operators(name):
 def test_a_long_sum_keeps_its_small_terms():
     kernel, arrays, _ = prepare(Node("ReduceSum", np.full((1, 2_000_000), 0.1, np.float32), ints(1)))
     np.testing.assert_allclose(run(kernel, arrays)[0], 200_000, rtol=2e-6)
+
+
+@needs_toolkit
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("ReduceMax", rand(1, 3, 131, 101), ints(2, 3)),
+        Node("ReduceMean", rand(2, 3, 5, 9001), ints(3, 0)),
+        Node("Softmax", rand(2, 40_001)),
+    ],
+)
+def test_long_rows_are_shared_between_blocks(node):
+    kernel, arrays, expected = prepare(node)
+    kernel = replace(kernel, spec=cuda_spec(90))
+    assert kernel.stages()[0].blocks >= 8 and kernel.temporaries
+    found = run_kernel(kernel, list(zip(arrays, kernel.inputs, strict=True)), kernel.outputs, "cuda")
+    assert_same(found, expected, 1e-5)
 
 
 @needs_opencl

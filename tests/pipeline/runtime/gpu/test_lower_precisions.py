@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 from support.bundles import force_plan, skipping_inputs, skipping_network
-from support.cuda import needs_toolkit, no_driver, stand_in_driver
+from support.cuda import compile_for_stand_in, needs_toolkit, no_driver, stand_in_driver
 from support.gpu import needs_opencl
 from support.models import assert_matches, make_model, node, normal, reference
 
@@ -36,10 +36,8 @@ def dense_chain(*factors, dtype=np.float32, rows=4, width=16):
 
 @needs_toolkit
 def test_float16_tensors_cross_between_processors(tmp_path, caplog):
-    with no_driver():
-        slicewright.compile(skipping_network(), "cpu,gpu", tmp_path, precision="float16")
+    variant = compile_for_stand_in(skipping_network(), tmp_path, "cpu,gpu", precision="float16")
     assert "cpu computes in float32" in caplog.text
-    (variant,) = LoadedBundle(tmp_path).variants
     tensors = open_library(tmp_path, variant.record("gpu")).table.tensors
     assert (tensors["a"].view.dtype, tensors["b"].view.dtype) == ("float16", "float32")  # b is an output
     assert variant.variant.verification.limit == 1e-2
