@@ -77,7 +77,8 @@ def profile_for(loaded: LoadedVariant, symbols: Sequence[int]) -> Profile:
 
 def plan_cuts(loaded: LoadedVariant) -> list[int]:
     """Where the plan changes processor, at any size."""
-    return [part.end for plan in (loaded.plan, *loaded.plan.by_size) for part in plan.slices]
+    routes = [loaded.plan.slices, *(other.slices for other in loaded.plan.by_size)]
+    return [part.end for slices in routes for part in slices]
 
 
 def _number(work: int) -> int:

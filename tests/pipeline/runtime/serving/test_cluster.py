@@ -2,6 +2,7 @@
 
 Each replica of Ray Serve opens a port of its own on every interface, and no setting changes that. So the test
 runs itself again in namespaces that have only loopback, and that end all of Ray's processes when it ends.
+Ray's own time limits make it fail on a machine that is very busy.
 """
 
 import shutil
@@ -52,9 +53,8 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "nowhere")
-    monkeypatch.setenv(
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
-    )  # or Ray replaces 127.0.0.1 by the LAN address
+    # Or Ray replaces 127.0.0.1 by the machine's address on its network.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
     from ray.cluster_utils import Cluster
 
