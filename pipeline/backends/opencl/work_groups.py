@@ -16,7 +16,7 @@ def allowed_threads(device: Any, texts: Mapping[str, str]) -> dict[str, int]:
         program = cl.Program(cl.Context([device]), PREAMBLES["opencl"] + "".join(texts.values())).build(
             ["-w"]
         )
-        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        query: Any = cl.kernel_work_group_info.WORK_GROUP_SIZE
         return {symbol: cl.Kernel(program, symbol).get_work_group_info(query, device) for symbol in texts}
     except cl.Error:
         return {}
