@@ -45,7 +45,7 @@ def pack_weights(
             return np.fromfile(folder / earlier.file, np.uint8, checksum[0], offset=contents[checksum].start)
         return _bytes_of(new[checksum])
 
-    def chunks() -> Iterator[np.ndarray | bytes]:
+    def chunks() -> Iterator[memoryview | bytes]:
         size = start
         for key, weight in _weights_of(program.steps()).items():
             content = _bytes_of(weight)
@@ -57,7 +57,7 @@ def pack_weights(
             size += -size % alignment
             ranges[key] = contents[checksum] = range(size, size := size + content.size)
             new[checksum] = weight
-            yield content
+            yield content.data
         if new or not earlier:
             yield bytes(-size % alignment + (margin or (0 if size else alignment)))  # no file may be empty
 

@@ -134,7 +134,9 @@ class Profile(StoredFile):
             raise ValueError("two processors have the same name")
         if sum(len(processor.levels) for processor in self.processors) > MAX_LEVELS:
             raise ValueError(f"the processors have more than {MAX_LEVELS} levels in all")
-        if any(len(row) != count for x in self.by_size for row in (x.unit_work, *x.seconds.values())):
+        rows: list[Sized] = [x.unit_work for x in self.by_size]
+        rows += [row for x in self.by_size for row in x.seconds.values()]
+        if any(len(row) != count for row in rows):
             raise ValueError(f"a list in `by_size` does not have a value for each of the {count} units")
         for processor in self.processors:
             by_unit: list[tuple[str, Sized | None]] = [("weight_bytes", processor.weight_bytes or None)]

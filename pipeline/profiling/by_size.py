@@ -25,7 +25,7 @@ def measure_by_size(
         return []
     progress(f"Measuring {len(sizes.profiled)} more sizes")
     usual = {name: [time or 0.0 for time in x.levels[x.current].seconds] for name, x in measured.items()}
-    points, typical_inputs = [], timer.inputs
+    points, typical_inputs = list[SizePoint](), timer.inputs
     for symbols in [sizes.typical, *sizes.profiled]:
         values = sizes.evaluate(symbols)
         point = SizePoint(

@@ -64,8 +64,9 @@ class SuppressKernel:
         task: Value,
     ) -> None:
         given = dict(zip(self.workload.operands, operands, strict=False))
-        setting = {name: nest.let(nest.load(given[name], 0)) for name in self.workload.operands[2:]}
-        most, limit = setting.get("most", index(0)), setting.get("overlap", splat(0.0, 1))
+        setting = {"most": index(0), "overlap": splat(0.0, 1)}
+        setting |= {name: nest.let(nest.load(given[name], 0)) for name in self.workload.operands[2:]}
+        most, limit = setting["most"], setting["overlap"]
         refuse(nest, tirx.any(limit < 0.0, limit > 1.0))
         (_, classes, boxes), strides = self.views[1].shape, self.views[1].strides
         image, kind = map(nest.let, divide(task, classes))

@@ -34,7 +34,8 @@ class GpuConfig:
 
     @staticmethod
     def of(t: int, tiling: Tiling) -> "GpuConfig":
-        return GpuConfig(t, **vars(tiling) | {"micro_kernel": tiling.micro_kernel.name})
+        fields = dict(vars(tiling), micro_kernel=tiling.micro_kernel.name)
+        return GpuConfig(t, **fields)
 
     def __str__(self) -> str:
         tile = f"{self.down * self.rows}x{self.across * self.columns}x{self.step}"
