@@ -1,3 +1,4 @@
+import pytest
 from support.models import assert_matches, normal
 from support.modules import viewed
 from support.native import Cases, Fed
@@ -32,3 +33,16 @@ def test_strides_dilations_groups_and_uneven_pads(tmp_path):
                       dilations=[2, 1, 1], pads=[2, 0, 0, 0, 0, 0], inner=True)  # fmt: skip
     cases.add("Add", wider, Fed(normal(2, 5, 13, 4, 3)))
     assert_matches(cases.compile(tmp_path).run(cases.inputs), cases.model, cases.inputs)
+
+
+@pytest.mark.slow
+def test_open_sizes(tmp_path):
+    cases = Cases()
+    x = cases.add("Relu", Fed(normal(1, 32, 4, 9, 9), ["n", 32, "d", "h", "w"]), inner=True)
+    x = cases.add("Conv", x, normal(32, 32, 3, 3, 3) / 30, pads=[1, 2, 2] * 2, dilations=[1, 2, 2])
+    x = cases.add("Conv", x, normal(4, 32, 3, 1, 1), pads=[1, 0, 0] * 2, strides=[2, 1, 1], inner=True)
+    cases.add("ConvTranspose", x, normal(4, 2, 3, 1, 1), strides=[2, 1, 1])
+    model = cases.compile(tmp_path)
+    for shape in ((1, 32, 1, 1, 1), (2, 32, 5, 14, 19)):
+        inputs = {name: normal(*shape) for name in cases.inputs}
+        assert_matches(model.run(inputs), cases.model, inputs)

@@ -80,6 +80,15 @@ def test_other_tiles_filters_and_types(types, operands, tile, size, limit):
     assert relative_error(lowered(definition, image, filters), expected) <= limit
 
 
+def test_a_dilated_filter_is_one_with_zeros_between_its_taps():
+    rng, spread = np.random.default_rng(0), np.zeros((2, 3, 5, 7), np.float32)
+    image, filters = (rng.standard_normal(shape, np.float32) for shape in ((1, 3, 9, 17), (2, 3, 3, 3)))
+    spread[:, :, ::2, ::3] = filters
+    expected = kernel_layers.forward(image, spread, (2, 0))
+    definition = Winograd(expected.shape, (3, 3), (2, 0), (4, 5), dilations=(2, 3))
+    assert relative_error(lowered(definition, image, filters), expected) < 3e-6
+
+
 @passes
 @mappings
 def test_cpu_kernels_agree_with_the_definition(layer, local):

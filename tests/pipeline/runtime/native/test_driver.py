@@ -15,8 +15,8 @@ from slicewright.pipeline.runtime.native.build import SOURCES
 STRESS = Path(__file__).with_name("stress_driver.c")
 
 
-def stress(folder, compiler, *flags, runner=()):
-    subprocess.run([compiler, "-O1", "-g", *flags, "-I", SOURCES, STRESS, "-o", folder / "a"], check=True)
+def stress(folder, compiler, *flags, runner=(), source=STRESS):
+    subprocess.run([compiler, "-O1", "-g", *flags, "-I", SOURCES, source, "-o", folder / "a"], check=True)
     done = subprocess.run([*runner, folder / "a", *map(str, CORES[:2])], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
@@ -24,6 +24,11 @@ def stress(folder, compiler, *flags, runner=()):
 @needs_two_cores
 def test_late_workers_share_nothing_with_the_next_run(tmp_path):
     stress(tmp_path, "cc", "-fsanitize=thread")
+
+
+@needs_two_cores
+def test_rounds_keep_their_order_across_stops(tmp_path):
+    stress(tmp_path, "cc", "-fsanitize=thread", source=STRESS.with_name("rounds_driver.c"))
 
 
 @needs_two_cores
