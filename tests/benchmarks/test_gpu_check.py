@@ -11,7 +11,7 @@ from support.cuda import needs_toolkit, no_driver, stand_in_driver
 
 from slicewright.pipeline.runtime.backend import Memory
 
-CASE = "attention:2:open:float16"
+CASE = "attention:2:float32"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -38,7 +38,9 @@ def kit(tmp_path_factory):
 
 
 @needs_toolkit
-def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys):
+def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys, monkeypatch):
+    for name in ("ROUNDS", "LAYER_REPEATS", "NETWORK_REPEATS"):
+        monkeypatch.setattr(import_module("gpu.timing"), name, 1)
     with stand_in_driver():
         assert check_gpu("--kit", kit, "--json", tmp_path / "results.json") == 0
     result = json.loads((tmp_path / "results.json").read_bytes())[CASE]
@@ -53,7 +55,7 @@ def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys):
 @needs_toolkit
 def test_a_wrong_result_fails(kit, monkeypatch, capsys):
     read = Memory.read
-    monkeypatch.setattr(Memory, "read", lambda memory, name: read(memory, name) * 1.1)
+    monkeypatch.setattr(Memory, "read", lambda memory, name: read(memory, name) * 1.001)
     with stand_in_driver():
         assert check_gpu("--kit", kit, "--no-timing") == 1
     assert "WRONG" in capsys.readouterr().out
