@@ -15,7 +15,9 @@ from slicewright.pipeline.profiling.choose import choose_plan
 from slicewright.pipeline.profiling.measure import profile_variant
 from slicewright.pipeline.profiling.race import race
 from slicewright.pipeline.profiling.statistics import fit_transfer
+from slicewright.pipeline.runtime.kinds import memory_key
 from slicewright.pipeline.runtime.loaded import LoadedVariant
+from slicewright.pipeline.runtime.workspace import Workspace
 from slicewright.schedules.workloads import TensorType
 from slicewright.targets.processor import Declared, Processor
 
@@ -27,8 +29,37 @@ COPY, CALL, BOUNDARY, WAKE = 1e-9, 20e-6, 8e-9, 300e-6  # seconds a byte, a call
 INPUTS = {"t0": np.zeros(SIZES[0], np.uint8)}
 
 
+class MadeUpWorkspace(Workspace):
+    """Hands tensors over as the real one does, and spends only the time of the copies."""
+
+    def __init__(self, machine):
+        self._variant, self._memories, self._holders = machine, {}, {}
+
+    def _copy(self, name, array=None):
+        self._variant.spend(COPY * self._variant.types[name].nbytes)
+        return np.zeros(self._variant.types[name].shape, np.uint8)
+
+    def begin(self, inputs):
+        self._holders = {name: set() for name in inputs}
+
+    def hand_over(self, processor, start, end):
+        key = memory_key(processor)
+        for name, _ in self._variant.reads(start, end):
+            if key not in self._holders[name]:
+                self._copy(name, self.read(name) if self._holders[name] else None)
+                self._holders[name].add(key)
+        self._holders |= {name: {key} for unit in self._variant.units[start:end] for name in unit.outputs}
+        return self._memories.setdefault(key, SimpleNamespace(write=self._copy, read=self._copy))
+
+    def read(self, name):
+        return self._copy(name)
+
+    def end(self):
+        self._holders = {}
+
+
 class Machine(LoadedVariant):
-    """Serves as its own programs and records too."""
+    """Serves as its own records too."""
 
     def __init__(self, folder):
         units = [
@@ -57,16 +88,10 @@ class Machine(LoadedVariant):
     def record(self, kind):
         return SimpleNamespace(memory_bytes=0, weight_bytes=[0] * 6)
 
-    def program(self, kind):
-        def copy(name, array=None):
-            self.spend(COPY * self.types[name].nbytes)
-            return np.zeros(self.types[name].shape, np.uint8)
+    def new_workspace(self):
+        return MadeUpWorkspace(self)
 
-        return SimpleNamespace(
-            new_memory=lambda _: SimpleNamespace(write=copy, read=copy, reset=lambda: None)
-        )
-
-    def new_executor(self, processor):
+    def new_executor(self, processor, threads=None):
         def run(memory, start, end, stop, seconds):
             self.spend(
                 CALL + self.hidden_cost * (start > 0) + WAKE * (start > 0 and self.cores != processor.cores)
@@ -215,10 +240,9 @@ def test_a_race_that_met_a_slow_spell_is_run_again(machine):
     profile = machine.measure(CPU, ORT)
     new_executor, opened = machine.new_executor, []
 
-    def recovering(processor):
-        opened.append(
-            processor
-        )  # a race opens four: one for each processor alone, and two for the mixed plan
+    def recovering(processor, threads=None):
+        # A race opens four: one for each processor alone, and two for the mixed plan.
+        opened.append(processor)
         machine.slowdown, machine.hidden_cost = (1.5, 0.02) if len(opened) <= 4 else (1.0, 0.0)
         return new_executor(processor)
 
