@@ -10,6 +10,7 @@ from rich.table import Table
 from slicewright.pipeline.bundle.manifest import QuantisationRecord
 from slicewright.pipeline.cli.console import output, plain_table
 from slicewright.pipeline.planning.report.page import unit_times
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedBundle, LoadedVariant
 from slicewright.pipeline.runtime.unit_labels import kernel_name, label_unit
 from slicewright.schedules.sizes import LARGEST
@@ -46,7 +47,9 @@ def _open_sizes(variant: LoadedVariant) -> str:
 
 
 def _convolutions(variant: LoadedVariant) -> Table:
-    programs = {kind: program for kind, program in variant.variant.programs.items() if kind != "ort"}
+    programs = {
+        kind: program for kind, program in variant.variant.programs.items() if KINDS[kind].has_our_kernels
+    }
     algorithms = [f"{kind} algorithm (t, q)" for kind in programs]
     table = plain_table(["unit", "convolution", "runs on", *algorithms], ["unit ms"])
     times = unit_times(variant.profile, variant.plan)
@@ -174,7 +177,7 @@ def _results(variant: LoadedVariant) -> Iterator[str]:
         note = f" ({verification.note})" if verification.note else ""
         yield f"Error against ONNX Runtime: {verification.error:.1e} of the output's peak{note}"
     yield from _quantised_layers(variant)
-    if ours := [program for kind, program in variant.variant.programs.items() if kind != "ort"]:
+    if ours := [program for kind, program in variant.variant.programs.items() if KINDS[kind].has_our_kernels]:
         yield f"Tuned layers: {sum(choice.tuned for program in ours for choice in program.choices.values())}"
     for kind, program in variant.variant.programs.items():
         if lower := [x.precision for x in program.choices.values() if x.precision != "float32"]:

@@ -10,6 +10,7 @@ from slicewright.pipeline.planning.profile import ProcessorProfile, SizePoint
 from slicewright.pipeline.profiling.statistics import repeat
 from slicewright.pipeline.profiling.timer import ModelTimer, own_slices
 from slicewright.pipeline.runtime.inputs import InputError, Tensors
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.processor import Processor
 
@@ -70,7 +71,7 @@ def resized(
 
 def _time(timer: ModelTimer, processor: Processor, entry: ProcessorProfile, guess: np.ndarray) -> list[float]:
     """ONNX Runtime is timed by whole slices, whose time is shared out among the units as in `guess`."""
-    route, by_unit = timer.route(processor), None if processor.kind == "ort" else processor
+    route, by_unit = timer.route(processor), processor if KINDS[processor.kind].has_our_kernels else None
     runs = repeat(partial(timer.time_run, route, by_unit), _SECONDS, least=2)
     own = own_slices(route, processor)
     total = min(run.slices[own].sum() for run in runs)

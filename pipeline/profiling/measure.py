@@ -19,7 +19,7 @@ from slicewright.pipeline.profiling.summary import summarise, supported_units
 from slicewright.pipeline.profiling.timer import ModelTimer
 from slicewright.pipeline.profiling.transfers import measure_arrival, measure_handover, measure_transfers
 from slicewright.pipeline.profiling.unit_times import UnitTimes, measure_units, retime_in_turns
-from slicewright.pipeline.runtime.kinds import memory_key
+from slicewright.pipeline.runtime.kinds import KINDS, memory_key
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.clock_control import ClockControl
 from slicewright.targets.clocks import current_mhz, find_clock
@@ -140,7 +140,7 @@ class _Profiler:
             levels=levels,
             current=current,
             resources=sorted(processor.resources),
-            memory=None if processor.kind == "ort" else str(memory_key(processor)),
+            memory=str(memory_key(processor)) if KINDS[processor.kind].has_our_kernels else None,
             memory_limit=processor.declared.memory_limit,
             working_bytes=record.memory_bytes,
             weight_bytes=record.weight_bytes,

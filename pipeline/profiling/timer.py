@@ -10,6 +10,7 @@ import numpy as np
 from slicewright.pipeline.planning.profile import Transfer
 from slicewright.pipeline.profiling.statistics import repeat, typical
 from slicewright.pipeline.runtime.backend import Executor
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
@@ -99,7 +100,7 @@ class ModelTimer:
     def note_sizes(self, slices: Sequence[LocalSlice]) -> None:
         """After a run, records the sizes that depend on data. Those tensors are in ONNX Runtime's memory."""
         for part in slices:
-            if part.processor.kind == "ort" and part.end == part.start + 1:
+            if not KINDS[part.processor.kind].has_our_kernels and part.end == part.start + 1:
                 for name in self.variant.units[part.start].outputs:
                     if name not in self.variant.types:
                         self.seen_bytes[name] = _size(self.workspace.read(name))

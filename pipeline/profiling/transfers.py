@@ -13,7 +13,7 @@ from slicewright.pipeline.profiling.statistics import fit_transfer, repeat, typi
 from slicewright.pipeline.profiling.summary import summarise
 from slicewright.pipeline.profiling.timer import ModelTimer, RunTimes, evenly, long_slices, split
 from slicewright.pipeline.runtime.backend import Memory
-from slicewright.pipeline.runtime.kinds import memory_key
+from slicewright.pipeline.runtime.kinds import KINDS, memory_key
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
@@ -45,7 +45,7 @@ def measure_transfers(timer: ModelTimer, processor: Processor) -> tuple[Transfer
 def measure_handover(timer: ModelTimer, processor: Processor) -> Transfer:
     """How much longer a unit takes when the one before it ran on other cores: waking and cache refills."""
     peers = [p for p in timer.processors if p is not processor and memory_key(p) == memory_key(processor)]
-    if processor.kind != "cpu" or not peers:
+    if not KINDS[processor.kind].runs_on_driver or not peers:
         return Transfer()
     peer = min(peers, key=lambda other: len(other.resources & processor.resources))
     both = np.logical_and(timer.able[processor.name], timer.able[peer.name])

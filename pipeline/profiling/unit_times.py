@@ -22,6 +22,7 @@ from slicewright.pipeline.profiling.timer import (
     split,
     typical_run,
 )
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.targets.processor import Processor
 
@@ -51,7 +52,7 @@ class _Shares(NamedTuple):
 def measure_units(timer: ModelTimer, processor: Processor, upload: Transfer, download: Transfer) -> UnitTimes:
     route = timer.route(processor)
     own = own_slices(route, processor)
-    timed = _time_sessions if processor.kind == "ort" else _time_kernels
+    timed = _time_kernels if KINDS[processor.kind].has_our_kernels else _time_sessions
     seconds, slice_seconds, per_byte, spread = timed(timer, processor, route)
     whole = typical_run(repeat(partial(timer.time_run, route), _SECONDS, most=60))
     total = whole.slices[own].sum()

@@ -14,6 +14,7 @@ Record = CpuRecord | GpuRecord | OrtRecord
 @dataclass(frozen=True)
 class Traits:
     record: type[Record]
+    has_our_kernels: bool = True  # or else sessions run whole slices, with their own layouts and memory
     is_device: bool = False  # each has a memory of its own, and may fail to start or to copy
     runs_on_driver: bool = False  # it can stop inside a unit, and offer its core between tasks
     may_refuse: bool = False  # only asking it tells whether it runs a unit that the bundle has code for
@@ -23,7 +24,7 @@ KINDS: dict[Kind, Traits] = {
     "cpu": Traits(CpuRecord, runs_on_driver=True),
     "gpu": Traits(GpuRecord, is_device=True),
     "opencl": Traits(GpuRecord, is_device=True),
-    "ort": Traits(OrtRecord, may_refuse=True),
+    "ort": Traits(OrtRecord, has_our_kernels=False, may_refuse=True),
 }
 
 

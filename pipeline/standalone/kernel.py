@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.standalone.description import Description, read_description
 from slicewright.schedules.winograd.layer import Argument
 from slicewright.schedules.workloads import View
@@ -24,7 +25,7 @@ def load_kernel(path: str | os.PathLike[str], target: str | None = None) -> "Ker
 
 def one_processor(target: str, platform: Path | None = None) -> Processor:
     processors = resolve_targets(target, platform)
-    if len(processors) != 1 or processors[0].kind == "ort":
+    if len(processors) != 1 or not KINDS[processors[0].kind].has_our_kernels:
         raise SlicewrightError(f"A kernel is for one cpu, gpu or opencl target, not for {target!r}.")
     return processors[0]
 

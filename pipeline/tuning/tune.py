@@ -18,6 +18,7 @@ from slicewright.pipeline.ir.graph import Graph
 from slicewright.pipeline.ir.read import read_model
 from slicewright.pipeline.job import log, make_cases
 from slicewright.pipeline.precision import check_precision, error_limit
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.tuning import gpu_worker, worker
 from slicewright.pipeline.tuning.gpu_session import GpuSession
 from slicewright.pipeline.tuning.outcome import Outcome
@@ -80,7 +81,7 @@ def tune(
 
 def _by_kind(processors: Sequence[Processor], measured_here: bool) -> list[list[Processor]]:
     """The processors of a kind share their kernels. A GPU that is missing is left out if others are not."""
-    ours = [processor for processor in processors if processor.kind != "ort"]
+    ours = [processor for processor in processors if KINDS[processor.kind].has_our_kernels]
     if not ours:
         raise SlicewrightError(
             "ONNX Runtime's kernels are not tuned. Add cpu, gpu or opencl to the --targets."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.pipeline.ir.layers import Unit
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.pipeline.runtime.route import LocalSlice
 from slicewright.pipeline.verification.boundaries import Shadow, only_flips
@@ -42,7 +43,7 @@ def check_units(
     workspace.begin(inputs)
     for part in route:
         choices = variant.variant.programs[part.processor.kind].choices
-        on_ort = part.processor.kind == "ort"
+        on_ort = not KINDS[part.processor.kind].has_our_kernels
         step = part.end - part.start if on_ort else 1
         with closing(variant.new_executor(part.processor)) as executor:
             for start in range(part.start, part.end, step):
