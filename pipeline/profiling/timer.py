@@ -98,12 +98,12 @@ class ModelTimer:
         return sum(transfer.seconds + transfer.seconds_per_byte * self.bytes_of(name) for name in names)
 
     def note_sizes(self, slices: Sequence[LocalSlice]) -> None:
-        """After a run, records the sizes that depend on data. Those tensors are in ONNX Runtime's memory."""
+        """After a run, records the sizes that depend on data. A session shows only its own outputs."""
         for part in slices:
-            if not KINDS[part.processor.kind].has_our_kernels and part.end == part.start + 1:
-                for name in self.variant.units[part.start].outputs:
-                    if name not in self.variant.types:
-                        self.seen_bytes[name] = _size(self.workspace.read(name))
+            if KINDS[part.processor.kind].has_our_kernels or part.end == part.start + 1:
+                for unit in self.variant.units[part.start : part.end]:
+                    open_ones = (name for name in unit.outputs if name not in self.variant.types)
+                    self.seen_bytes |= {name: _size(self.workspace.read(name)) for name in open_ones}
 
     def close(self) -> None:
         for executor in self._executors.values():

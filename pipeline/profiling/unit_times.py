@@ -55,6 +55,7 @@ def measure_units(timer: ModelTimer, processor: Processor, upload: Transfer, dow
     timed = _time_kernels if KINDS[processor.kind].has_our_kernels else _time_sessions
     seconds, slice_seconds, per_byte, spread = timed(timer, processor, route)
     whole = typical_run(repeat(partial(timer.time_run, route), _SECONDS, most=60))
+    timer.note_sizes(route)
     total = whole.slices[own].sum()
     overhead = sum(slice_seconds + per_byte * _boundary_bytes(timer, route[index]) for index in own)
     seconds *= max(total - overhead, 0.1 * total) / seconds.sum()

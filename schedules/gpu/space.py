@@ -34,7 +34,7 @@ class GpuConfig:
 
     @staticmethod
     def of(t: int, tiling: Tiling) -> "GpuConfig":
-        fields = dict(vars(tiling), micro_kernel=tiling.micro_kernel.name)
+        fields: dict[str, Any] = vars(tiling) | {"micro_kernel": tiling.micro_kernel.name}
         return GpuConfig(t, **fields)
 
     def __str__(self) -> str:

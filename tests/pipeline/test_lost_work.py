@@ -41,7 +41,7 @@ def test_a_damaged_entry_is_a_miss(tmp_path, kind):
 def test_damaged_objects_are_compiled_again(own_cache, tmp_path):
     slicewright.compile(MODEL, "cpu", tmp_path / "out")
     objects = {path: path.read_bytes() for path in sorted(own_cache.glob("kernels/*.o"))}
-    assert {path.name.split("_")[0] for path in objects} == {"driver", "kernel"}
+    assert {path.name.split("_")[0] for path in objects} == {"kernel"}
     for path, kind in zip(objects, cycle(reversed(DAMAGES))):
         damage(path, kind)
     assert_matches(

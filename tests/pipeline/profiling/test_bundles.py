@@ -114,7 +114,7 @@ def test_sizes_that_depend_on_data_are_those_seen(tmp_path):
     profile = Profile.read(bundle / "profile.json")
     assert profile.model.tensor_bytes["y"] == 3 * 4
     assert profile.processor("ort").levels[0].seconds[0] is None  # not asked for, so it gets no native layer
-    assert placed(bundle) == ["cpu", "ort"]
+    assert placed(bundle) == ["cpu", "ort", "cpu"]
 
 
 def test_inputs_that_cannot_be_made_up_are_asked_for(tmp_path):
@@ -132,12 +132,17 @@ def test_a_processor_that_was_absent_is_checked_and_brought_in(tmp_path, monkeyp
     monkeypatch.setattr(api, "resolve_targets", lambda *_: targets)
     bundle = slicewright.compile(skipping_network(), output=tmp_path / "bundle")
     assert not Profile.read(bundle / "profile.json").processor("cpu").levels
-    plain_outputs = Workspace.outputs
+    plain_run, plain_outputs = Workspace.run, Workspace.outputs
+
+    def run(workspace, processor, *arguments):
+        workspace.ran_on = {processor.name, *getattr(workspace, "ran_on", ())}
+        return plain_run(workspace, processor, *arguments)
 
     def outputs(workspace):
-        error = faulty and "cpu" in workspace._memories
+        error = faulty and "cpu" in workspace.ran_on
         return {name: value + error for name, value in plain_outputs(workspace).items()}
 
+    monkeypatch.setattr(Workspace, "run", run)
     monkeypatch.setattr(Workspace, "outputs", outputs)
     printed = slicewright_command("profile", bundle).stdout
     assert ("its results are not those of ort" in printed) == faulty
