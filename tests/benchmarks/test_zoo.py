@@ -27,6 +27,7 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "resnet50_deep"])
+@pytest.mark.slow
 def test_network_is_the_published_one_and_stays_well_scaled(name):
     model = NETWORKS[name](batch=2, size=32)
     trained = [

@@ -54,7 +54,7 @@ def test_a_bundle_for_an_absent_processor_is_built_and_labelled_unverified(tmp_p
     bundle = slicewright.compile(skipping_network(), "gpu@7", tmp_path / "out")
     assert read_manifest(bundle).variants[0].verification.error is None
     assert "unverified: this machine cannot run it" in caplog.text
-    with pytest.raises(SlicewrightError, match="planned for gpu@7, but this machine has"):
+    with pytest.raises(SlicewrightError, match="planned for gpu@7, but it did not start"):
         slicewright.load(bundle)
 
 

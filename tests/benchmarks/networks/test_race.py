@@ -40,6 +40,7 @@ def test_peer_computes_the_model_in_float32(model_file, engine):
     assert timings[engine].error < 1e-5
 
 
+@pytest.mark.slow
 def test_command_compiles_times_and_reports(model_file, tmp_path):
     files = [f"--{flag}={tmp_path / flag}" for flag in ("json", "markdown", "chart")]
     options = ["--engines=slicewright,onnxruntime", "--batch=2", "--seconds=0.01", "--layers"]

@@ -62,6 +62,7 @@ def test_json_has_the_speedup_the_error_and_every_layer(benchmark):
     assert all(layer["ms"] > 0 and layer["onnxruntime_ms"] > 0 for layer in found["layers"])
 
 
+@pytest.mark.slow
 def test_without_a_bundle_it_compiles_and_prints_tables(benchmark):
     result = benchmark("model.onnx --input-shape x=2,16,12,12")
     assert result.code == 0, result.stderr

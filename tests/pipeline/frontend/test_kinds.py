@@ -232,6 +232,7 @@ def test_shapes_that_depend_on_data(check):
 
 
 @pytest.mark.parametrize("target", ["cpu", "ort"])
+@pytest.mark.slow
 def test_a_model_over_2_gb(tmp_path, target):
     rows, last = 2**19 + 1, normal(1024)
     with (tmp_path / "table.bin").open("wb") as file:  # a hole, then the last row

@@ -24,7 +24,7 @@ def partitioned_graphs(draw):
     for i in range(draw(st.integers(1, 8))):
         reads = draw(st.lists(st.sampled_from(names), min_size=1, max_size=3))
         writes = [f'/block{i}/"é" {j}' for j in range(draw(st.integers(1, 2)))]
-        nodes.append(Node(f"node{i}", "Op", (*reads, "weight"), tuple(writes), {}, None))
+        nodes.append(Node(f"node{i}", "Op", (*reads, "weight"), tuple(writes), {}, None, f"node{i}"))
         names += writes
     outputs = draw(st.lists(st.sampled_from([*names, "weight"]), min_size=1, unique=True))
     types = {name: TensorType((2, 3)) for name in ["weight", *(x for x in names if draw(st.booleans()))]}
@@ -59,7 +59,7 @@ def test_each_slice_passes_exactly_the_tensors_that_cross_its_ends(case):
 
 
 def test_a_plan_that_skips_a_unit_is_refused():
-    nodes = [Node("a", "Op", ("x",), ("t",), {}, None), Node("b", "Op", ("t",), ("y",), {}, None)]
+    nodes = [Node("a", "Op", ("x",), ("t",), {}, None, "a"), Node("b", "Op", ("t",), ("y",), {}, None, "b")]
     module = module_of(Graph("g", nodes, ("x",), ("y",), {}, {}, {}))
     with pytest.raises(ValueError, match="do not cover"):
         outline_slices(module, [Slice(processor="p", start=0, end=1)])

@@ -67,6 +67,7 @@ def test_a_mean_of_a_thousand_spreads_from_the_input_or_the_bias():
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True))
+@pytest.mark.slow
 def test_random_shapes_and_candidates(kind, random):
     """As CUDA source on the host, which compiles faster than PoCL and checks alignment and barriers."""
     size = random.choice([(3, 3), (3, 3), (5, 5), (5, 5), (2, 4), (1, 3)])

@@ -91,6 +91,7 @@ def compiled():
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)
+@pytest.mark.slow
 def test_the_chosen_kernels_spill_nothing(compiled, capability):
     assert [kernel for kernel, figures in compiled[capability] if any(spilt for _, spilt in figures)] == []
 
@@ -130,6 +131,7 @@ def test_a_candidate_well_over_capacity_spills():
     assert any(spilt for _, spilt in ptxas_report(sources_of(kernel), 90).values())
 
 
+@pytest.mark.slow
 def test_g_holds_for_each_training_pass_in_both_mappings():
     chosen = []
     for size, options in [

@@ -152,6 +152,7 @@ def test_units_are_timed_by_events_on_the_requests_own_stream(bundle, gpu):
 
 
 @needs_toolkit
+@pytest.mark.slow
 def test_a_network_compiled_and_measured_on_the_gpu(gpu, tmp_path):
     model, inputs = NETWORKS["odd_channels"](size=32), {"input": normal(1, 3, 32, 32)}
     folder = slicewright.compile(model, "gpu", tmp_path / "bundle", strict=True)

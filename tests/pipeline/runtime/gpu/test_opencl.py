@@ -36,9 +36,13 @@ def bundle(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "options", "algorithms"),
     [
-        ("resnet18", {"size": 32}, {"direct", "pointwise", "pool", "view", "dense"}),
+        pytest.param(
+            "resnet18", {"size": 32}, {"direct", "pointwise", "pool", "view", "dense"}, marks=pytest.mark.slow
+        ),
         ("mobilenetv2", {"size": 32}, {"depthwise", "pointwise"}),
-        ("unet", {"size": 64, "base": 16}, {"winograd", "transposed", "generic"}),
+        pytest.param(
+            "unet", {"size": 64, "base": 16}, {"winograd", "transposed", "generic"}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_whole_network(tmp_path, monkeypatch, name, options, algorithms):

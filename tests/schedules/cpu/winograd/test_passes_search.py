@@ -85,6 +85,7 @@ def test_each_pass_has_its_own_f():
     ("direction", "name", "mapping"),
     [*product(PASSES, ["avx512", "avx2"], [None]), ("forward", "avx512", "channel-local")],
 )
+@pytest.mark.slow
 def test_only_candidates_over_capacity_spill(direction, name, mapping):
     layer, spec = layer_of(direction, channels=256, filters=256, side=14, batch=16), spec_of(name)
     best, oversized = (product_spills(layer, one, spec) for one in winner_and_oversized(layer, spec, mapping))
