@@ -38,6 +38,7 @@ def kit(tmp_path_factory):
 
 
 @needs_toolkit
+@pytest.mark.slow
 def test_a_kit_is_checked_and_timed(kit, tmp_path, capsys, monkeypatch):
     for name in ("ROUNDS", "LAYER_REPEATS", "NETWORK_REPEATS"):
         monkeypatch.setattr(import_module("gpu.timing"), name, 1)

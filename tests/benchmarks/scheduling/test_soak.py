@@ -1,8 +1,10 @@
+import pytest
 from scheduling.soak import soak
 from support.bundles import needs_two_cores
 
 
 @needs_two_cores
+@pytest.mark.slow
 def test_mixed_requests_end_once_with_right_results_and_leave_nothing(tmp_path):
     result = soak(6000, tmp_path)
     outcomes = result.outcomes
