@@ -1,4 +1,4 @@
-"""Checks the Winograd generator on this machine's CPU. docs/winograd.md explains each table."""
+"""Checks the Winograd generator on this machine's CPU. docs/performance.md explains each table."""
 
 import typer
 
