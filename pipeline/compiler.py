@@ -119,14 +119,13 @@ def _compile_variant(
 ) -> tuple[LoadedVariant, dict[Kind, Code]]:
     """Runs the passes, and runs them again with repairs for as long as verification asks for more."""
     log.info("Reading %s", " ".join([job.name, *(f"{name}={shape}" for name, shape in case.shapes.items())]))
-    backends = backends_for(job.processors, log.info, earlier)
     if case.samples and not case.shapes:
         graph = load_for_sample(job.model, case.sampled)
     else:
         graph = load_graph(job.model, case.shapes, case.sampled)
     if graph.quantised:
         job = replace(job, processors=for_integers(job.processors, job.platform))
-        backends = backends_for(job.processors, log.info, earlier)
+    backends = backends_for(job.processors, log.info, earlier)
     precision = job.precision or graph.file_precision
     verifier = Verifier(job.model, graph, case.samples, error_limit(precision, job.processors), job.max_error)
     dump = Dump(job.dump_ir, index, backends) if job.dump_ir else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -48,8 +48,6 @@ class Code:
 
 class Backend(Protocol[Kernel]):
     """Compiles one program for all of a model's processors of one kind."""
-
-    runs_any_node: ClassVar[bool]  # also those that have no workload
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None

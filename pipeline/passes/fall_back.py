@@ -13,6 +13,7 @@ from slicewright.pipeline.ir.program import PROGRAMS, Program
 from slicewright.pipeline.ir.read import read_model
 from slicewright.pipeline.job import Job, log
 from slicewright.pipeline.passes.variant import CODE, VARIANT, with_code
+from slicewright.pipeline.runtime.kinds import KINDS
 from slicewright.pipeline.runtime.loaded import LoadedVariant
 from slicewright.targets.errors import SlicewrightError
 from slicewright.targets.processor import Processor
@@ -49,21 +50,21 @@ def fall_back(module: tvm.IRModule, job: Job) -> tvm.IRModule:
 
 def refuse_if_strict(job: Job, units: Sequence[Unit]) -> None:
     """`units` are those that our kernels cannot run."""
-    if units and job.strict and not any(map(_runs_any_node, job.processors)):
+    if units and job.strict and all(map(_has_our_kernels, job.processors)):
         raise SlicewrightError(
             f"--strict refuses this model, which needs ONNX Runtime for {_spell(units)}. "
             "Leave out --strict, or add ort to the --targets."
         )
 
 
-def _runs_any_node(processor: Processor) -> bool:
-    return BACKENDS[processor.kind].runs_any_node
+def _has_our_kernels(processor: Processor) -> bool:
+    return KINDS[processor.kind].has_our_kernels
 
 
 def _left_over(variant: LoadedVariant) -> list[int]:
     """The units that no target runs. Absent targets count only if none is present."""
-    ours = [processor for processor in variant.processors if not _runs_any_node(processor)]
-    providers = [other for other in variant.processors if _runs_any_node(other) and other.present]
+    ours = [processor for processor in variant.processors if _has_our_kernels(processor)]
+    providers = [other for other in variant.processors if not _has_our_kernels(other) and other.present]
     usable = [*(processor for processor in ours if processor.present), *providers] or ours
     return [unit for unit in range(len(variant.units)) if not any(variant.supports(x, unit) for x in usable)]
 

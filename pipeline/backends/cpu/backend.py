@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import ClassVar
 
 from slicewright.pipeline.backends.cpu.arena import ALIGNMENT, movable_buffers, plan_arena
 from slicewright.pipeline.backends.cpu.integer.layers import with_integer_layers
@@ -52,8 +51,6 @@ class CpuCode(Code):
 
 class CpuBackend:
     """All CPU processors run the same kernels, so a request can move between them even inside a unit."""
-
-    runs_any_node: ClassVar[bool] = False
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None

@@ -25,7 +25,6 @@ from slicewright.targets.processor import Processor
 class DeviceBackend(ABC):
     """All devices of a kind share one program. A slice is a range of its table of launches."""
 
-    runs_any_node: ClassVar[bool] = False
     language: ClassVar[Language]
     suffix: ClassVar[str]  # of its source files
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -27,8 +26,6 @@ _ALIGNMENT = 64
 
 class OrtBackend:
     """A step is an ONNX node, and its operands are the constants that go into the file of weights."""
-
-    runs_any_node: ClassVar[bool] = True
 
     def __init__(
         self, processors: Sequence[Processor], progress: Progress, earlier: Code | None = None
