@@ -104,14 +104,14 @@ class DirectConv:
     def _tap_order(self) -> list[int]:
         return sorted(range(3), key=lambda axis: magnitude(self._tap_strides[axis]), reverse=True)
 
-    def _matrix(self, filters: np.ndarray) -> np.ndarray:
+    def matrix(self, filters: np.ndarray) -> np.ndarray:
         """One filter a column, in the order of `taps`."""
         return filters.transpose(*(axis + 1 for axis in self._tap_order), 0).reshape(-1, len(filters))
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         if operand != 1:
             return constant
-        filters = self._matrix(constant)
+        filters = self.matrix(constant)
         packed = np.empty(self.conv.groups * len(filters) * self.conv.padded_filters, self.micro_kernel.right)
         start = 0
         for group in np.split(filters, self.conv.groups, axis=1):

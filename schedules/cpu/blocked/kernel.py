@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from tvm import tirx
@@ -19,18 +20,22 @@ class BlockedProduct:
     conv: Convolution
     config: BlockedConfig
 
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.conv, self.config)
+
     @property
     def temporary(self) -> int:
-        return 0
+        return self._layout.direct.temporary
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         """The filters' sums by panel, product, channel and column."""
         if operand != 1:
             return constant
-        layout, config = Layout(self.conv, self.config), self.config
+        layout, config = self._layout, self.config
         side, products = layout.scheme.side, layout.scheme.products
-
-        blocks = constant.reshape(-1, side, config.q, side, layout.block_depth).transpose(3, 1, 0, 4, 2)
+        filters = layout.direct.matrix(constant).T
+        blocks = filters.reshape(-1, side, config.q, side, layout.block_depth).transpose(3, 1, 0, 4, 2)
         packed = np.empty((blocks.shape[2], len(products), *blocks.shape[3:]), np.float32)
         for number, product in enumerate(products):
             terms = ((sign, blocks[divmod(i, side)]) for i, sign in enumerate(product.right) if sign)
@@ -38,14 +43,22 @@ class BlockedProduct:
         return packed.ravel()
 
     def stages(self) -> list[Stage]:
-        scratch = Layout(self.conv, self.config).scratch * element_bytes("float32")
+        scratch = self._layout.scratch * element_bytes("float32")
         tasks = self.config.pixel_parts * self.config.panel_parts
-        return [Stage(lambda: define(self.conv.operand_types, self._task), tasks, scratch)]
+        operands, padding = self.conv.operand_types, self._layout.direct.padding
+        product = Stage(lambda: define(operands, self._task), tasks, scratch)
+        return [padding.stage(operands), product] if padding else [product]
 
     def _task(
-        self, nest: Nest, operands: Sequence[tirx.Buffer], _: tirx.Buffer, scratch: tirx.Buffer, task: Value
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        copy: tirx.Buffer,
+        scratch: tirx.Buffer,
+        task: Value,
     ) -> None:
-        layout = Layout(self.conv, self.config)
+        layout = self._layout
+        operands = [copy, *operands[1:]] if layout.direct.padding else operands
         pixel_part, panel_part = map(nest.let, divide(task, self.config.panel_parts))
         first, end = map(nest.let, share(layout.strips, self.config.pixel_parts, pixel_part))
         with nest.loop(len(layout.scheme.products)) as product, nest.loop(layout.chunks) as chunk:

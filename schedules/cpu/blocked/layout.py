@@ -24,7 +24,7 @@ class BlockedConfig:
 
 @dataclass(frozen=True)
 class Layout:
-    """A pointwise convolution whose channels `config` divides evenly.
+    """A convolution of one group whose channels `config` divides evenly. Each tap of a window brings more.
 
     A strip is `side` tiles' pixels, and a panel `side` tiles' output channels. A pass takes `depth` channels
     of one product through a task's strips and panels. Offsets into the scratch are in float32 values.
@@ -38,9 +38,14 @@ class Layout:
         return STRASSEN if self.config.strassen else PLAIN
 
     @cached_property
+    def direct(self) -> DirectConv:
+        """Its padding, and its order of pixels and of taps, serve here too."""
+        return DirectConv(self.conv, DirectConfig(1, self.conv.lanes))
+
+    @property
     def pixels(self) -> Axes:
         """In the image, each full operand and the output."""
-        return DirectConv(self.conv, DirectConfig(1, self.conv.lanes)).pixels
+        return self.direct.pixels
 
     @property
     def strip_rows(self) -> int:
@@ -68,7 +73,7 @@ class Layout:
 
     @property
     def block_depth(self) -> int:
-        return self.conv.group_channels // self.scheme.side
+        return self.direct.taps.size // self.scheme.side
 
     @property
     def chunks(self) -> int:

@@ -27,8 +27,7 @@ _LARGEST_IMBALANCE = 1024.0
 class _Rows(NamedTuple):
     """Of the image."""
 
-    first: Index
-    stride: Index
+    start: Callable[[Index], Index]  # given a row's number
     number: Index
 
 
@@ -97,7 +96,8 @@ class PassWriter:
         layout = self.layout
         down, across = divide(block, layout.scheme.side)
         pixel = self._offsets(strip, row, down)[0]
-        return self.nest.let(pixel + across * layout.block_depth + chunk * layout.config.depth)
+        tap = self.nest.let(across * layout.block_depth + chunk * layout.config.depth)
+        return self.nest.let(pixel + layout.direct.taps.offsets(self.nest, tap)[0])
 
     def _filters(self, product: Index, chunk: Index, panel: Index) -> Index:
         layout = self.layout
@@ -153,8 +153,8 @@ class PassWriter:
             done = nest.let(run * steps)
             right = nest.let(filters + done * config.q)
             streams = [Stream(self.operands[1], nest.let(following + done * rate), rate)]
-            for first, stride, number in next_rows:
-                at = first + minimum(panel * _RUNS + run, number - 1) * stride
+            for start, number in next_rows:
+                at = start(nest.let(minimum(panel * _RUNS + run, number - 1)))
                 streams.append(Stream(self.operands[0], nest.let(at), _RUNS))
             tile.add_products(
                 steps,
@@ -177,8 +177,6 @@ class PassWriter:
     def _next_rows(self, strip: Index) -> list[_Rows]:
         """What the next strip reads of each column of blocks."""
         layout, nest, side = self.layout, self.nest, self.layout.scheme.side
-        if len(layout.pixels.extents) > 1:
-            return []
         wraps = index(self.first_strip + strip + 1) >= self.end_strip
         next_chunk = index(divide(self.chunk + 1, layout.chunks)[1])
         chunk = nest.let(tirx.Select(wraps, next_chunk, index(self.chunk)))
@@ -189,10 +187,14 @@ class PassWriter:
                 read = np.flatnonzero(product.left).tolist()
                 return [block for block in read if block % side == across] or read
 
-            first = self._left(strip, self._of_product(lambda x: blocks(x)[0]), 0, chunk)
-            stride = self._of_product(lambda x: side // len(blocks(x))) * layout.pixels.strides[0][0]
+            down = self._of_product(lambda x: blocks(x)[0] // side)
+            block = self._of_product(lambda x: blocks(x)[0] % side)
+            tap = nest.let(block * layout.block_depth + chunk * layout.config.depth)
+            tap, first = layout.direct.taps.offsets(nest, tap)[0], nest.let(self._pixel(strip, 0, down))
+            step = self._of_product(lambda x: side // len(blocks(x)))
             return _Rows(
-                first, nest.let(stride), self._of_product(lambda x: len(blocks(x)) * layout.config.rows)
+                lambda row: layout.pixels.offsets(nest, first + row * step)[0] + tap,
+                self._of_product(lambda x: len(blocks(x)) * layout.config.rows),
             )
 
         return [column(across) for across in range(side)]

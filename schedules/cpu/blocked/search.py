@@ -1,5 +1,6 @@
 """f and g of the blocked product, and its candidates."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -8,14 +9,13 @@ from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.blocked.kernel import BlockedProduct
 from slicewright.schedules.cpu.blocked.layout import BlockedConfig, Layout
 from slicewright.schedules.cpu.convolution import Convolution
-from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.loops import LINE
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.sizes import at_sizes, symbols_in
 from slicewright.targets.micro_kernels import FMA
 
 _DEPTHS = range(4 * LINE, 24 * LINE + 1, LINE)
-_LEAST_CHANNELS = 1024  # with fewer, the direct kernel's whole panels fit the cache
+_LEAST_DEPTH = 1024  # channels of all taps. With fewer, the direct kernel's whole panels fit the cache
 _LEAST_PIXELS = 24
 # Strassen reads 7/4 of the filters for half as many rows each, and adds up the pixels again for each task.
 # With less than these it gained nothing on a Skylake. The filters are those of one task.
@@ -43,10 +43,7 @@ def may_be_too_few(conv: Convolution) -> bool:
 
 def candidates(problem: Problem) -> list[Candidate[BlockedConfig]]:
     conv, registers = problem.conv, problem.spec.isa.registers
-    pointwise = conv.window.size == (1, 1) and conv.groups == 1 and conv.source.strides[1] == 1
-    if not pointwise or set(conv.operand_types) != {"float32"}:
-        return []
-    if DirectConv(conv, DirectConfig(1, conv.lanes)).padding:
+    if conv.groups > 1 or conv.source.strides[1] != 1 or set(conv.operand_types) != {"float32"}:
         return []
     return [
         Candidate(x, f(problem, x), costs.product_registers(FMA, x.rows, x.q // conv.lanes), registers)
@@ -57,8 +54,9 @@ def candidates(problem: Problem) -> list[Candidate[BlockedConfig]]:
 def _configs(problem: Problem) -> Iterator[BlockedConfig]:
     conv, spec, pixels = problem.conv, problem.spec, _pixels(problem.conv)
     channels, filters = conv.group_channels, conv.group_filters
-    sides = [1] if channels >= _LEAST_CHANNELS and pixels >= _LEAST_PIXELS else []
-    if problem.largest_tile and pixels >= _STRASSEN_PIXELS and channels >= _STRASSEN_CHANNELS:
+    taps = math.prod(conv.window.size)
+    sides = [1] if taps * channels >= _LEAST_DEPTH and pixels >= _LEAST_PIXELS else []
+    if problem.largest_tile and taps == 1 and pixels >= _STRASSEN_PIXELS and channels >= _STRASSEN_CHANNELS:
         sides.append(2)
     for side, vectors in product(sides, (2, 3, 4)):
         q, most = vectors * conv.lanes, min(costs.most_unrolled_rows(FMA, vectors, spec), 14)
@@ -69,7 +67,7 @@ def _configs(problem: Problem) -> Iterator[BlockedConfig]:
         for rows, depth, width in product(heights, depths, widths):
             strips, panel_parts = -(-pixels // (side * rows)), filters // (side * q * width)
             for parts in costs.part_counts(strips, spec.threads):
-                work = side * side * -(-strips // parts) * rows * vectors * width * channels
+                work = side * side * -(-strips // parts) * rows * vectors * width * taps * channels
                 needed = parts * panel_parts <= 4 * spec.threads
                 if work <= 2 * costs.LONGEST_TASK and (needed or work >= costs.LONGEST_TASK / 8):
                     yield BlockedConfig(rows, q, depth, parts, panel_parts, side > 1)
@@ -87,7 +85,9 @@ def f(problem: Problem, config: BlockedConfig) -> float:
     rows, columns = -(-pixels // layout.scheme.side), layout.panels * config.panel_parts * vectors
     tile = config.rows * vectors
     passes, l2 = len(products) * layout.chunks, spec.l2 * rates.l2_share / spec.isa.vector_bytes
-    image, results = pixels * conv.group_channels / conv.lanes, pixels * conv.group_filters / conv.lanes
+    covered = conv.source.shape[0] * math.prod(conv.reach) * conv.group_channels
+    image = min(covered, pixels * layout.direct.taps.size) / conv.lanes
+    results = pixels * conv.group_filters / conv.lanes
     filters, sums = passes * config.depth * columns, passes * rows * columns
     left_sums = passes * rows * config.depth / conv.lanes * config.panel_parts
     left_reads = left_sums * sum(sign != 0 for x in products for sign in x.left) / len(products)
@@ -107,4 +107,5 @@ def f(problem: Problem, config: BlockedConfig) -> float:
     if config.panel_parts > 1 and config.pixel_parts < spec.threads:
         slots += rates.crossing * image * (spec.threads - 1)
     splits = (layout.strips, config.pixel_parts), (config.panel_parts, config.panel_parts)
-    return costs.in_parallel(slots, spec, *splits)
+    copying = layout.direct.temporary / spec.isa.vector_bytes * (rates.store + rates.l3) / spec.threads
+    return costs.in_parallel(slots, spec, *splits) + copying

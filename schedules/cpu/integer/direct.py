@@ -92,7 +92,7 @@ class IntegerConv(DirectConv):
             return constant
         conv, depth, run = self.conv, self.micro_kernel.depth, self.taps.extents[-1]
         parts, limits = [], []
-        for group in np.split(self._matrix(constant), conv.groups, axis=1):
+        for group in np.split(self.matrix(constant), conv.groups, axis=1):
             for panel in pack_panels(group, self.config.q, conv.lanes):
                 width = panel.shape[1]
                 runs = np.pad(panel.reshape(-1, run, width), [(0, 0), (0, -run % depth), (0, 0)])

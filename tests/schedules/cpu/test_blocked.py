@@ -33,6 +33,17 @@ def test_any_number_of_pixels(isa, strassen, depth):
         assert error(*run_and_expect(kernel, conv, isa, sizes=sizes)) < 2e-6
 
 
+@pytest.mark.parametrize(
+    "window", [Window((3, 3), (2, 2), pads=(1, 1, 1, 1)), Window((2, 3), (1, 2), dilations=(2, 1))]
+)
+def test_a_window_brings_more_channels(window):
+    isa = RUNNABLE[0]
+    conv = convolution(isa, (2, 32, new_symbol(0, 9, low=3), 7), 4 * isa.lanes, window, residual=True)
+    kernel = make_kernel(Problem(conv, CpuSpec(isa, 2)), BlockedConfig(3, 2 * isa.lanes, 16, 2, 2))
+    for sizes in [(9,), (4,)]:
+        assert error(*run_and_expect(kernel, conv, isa, sizes=sizes)) < 2e-6
+
+
 def test_strassen_keeps_each_pixels_magnitude_and_nan_to_itself():
     isa = RUNNABLE[0]
     conv = convolution(isa, (1, 64, 1, 40), 4 * isa.lanes)
