@@ -30,6 +30,7 @@ from slicewright.pipeline.passes.fuse_mobile_blocks import fuse_mobile_blocks
 from slicewright.pipeline.passes.fuse_normalisation import fuse_normalisation
 from slicewright.pipeline.passes.fuse_pooling import fuse_pooling
 from slicewright.pipeline.passes.fuse_quantised import fuse_quantised
+from slicewright.pipeline.passes.fuse_residuals import fuse_residuals
 from slicewright.pipeline.passes.generate_code import generate_code
 from slicewright.pipeline.passes.lower import lower
 from slicewright.pipeline.passes.partition import partition
@@ -61,6 +62,7 @@ def model_passes(apart: Set[str] = frozenset()) -> list[Pass]:
         fuse_chains,
         partial(fuse_pooling, apart=apart),
         partial(fuse_normalisation, apart=apart),
+        partial(fuse_residuals, apart=apart),
         partial(fuse_mobile_blocks, apart=apart),
         partial(cut_units, apart=apart),
     ]

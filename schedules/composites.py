@@ -20,6 +20,11 @@ class NormalisedConv:
 
 
 @dataclass(frozen=True)
+class NormalisedSum:
+    """Parts: a generic layer that ends in an Add, and the layer norm of that sum. Others may read the sum."""
+
+
+@dataclass(frozen=True)
 class ExpandedDepthwise:
     """Parts: a pointwise convolution, a depthwise one of its output and, perhaps, a pointwise one of that."""
 
@@ -97,4 +102,6 @@ class Quantised:
     types: OperandTypes
 
 
-Composite = Quantised | PooledConv | ExpandedDepthwise | GatedConv | NormalisedConv | Attention
+Composite = (
+    Quantised | PooledConv | ExpandedDepthwise | GatedConv | NormalisedConv | NormalisedSum | Attention
+)

@@ -10,6 +10,7 @@ from slicewright.pipeline.ir.layers import Layer, without_composites
 from slicewright.pipeline.ir.read import ModelView, read_model
 from slicewright.pipeline.ir.rewrite import Group, outline
 from slicewright.pipeline.passes.split_batch import batch_to_split, images_at_once
+from slicewright.schedules.composites import NormalisedSum
 from slicewright.schedules.workloads import Generic, Pool
 
 _MOST_LAYERS = 8
@@ -52,4 +53,5 @@ def _joined_for_batches(model: ModelView, runs: list[list[Layer]]) -> Iterator[l
 def _joins(run: list[Layer], layer: Layer) -> bool:
     if run[-1].workload is None or layer.workload is None:
         return run[-1].workload is layer.workload
-    return len(without_composites(run)) < _MOST_LAYERS and isinstance(layer.workload, Generic | Pool)
+    cheap = isinstance(layer.workload, Generic | Pool | NormalisedSum)
+    return cheap and len(without_composites(run)) < _MOST_LAYERS

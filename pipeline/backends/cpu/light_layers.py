@@ -1,11 +1,14 @@
 """The CPU's rules for the layers that mostly move data: pooling, and the generic ones."""
 
+from dataclasses import replace
+
 from slicewright.pipeline.backends.cpu.convolve import is_image
 from slicewright.pipeline.backends.cpu.layout import concat_axis, concat_parts, new_tensor
 from slicewright.pipeline.backends.cpu.lowering import CpuLowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice
 from slicewright.pipeline.ir.views import is_view
+from slicewright.schedules.composites import NormalisedSum
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.generic import generic_kernel
 from slicewright.schedules.cpu.integer.window import IntegerWindow
@@ -79,6 +82,19 @@ def view(lowering: CpuLowering, layer: Layer, workload: Generic) -> KernelChoice
         KernelChoice("view")
         if source and source.buffer is lowering.tensors[layer.outputs[0]].buffer
         else None
+    )
+
+
+def normalised_sum(lowering: CpuLowering, layer: Layer, _: NormalisedSum) -> KernelChoice:
+    """One generic kernel for both parts."""
+    values, operations = list(layer.inputs), []
+    for part in layer.parts:
+        own = [*map(values.index, part.inputs), *range(len(values), len(values) + len(part.operations))]
+        operations += [replace(x, inputs=tuple(own[i] for i in x.inputs)) for x in part.operations]
+        values += [*[""] * (len(part.operations) - 1), *part.outputs]
+    inputs = tuple(lowering.model.types[name] for name in layer.inputs)
+    return generic(
+        lowering, layer, Generic(inputs, tuple(operations), tuple(map(values.index, layer.outputs)))
     )
 
 

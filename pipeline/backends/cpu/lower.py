@@ -23,6 +23,7 @@ from slicewright.schedules.composites import (
     ExpandedDepthwise,
     GatedConv,
     NormalisedConv,
+    NormalisedSum,
     PooledConv,
 )
 from slicewright.schedules.cpu.kernel import Kernel
@@ -33,6 +34,7 @@ from slicewright.targets.cpu import CpuSpec
 _RULES: list[Rule] = [
     (PooledConv, convolutions.pooled),
     (NormalisedConv, convolutions.normalised),
+    (NormalisedSum, light_layers.normalised_sum),
     (Attention, attention.attention),
     (ExpandedDepthwise, mobile_blocks.by_rows),
     (GatedConv, mobile_blocks.gated),

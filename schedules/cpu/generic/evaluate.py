@@ -7,7 +7,14 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.generic import trace
 from slicewright.schedules.cpu.generic.affine import Affine
-from slicewright.schedules.cpu.generic.memory import Memory, bind, load_stepping, pick, storage_type
+from slicewright.schedules.cpu.generic.memory import (
+    Memory,
+    bind,
+    load_stepping,
+    pick,
+    storage_type,
+    store_stepping,
+)
 from slicewright.schedules.cpu.generic.order import Axis, Position
 from slicewright.schedules.cpu.generic.trace import Term
 from slicewright.schedules.cpu.indices import refuse
@@ -71,7 +78,14 @@ class Evaluator:
                 return self._check(arguments[0], term.extent, term.dtype)
             case trace.Load():
                 return from_storage(self._load(term, arguments), term.dtype)
+            case trace.Save():
+                return self._save(term, spread(arguments[0], self._lanes))
         raise TypeError(term)
+
+    def _save(self, save: trace.Save, value: Value) -> Value:
+        buffer, offset = self._memory.buffer(save.operand, save.dtype), locate(save.address, self._position)
+        store_stepping(self._nest, buffer, offset, self._vector.step(save.address), value)
+        return value
 
     def _count(self, address: Affine, dtype: str) -> Value:
         first, step = convert(index(locate(address, self._position)), dtype), self._vector.step(address)

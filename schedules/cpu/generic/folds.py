@@ -12,7 +12,7 @@ from slicewright.schedules.cpu.generic.affine import Affine
 from slicewright.schedules.cpu.generic.evaluate import Evaluator, across_lanes, locate, to_storage
 from slicewright.schedules.cpu.generic.memory import Memory, bind, store_stepping
 from slicewright.schedules.cpu.generic.order import Axis, Position, element_cost, merge_loops, power_of_two
-from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, Term, terms_of
+from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, Save, Term, terms_of
 from slicewright.schedules.cpu.loops import Index, Nest, minimum
 from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.operators.functions import Value, like, spread
@@ -59,7 +59,8 @@ class FoldNest:
         """Those that change along the row."""
         varying: set[Term] = set()
         for term in self._terms:
-            moves = isinstance(term, Load | Counter) and not self.box.folded.isdisjoint(term.address.steps)
+            steps = term.address.steps if isinstance(term, Load | Counter | Save) else ()
+            moves = not self.box.folded.isdisjoint(steps)
             if moves or (not isinstance(term, Fold) and varying.intersection(term.arguments)):
                 varying.add(term)
         return varying
@@ -71,7 +72,7 @@ class FoldNest:
         for root in [*(term.arguments[0] for term in self._terms if isinstance(term, Fold)), self.box.value]:
             fresh = [term for term in terms_of([root]) if term in self._varying and term not in done]
             needed = [root, *(argument for term in fresh for argument in term.arguments)]
-            kept += [t for t in needed if t in done and isinstance(t, Apply) and t.dtype == "float32"]
+            kept += [t for t in needed if t in done and isinstance(t, Apply | Save) and t.dtype == "float32"]
             done.update(fresh)
         return list(dict.fromkeys(kept))
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from slicewright.schedules.cpu.generic.affine import Affine, Loop
-from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, terms_of
+from slicewright.schedules.cpu.generic.trace import Apply, Box, Counter, Fold, Load, Save, terms_of
 from slicewright.schedules.cpu.loops import Index, Nest, divide, minimum
 from slicewright.schedules.sizes import Size, greatest, indicator, least, magnitude, typical
 
@@ -68,7 +68,7 @@ def innermost_first(loops: Iterable[Loop], guide: Affine) -> list[Loop]:
 
 def merge_axes(boxes: Sequence[Box], outwards: Iterable[Axis]) -> list[Axis]:
     """Outermost first, joined where every address of every box allows."""
-    reads = (t.address for t in terms_of(box.value for box in boxes) if isinstance(t, Load | Counter))
+    reads = (t.address for t in terms_of(box.value for box in boxes) if isinstance(t, Load | Counter | Save))
     addresses = [*(box.address for box in boxes), *reads]
     axes: list[Axis] = []
     for axis in outwards:

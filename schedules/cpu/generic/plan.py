@@ -26,12 +26,19 @@ class Plan:
         self.stages: list[list[Box]] = []
         self.temporary = 0
         self._places: dict[Tensor, Location] = {}
+        self._saved: dict[Tensor, Location] = {}
         results = expand_generic(generic)
         self._prepare(_ordered(results), inputs)
-        last = []
-        for operand, (result, view) in enumerate(zip(results, outputs, strict=True), len(inputs)):
-            last += self._write(result, Location(operand, view))
-        self.stages.append(last)
+        places = [Location(operand, view) for operand, view in enumerate(outputs, len(inputs))]
+        writes = list(zip(results, places, strict=True))
+        self._saved = dict([writes.pop(0)] if self._is_saved(results) else [])
+        self.stages.append([box for result, place in writes for box in self._write(result, place)])
+
+    def _is_saved(self, results: Sequence[Tensor]) -> bool:
+        """Whether the first of two results is all reduced for the second, which can store it as it goes."""
+        reductions = self._reductions(results[1]) if len(results) == 2 else ()
+        rows = (reduction.source for reduction in reductions if reduction.source.shape == results[0].shape)
+        return any(results[0] in self._reach(row) for row in rows)
 
     def _prepare(self, graph: list[Tensor], inputs: Sequence[View]) -> None:
         """Allocate what must be in memory, and what would be computed too often if it were not."""
@@ -89,7 +96,7 @@ class Plan:
         shape, axes = (reduction.source.shape, reduction.axes) if reduction else (tensor.shape, ())
         joined = sum(len(t.sources) for t in self._reach(tensor) if isinstance(t, tensors.Joined))
         try:
-            return trace(tensor, place, shape, axes, self._places, 1 if reduction else _BOXES + joined)
+            return trace(tensor, place, shape, axes, self._places, self._saved, _BOXES + joined)
         except TooManyBoxes:
             return self._write_in_steps(whole, tensor, place)
 

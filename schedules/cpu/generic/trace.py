@@ -65,6 +65,14 @@ class Apply(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Save(Term):
+    """Its argument, which it also stores at `address`."""
+
+    operand: int | None
+    address: Affine
+
+
+@dataclass(frozen=True, eq=False)
 class Check(Term):
     extent: int
 
@@ -107,9 +115,18 @@ def terms_of(roots: Iterable[Term]) -> list[Term]:
 
 
 def trace(
-    tensor: Tensor, place: Location, shape: Shape, axes: Shape, places: Mapping[Tensor, Location], limit: int
+    tensor: Tensor,
+    place: Location,
+    shape: Shape,
+    axes: Shape,
+    places: Mapping[Tensor, Location],
+    saved: Mapping[Tensor, Location],
+    limit: int,
 ) -> list[Box]:
-    """Boxes that write `tensor` to `place`, looping over `shape`, of which reductions run over `axes`."""
+    """Boxes that write `tensor` to `place`, looping over `shape`, of which reductions run over `axes`.
+
+    They store the elements of the `saved` tensors that they compute on the way.
+    """
     boxes: list[Box] = []
     pending = [tuple(Affine.counting(extent) for extent in shape)]
     while pending:
@@ -117,9 +134,11 @@ def trace(
             raise TooManyBoxes
         index = _renew(pending.pop())
         try:
-            value = _Tracer(places).element(tensor, index)
+            value = _Tracer(places, saved).element(tensor, index)
             address = place.address(_reshaped(index, tensor.shape, place.view.shape))
         except Refine as finer:
+            if len(finer.values) > 1 and any(finer.loop in index[axis].steps for axis in axes):
+                raise TooManyBoxes from None  # a reduction needs its whole row in one box
             pending += [tuple(i.substitute(finer.loop, v) for i in index) for v in reversed(finer.values)]
         except Undecided:
             raise TooManyBoxes from None
@@ -151,15 +170,18 @@ def _reshaped(index: Index, shape: Shape, wanted: Shape) -> Index:
 
 
 class _Tracer:
-    def __init__(self, places: Mapping[Tensor, Location]) -> None:
-        self._places = places
+    def __init__(self, places: Mapping[Tensor, Location], saved: Mapping[Tensor, Location]) -> None:
+        self._places, self._saved = places, saved
         self._known: dict[tuple[Tensor, Index], Term] = {}
 
     def element(self, tensor: Tensor, index: Index) -> Term:
         if tensor in self._places or not isinstance(tensor, TRANSPARENT):
             index = _broadcast(index, tensor.shape)
         if (tensor, index) not in self._known:
-            self._known[tensor, index] = self._trace(tensor, index)
+            term = self._trace(tensor, index)
+            if place := self._saved.get(tensor):
+                term = Save(term.dtype, (term,), place.operand, place.address(index))
+            self._known[tensor, index] = term
         return self._known[tensor, index]
 
     def _trace(self, tensor: Tensor, index: Index) -> Term:
