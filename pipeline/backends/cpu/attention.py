@@ -10,8 +10,10 @@ from slicewright.schedules.composites import Attention, Matrices
 from slicewright.schedules.cpu.attention.kernel import BlockedAttention
 from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem, default_config
 from slicewright.schedules.cpu.problem_key import attention_key
-from slicewright.schedules.sizes import is_open
+from slicewright.schedules.sizes import is_open, typical
 from slicewright.schedules.workloads import View
+
+_MANY_QUERIES = 512  # for fewer, copying the keys and values took longer than it saved on a Skylake
 
 
 def attention(lowering: CpuLowering, layer: Layer, workload: Attention) -> KernelChoice | None:
@@ -20,8 +22,7 @@ def attention(lowering: CpuLowering, layer: Layer, workload: Attention) -> Kerne
     masks = [operand for operand in workload.operands if isinstance(operand, Matrices)]
     operands, views = zip(
         fetch(workload.queries, -2 if workload.queries.transposed else -1),
-        fetch(workload.keys),
-        fetch(workload.values),
+        *(_fetch_rows(lowering, layer, matrices) for matrices in (workload.keys, workload.values)),
         *(fetch(mask, -2) for mask in masks),
         strict=True,
     )
@@ -33,6 +34,20 @@ def attention(lowering: CpuLowering, layer: Layer, workload: Attention) -> Kerne
     config = AttentionConfig(**tuned) if tuned else default_config(problem)
     lowering.call(layer, BlockedAttention(problem, config), *operands, output)
     return KernelChoice("attention", q=config.vectors * lowering.spec.isa.lanes, tuned=bool(tuned))
+
+
+def _fetch_rows(lowering: CpuLowering, layer: Layer, matrices: Matrices) -> tuple[Operand, View]:
+    """Each tile of queries reads all of a head's rows. Between other heads', they span too many pages."""
+    operand, view = _fetch(lowering, layer, matrices)
+    rows, width, pitch = typical((*view.shape[-2:], view.strides[-2]))
+    queries = typical(lowering.model.types[layer.outputs[0]].shape[-2])
+    if queries < _MANY_QUERIES or pitch < 2 * width or 4 * rows * pitch < lowering.spec.l2:
+        return operand, view
+    name = layer.inputs[matrices.position]
+    *batch, row, column = range(len(lowering.model.types[name].shape))
+    order = (*batch, column, row) if matrices.transposed else None
+    copy = lowering.fitting(layer, name, lambda _: False, order)
+    return copy, matrices.view(copy.view)
 
 
 def _fetch(
