@@ -23,8 +23,7 @@ from slicewright.pipeline.frontend.protos import (
     subgraphs,
 )
 from slicewright.pipeline.frontend.read import TensorReader, read_model
-from slicewright.pipeline.frontend.rewrites import FOLDING, NORMALISING
-from slicewright.pipeline.frontend.rewrites.merge_projections import merge_projections
+from slicewright.pipeline.frontend.rewrites import FOLDING, LOOKING_AHEAD, NORMALISING
 from slicewright.pipeline.frontend.sizes.requests import choose_typical
 from slicewright.pipeline.frontend.upgrade import WORKING_OPSET, supported_opset, upgrade
 from slicewright.pipeline.ir.graph import Graph
@@ -54,8 +53,9 @@ def _fold(first: Builder) -> Graph:
     builder = Builder(graph, first.names, FOLDING)
     builder.exact = exact_sums(graph)
     graph = _rebuild(graph, builder)
-    if merge := merge_projections(graph):
-        graph = _rebuild(graph, Builder(graph, first.names, [merge]))
+    for rewrite_for in LOOKING_AHEAD:
+        if rewrite := rewrite_for(graph):
+            graph = _rebuild(graph, Builder(graph, first.names, [rewrite]))
     if graph.sizes.sources:
         choose_typical(graph)
     return graph

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder, Rewrite
+from slicewright.pipeline.frontend.rewrites.patterns import readers_of
 from slicewright.pipeline.frontend.rewrites.spelling import Spelling
 from slicewright.pipeline.ir.graph import Graph, Node
 
@@ -23,10 +24,7 @@ class _Projection:
 
 def merge_projections(graph: Graph) -> Rewrite | None:
     """The rewrite for this graph, which has to look ahead. None if there is nothing to merge."""
-    readers: dict[str, list[Node | None]] = defaultdict(list, {name: [None] for name in graph.outputs})
-    for node in graph.nodes:
-        for name in node.inputs:
-            readers[name].append(node)
+    readers = readers_of(graph)
     quantised = {node.outputs[0] for node in graph.nodes if node.op == "DequantizeLinear"}
     by_source = defaultdict(list)
     for node in graph.nodes:

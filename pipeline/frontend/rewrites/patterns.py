@@ -1,11 +1,12 @@
 """Questions that several rewrites ask about the nodes before the current one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.ir.graph import Node
+from slicewright.pipeline.ir.graph import Graph, Node
 from slicewright.schedules.sizes import is_open
 
 # Normalised values are near 1. Their difference from a shift of this size still has all but 5 of its 24 bits.
@@ -16,6 +17,15 @@ _LARGEST_SCALE = 1e15  # times a weight, this or its inverse neither overflows n
 def scalar(builder: Builder, name: str) -> float | None:
     array = builder.graph.constants.get(name)
     return float(array.item()) if array is not None and array.size == 1 else None
+
+
+def readers_of(graph: Graph) -> dict[str, list[Node | None]]:
+    """By tensor, for the rewrites that look ahead. None stands for the caller, who reads the outputs."""
+    readers: dict[str, list[Node | None]] = defaultdict(list, {name: [None] for name in graph.outputs})
+    for node in graph.nodes:
+        for name in node.inputs:
+            readers[name].append(node)
+    return readers
 
 
 def both_orders(node: Node | None) -> Iterator[tuple[str, str]]:

@@ -76,6 +76,34 @@ def test_the_projections_into_heads_merge(outputs, products):
     assert ops(*program(text, {"x": normal(3, 5)}, weights, outputs)).count("MatMul") == products
 
 
+def test_a_residual_moves_next_to_a_transposed_product():
+    text = "a = MatMul x w; b = Transpose a; c = Add x b; d = MatMul c w; e = Transpose d; y = Add e c"
+    found = ops(*program(text, weights={"w": normal(4, 4)}, Transpose={"perm": [0, 3, 1, 2]}))
+    assert found == ["MatMul", "Transpose", "Add", "Transpose", "MatMul", "Add", "Transpose"]
+
+
+@pytest.mark.parametrize(
+    ("selection", "axis", "outputs", "rows"),
+    [
+        ("Gather e first", 1, "y", [(2,), (2,)]),
+        ("Gather e some", -2, "y", [(2, 2), (2, 2)]),
+        ("Slice e last end second", 1, "y", [(2, 1), (2, 1)]),
+        ("Gather e first", 1, "y b", [(2, 6), (2,)]),
+        ("Gather e first", 1, "y e", [(2, 6), (2, 6)]),
+        ("Gather e first", 2, "y", [(2, 6), (2, 6)]),
+    ],
+)
+def test_products_run_only_for_the_rows_that_are_selected(selection, axis, outputs, rows):
+    text = "a = MatMul x w; b = Add a place; c = LayerNormalization b gain; d = MatMul c w; e = Add d b;"
+    weights = {"w": normal(4, 4), "place": normal(2, 6, 4), "first": np.int64(0), "some": ints(4, -1)}
+    weights |= {"last": ints(-1), "end": ints(99), "second": ints(1)}
+    attributes = {"Gather": {"axis": axis}, "LayerNormalization": {"axis": 2}}
+    graph = normalised(
+        *program(f"{text} y = {selection}", {"x": normal(2, 6, 4)}, weights, outputs, **attributes)
+    )
+    assert [graph.types[x.outputs[0]].shape[:-1] for x in graph.nodes if x.op == "MatMul"] == rows
+
+
 def test_gelu_moves_next_to_a_flattened_product():
     text = "a = MatMul x w; b = Add a bias; c = Reshape b rows; d = Div c root2; e = Erf d; g = Add e one;"
     case = program(

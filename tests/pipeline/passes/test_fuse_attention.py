@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from support.models import assert_matches, floats, ints, make_model, node, normal
 from support.modules import viewed
+from support.normalising import normalised
 
 import slicewright
 from slicewright.schedules.composites import Attention, Triangle
+from slicewright.schedules.sizes import typical
 
 LOWEST, LENGTH = np.finfo(np.float32).min, 70
 NUMBERS = {"zero": np.float32(0), "half": np.float32(0.5), "minus_inf": np.float32(-np.inf)}
@@ -113,6 +115,38 @@ def test_no_causal_mask_is_stored(nodes, length):
     masks = [layer.inputs[x.position] for x in layer.workload.operands if not isinstance(x, Triangle)]
     made = [name for earlier in model.layers[:-1] for name in earlier.outputs]
     assert all(sum(n != 1 for n in model.types[name].shape) < 2 for name in (*masks, *made))
+
+
+@pytest.mark.parametrize("length", [LENGTH, "length"])
+def test_a_mask_that_layers_share_is_not_stored(length):
+    nodes = [
+        node("Shape", "q", "length", start=2, end=3),
+        node("Squeeze", "length", "count"),
+        node("Range", "start count step", "key"),
+        node("Unsqueeze", "key second", "query"),
+        node("LessOrEqual", "key query", "causal"),
+        node("And", "causal padding", "seen"),
+        node("Where", "seen zero minus_inf", "mask"),
+        node("Attention", "q k v mask", "a"),
+        node("Attention", "a k v mask", "y"),
+    ]
+    weights = NUMBERS | {"start": np.int64(0), "step": np.int64(1), "second": ints(1)}
+    inputs = heads() | {"padding": normal(2, 1, 1, LENGTH) > 0}
+    shapes = dict.fromkeys("qkv", (2, 2, length, 8)) | {"padding": (2, 1, 1, length)}
+    model = make_model(nodes, inputs, weights, opset=23, shapes=shapes)
+    normalised(model, inputs)
+    view = viewed(model)
+    assert sum(isinstance(layer.workload, Attention) for layer in view.layers) == 2
+    for shape in (view.types[layer.outputs[0]].shape for layer in view.layers):
+        assert typical(shape).count(typical(view.types["q"].shape[2])) < 2
+
+
+@pytest.mark.slow
+def test_long_heads_are_copied_together_first(tmp_path):
+    nodes = [node("Attention", "q k v", q_num_heads=32, kv_num_heads=32)]
+    inputs = {name: normal(1, 520, 32 * 16, seed=seed) for seed, name in enumerate("qkv")}
+    model = make_model(nodes, inputs, opset=23)
+    assert_matches(compiled(model, tmp_path)[0].run(inputs), model, inputs)
 
 
 def test_an_open_length(tmp_path):
