@@ -34,6 +34,7 @@ class Rates:
     exposed: float = 0.15  # the share of the shorter of computing and fetching that the longer does not hide
     uneven: float = 0.08  # the share by which one thread's last task outlasts another's
     l2_share: float = 1.0  # the share of the second cache that a working set can count on
+    chunked: float = 1.0  # the share of `exposed` that is left when filters go straight to the first cache
 
 
 # By instruction set, and the vendor, family and model in /proc/cpuinfo. `scripts/fit_rates.py` fits them.
@@ -60,5 +61,6 @@ FITTED = {
         exposed=0.69,
         uneven=0.051,
         l2_share=0.75,
+        chunked=0.65,
     ),
 }

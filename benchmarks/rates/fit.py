@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from rates.kernels import problem_of
 from rates.timing import Trial
+from slicewright.schedules.cpu.blocked import search as blocked
+from slicewright.schedules.cpu.blocked.layout import BlockedConfig
 from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.direct_search import DirectModel
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
@@ -24,14 +27,15 @@ def estimates(trial: Trial, rates: Rates) -> np.ndarray:
     """f of each of its kernels."""
     problem = problem_of(trial.layer, replace(trial.spec, rates=rates))
     direct, tiles = DirectModel(problem), cache(partial(TileModel, problem))
-    return np.array(
-        [
-            tiles(one["height"], one["t"]).f(WinogradConfig(**one))
-            if "t" in one
-            else direct.f(DirectConfig(**one))
-            for one in trial.configs
-        ]
-    )
+
+    def f(config: dict[str, Any]) -> float:
+        if "t" in config:
+            return tiles(config["height"], config["t"]).f(WinogradConfig(**config))
+        if "depth" in config:
+            return blocked.f(problem, BlockedConfig(**config))
+        return direct.f(DirectConfig(**config))
+
+    return np.array([f(config) for config in trial.configs])
 
 
 def errors(trials: Sequence[Trial], rates: Rates) -> tuple[np.ndarray, np.ndarray]:

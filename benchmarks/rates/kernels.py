@@ -1,6 +1,5 @@
 """Chooses each layer's kernels, and builds them into a library that times them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from rates.layers import FITTED, HELD_OUT, Layer
 from rates.timing import Trial
-from slicewright.schedules.cpu.choose import RULES, Config, default_config, make_kernel
+from slicewright.schedules.cpu.choose import RULES, Config, ConvKernel, default_config, make_kernel
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import OVERREAD
 from slicewright.schedules.cpu.objects import CompiledStage, compile_kernels
@@ -130,10 +129,7 @@ def _build(
         cores=cores,
         configs=[vars(config) for config in configs],
         picks=[configs.index(config) for config in listed[:picks]],
-        filter_bytes=[
-            _filter_bytes(kernel.conv, isinstance(kernel, WinogradConv) and kernel.points)
-            for kernel in kernels
-        ],
+        filter_bytes=[_filter_bytes(kernel) for kernel in kernels],
         buffer_bytes=[
             *(nbytes + OVERREAD for nbytes in (*buffers, max(kernel.temporary for kernel in kernels))),
             scratch * len(cores),
@@ -142,10 +138,13 @@ def _build(
     )
 
 
-def _filter_bytes(conv: Convolution, points: int) -> int:
-    """As they are packed. `points` is 0 for filters that are not transformed."""
-    shape = points or math.prod(conv.window.size), conv.group_channels, conv.padded_filters
-    return TensorType(shape).nbytes + OVERREAD
+def _filter_bytes(kernel: ConvKernel) -> int:
+    """As they are packed."""
+    conv = kernel.conv
+    shape = conv.output.shape[1], conv.group_channels, *conv.window.size
+    if isinstance(kernel, WinogradConv):
+        return TensorType((kernel.total_depth, conv.padded_filters)).nbytes + OVERREAD
+    return kernel.pack(1, np.zeros(shape, np.float32)).nbytes + OVERREAD
 
 
 def _function(number: int, stages: Sequence[CompiledStage], cores: Sequence[int], scratch: int) -> str:

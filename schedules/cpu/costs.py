@@ -80,8 +80,8 @@ def memory_rate(spec: CpuSpec) -> float:
     return spec.rates.memory * (1 + spec.rates.contention * (min(spec.threads, 8) - 1))
 
 
-def overlapped(computing: float, fetching: float, spec: CpuSpec) -> float:
-    return max(computing, fetching) + spec.rates.exposed * min(computing, fetching)
+def overlapped(computing: float, fetching: float, spec: CpuSpec, exposure: float = 1.0) -> float:
+    return max(computing, fetching) + exposure * spec.rates.exposed * min(computing, fetching)
 
 
 def in_parallel(slots: float, spec: CpuSpec, *splits: tuple[float, int]) -> float:

@@ -49,6 +49,9 @@ class Accumulators:
     def __getitem__(self, position: tuple[int, int]) -> Value:
         return self._registers[position[0]][position[1]].get()
 
+    def __setitem__(self, position: tuple[int, int], value: Value) -> None:
+        self._registers[position[0]][position[1]].set(value)
+
     def add_products(
         self,
         depth: int,

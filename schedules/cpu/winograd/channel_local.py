@@ -36,6 +36,10 @@ class LocalConfig:
 class LocalConv(WinogradConv):
     local: LocalConfig
 
+    @property
+    def in_place(self) -> bool:
+        return False
+
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
         """Filters become [panel of input channels][point][output channel][q]."""
         if operand != 1:

@@ -39,7 +39,10 @@ class WinogradConv(ForwardLayout):
         if operand != 1:
             return constant
         constant = self.phases.filters(constant) if self.phases else constant
-        return np.concatenate(list(self._panels(constant)), axis=None)
+        panels = self._panels(constant)
+        if self.phases and self.in_place:
+            panels = map(partial(self.phases.without_zeros, self.definition.tile), panels)
+        return np.concatenate(list(panels), axis=None)
 
     def _panels(self, filters: np.ndarray) -> Iterator[np.ndarray]:
         panels = pack_panels(filters.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)
@@ -54,7 +57,7 @@ class WinogradConv(ForwardLayout):
         function = partial(define, self._operand_types, temporary=words, scratch=words)
         scratch = self.points * (self.product_pitch + (0 if self.staged else self.tile_pitch)) * LANE_BYTES
         main = Stage(partial(function, self._task), config.tile_parts * config.panel_parts, scratch)
-        stages = [self.phases.stage(self.origin)] if self.phases else []
+        stages = [self.phases.stage(self.origin)] if self.phases and self.copied else []
         if self.staged:
             stages.append(Stage(partial(function, self._input_task), self._input_tasks))
         return [*stages, main]
@@ -147,8 +150,10 @@ class WinogradConv(ForwardLayout):
         target: tirx.Buffer,
         slot: Index,
     ) -> None:
-        source = temporary if self.phases else operands[0]
-        transform_input(self, nest, source, self._pixel, tile, target, slot)
+        source = temporary if self.copied else operands[0]
+        down, across = self.phases.strided.window.strides if self.phases and self.in_place else (1, 1)
+        with nest.loop(down) as row, nest.loop(across) as column:
+            transform_input(self, nest, source, self._pixel, tile, target, slot, phase=(row, column))
 
     def _transform_output(
         self,

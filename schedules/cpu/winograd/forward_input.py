@@ -40,30 +40,42 @@ def transform_input(
     target: tirx.Buffer,
     slot: Index,
     plane: Plane | None = None,
+    phase: tuple[Index, Index] = (0, 0),
 ) -> None:
-    """Read the tile in place. Outside the image, a row is skipped and a column is multiplied by zero."""
+    """Read the tile in place. Outside the image, a row is skipped and a column is multiplied by zero.
+
+    Of a strided convolution's image, only the channels of one `phase` are read.
+    """
     conv, config, micro = layout.conv, layout.config, layout.micro_kernel
     lanes = conv.lanes * micro.depth  # of a vector of transformed values
-    (_, _, height, width), strides, (down, across) = (
-        conv.source.shape,
-        conv.source.strides,
-        conv.window.dilations,
-    )
     vertical, horizontal = layout.definition.matrices("input")
     image, y, x = layout.locate(nest, tile)
-    y, x = (nest.let(index(at)) for at in layout.definition.corner("input", y, x))
-    start, row_stride, pitch, vectors = plane or (image * strides[0], *strides[2:], layout.channel_vectors)
+    y, x = layout.definition.corner("input", y, x)
+    view, (down, across), vectors = conv.source, conv.window.dilations, layout.channel_vectors
+    phases, live_rows, live_columns = layout.phases if layout.in_place else None, config.height, config.t
+    if phases:
+        view, window = phases.strided.source, phases.strided.window
+        (down, across), vectors = window.strides, view.shape[1] // lanes
+        y, x = y * down + phase[0] - window.pads[0], x * across + phase[1] - window.pads[1]
+        live_rows, live_columns = (
+            nest.let(n - (index(phase[axis]) >= phases.count(axis, n, n - 1)).astype("int64"))
+            for axis, n in enumerate(layout.definition.tile)
+        )
+    (_, _, height, width), y, x = view.shape, nest.let(index(y)), nest.let(index(x))
+    start, row_stride, pitch, vectors = plane or (image * view.strides[0], *view.strides[2:], vectors)
     slot, start = nest.let(slot), nest.let(start)
     columns = range(0, config.t * across, across)
     # Those of the next tile that this one does not read.
     ahead = (
-        range(config.t, config.t + layout.definition.steps[1]) if across == 1 else [j + 1 for j in columns]
+        [j + 1 for j in columns]
+        if conv.window.dilations[1] > 1
+        else [(config.t + j) * across for j in range(layout.definition.steps[1])]
     )
     with nest.loop(vectors) as vector:
         patch = Patch(nest, config.height, config.t, lanes, micro.left)
 
         def transform_rows(inside: bool) -> None:
-            with nest.loop(config.height) as i:
+            with nest.loop(live_rows) as i:
                 with nest.when(tirx.all(y + i * down >= 0, y + i * down < height)):
                     row = nest.let(start + (y + i * down) * row_stride + vector * lanes)
                     values = []
@@ -86,13 +98,11 @@ def transform_input(
             transform_rows(inside=True)
         with nest.otherwise():
             transform_rows(inside=False)
-        at = nest.let(slot + vector * (config.rows * conv.lanes))
-        transform_columns(
-            nest,
-            vertical,
-            config.t,
-            lambda i, j: patch[i, j],
-            lambda i, j, value: nest.store(
-                target, at + (j + i * config.t) * layout.tile_pitch, seen_as(value, micro.sums)
-            ),
-        )
+
+        def store(i: int, j: Index, value: Value) -> None:
+            before = (phase[0] * phases.count(1, config.t, j) + phase[1]) * vectors if phases else 0
+            at = slot + (before + vector) * (config.rows * conv.lanes) + j * layout.tile_pitch
+            with nest.when(i < config.height - 1 or i < live_rows):
+                nest.store(target, at + i * config.t * layout.tile_pitch, seen_as(value, micro.sums))
+
+        transform_columns(nest, vertical, live_columns, lambda i, j: patch[i, j], store)

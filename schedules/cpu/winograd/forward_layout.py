@@ -26,6 +26,7 @@ class WinogradConfig:
     panel_parts: int = 1  # above 1, the tiles are transformed once for all tasks, in a stage of their own
     unroll: int = 1
     prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
+    chunk: int = 0  # channels that all of a task's tiles take before any takes more; 0 is all
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ForwardLayout:
     conv: Convolution
     config: WinogradConfig
     pooled: bool = False
-    phases: Phases | None = None  # makes the image of `conv` out of the operand, in the temporary
+    phases: Phases | None = None  # finds the image of `conv` in the operand
     micro_kernel: MicroKernel = FMA  # multiplies the transformed tiles and filters
     most_blocks: int = field(default=0, kw_only=True)  # in a part, if the number of parts is open
 
@@ -76,6 +77,22 @@ class ForwardLayout:
         return -(-self.depth // self.conv.lanes)
 
     @property
+    def in_place(self) -> bool:
+        """Whether `phases` are read where they lie, and not from a copy in the temporary."""
+        return self.phases is not None and self.phases.fill_vectors
+
+    def point_channels(self, point: Index) -> tuple[Index, Index]:
+        """The micro-kernel's steps of all the points before `point`, and its own."""
+        if self.phases and self.in_place:
+            return self.phases.point_channels(self.definition.tile, point)
+        return point * self.depth, self.depth
+
+    @property
+    def total_depth(self) -> int:
+        """The micro-kernel's steps of all points."""
+        return sum(self.point_channels(self.points - 1))
+
+    @property
     def block_floats(self) -> int:
         """Transformed tiles lie as [point][block][vector of channels][row][lane], in the product's order."""
         return self.channel_vectors * self.config.rows * self.conv.lanes
@@ -98,12 +115,16 @@ class ForwardLayout:
         return self.points * self.tile_pitch if self.staged else 0
 
     @property
+    def copied(self) -> bool:
+        return self.phases is not None and not self.in_place
+
+    @property
     def origin(self) -> int:
-        return self.staged_floats if self.phases else 0
+        return self.staged_floats if self.copied else 0
 
     @property
     def temporary(self) -> int:
-        return LANE_BYTES * (self.staged_floats + (self.conv.source.span if self.phases else 0))
+        return LANE_BYTES * (self.staged_floats + (self.conv.source.span if self.copied else 0))
 
     def slot(self, tile: Index) -> Index:
         block, row = divide(tile, self.config.rows)

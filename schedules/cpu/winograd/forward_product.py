@@ -1,6 +1,7 @@
 """The forward pass's products in the broadcast mapping: a tile's element meets q output channels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from tvm import tirx
@@ -8,6 +9,7 @@ from tvm import tirx
 from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
+    divide,
     minimum,
 )
 from slicewright.schedules.cpu.product import Accumulators, Stream
@@ -27,59 +29,74 @@ def multiply_panel(
     width: int,
 ) -> None:
     """`buffers` hold the tiles from `start` on, the filters and the products."""
-    (tiles, filters, products), config, lanes = buffers, layout.config, layout.conv.lanes
+    chunk = layout.config.chunk
     with nest.loop(layout.points) as point:
-        weights = nest.let((panel * (config.q * layout.points) + point * width) * layout.depth)
-
-        def multiply_block(block: Index, rows: int, skipped: Index = 0) -> None:
-            if isinstance(rows, Size):
-                # An open rest goes in lower tiles of one height. What they multiply past it is never read.
-                height = min(max(-(-config.rows // 3), _BUSY_SUMS * lanes // width), config.rows)
-                with nest.loop(-(-rows // height)) as i:
-                    multiply_block(block, height, nest.let(minimum(i * height, config.rows - height)))
-                return
-            local = nest.let(block - blocks[0])
-            tiles_at = nest.let(
-                start + point * layout.tile_pitch + local * layout.block_floats + skipped * lanes
+        before, depth = map(nest.let, layout.point_channels(point))
+        with nest.loop(divide(depth, chunk)[0] if chunk else 1) as i:
+            done = nest.let(i * chunk)
+            filters = nest.let(panel * (layout.config.q * layout.total_depth) + (before + done) * width)
+            tiles = nest.let(start + point * layout.tile_pitch + done * layout.config.rows)
+            writer = _ChunkWriter(
+                layout, nest, buffers, tiles, filters, point, blocks[0], width, done, chunk or depth
             )
-            product = _product(layout, nest, tiles, tiles_at, filters, weights, local, rows, width)
-            at = nest.let(
-                point * layout.product_pitch + local * (config.rows * config.q) + skipped * config.q
-            )
-            for row, column in np.ndindex(rows, width // lanes):
-                nest.store(products, at + (row * config.q + column * lanes), product[row, column])
-
-        nest.blocks(layout.tiles, config.rows, *blocks, multiply_block)
+            nest.blocks(layout.tiles, layout.config.rows, *blocks, writer.multiply_block)
 
 
-def _product(
-    layout: ForwardLayout,
-    nest: Nest,
-    tiles: tirx.Buffer,
-    tiles_at: Index,
-    filters: tirx.Buffer,
-    filters_at: Index,
-    block: Index,
-    rows: int,
-    width: int,
-) -> Accumulators:
-    """One point of `rows` tiles times `width` filters, summed over the channels."""
-    config, lanes, channels = layout.config, layout.conv.lanes, layout.depth
-    product = Accumulators(nest, layout.micro_kernel, rows, width // lanes, lanes)
-    # The task's blocks share out the fetching of the next point's filters.
-    rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))
-    ahead = Stream(filters, nest.let(filters_at + (width + block * rate) * channels), rate)
+@dataclass
+class _ChunkWriter:
+    """One point of a task's tiles times `width` filters, over `depth` channels after the `done` ones."""
 
-    def add_vector(vector: Index, depth: int) -> None:
-        scalars = nest.let(tiles_at + vector * (config.rows * lanes))
-        weights = nest.let(filters_at + vector * (lanes * width))
-        product.add_products(
-            depth,
-            lambda row, k: nest.load(tiles, scalars + k + row * lanes),
-            lambda k, column: nest.load(filters, weights + k * width + column * lanes, lanes),
-            config.unroll,
-            [ahead.after(vector * lanes)] if config.prefetch & 1 else [],
+    layout: ForwardLayout
+    nest: Nest
+    buffers: Sequence[tirx.Buffer]
+    tiles_at: Index
+    filters_at: Index
+    point: Index
+    first_block: Index
+    width: int
+    done: Index
+    depth: Index
+
+    def multiply_block(self, block: Index, rows: int, skipped: Index = 0) -> None:
+        layout, nest, config, lanes = self.layout, self.nest, self.layout.config, self.layout.conv.lanes
+        if isinstance(rows, Size):
+            # An open rest goes in lower tiles of one height. What they multiply past it is never read.
+            height = min(max(-(-config.rows // 3), _BUSY_SUMS * lanes // self.width), config.rows)
+            with nest.loop(-(-rows // height)) as i:
+                self.multiply_block(block, height, nest.let(minimum(i * height, config.rows - height)))
+            return
+        local, vectors = nest.let(block - self.first_block), self.width // lanes
+        at = nest.let(self.point * layout.product_pitch + (local * config.rows + skipped) * config.q)
+        places = {(row, x): at + (row * config.q + x * lanes) for row, x in np.ndindex(rows, vectors)}
+        sums = Accumulators(nest, layout.micro_kernel, rows, vectors, lanes)
+        if config.chunk:
+            with nest.when(self.done > 0):
+                for cell, place in places.items():
+                    sums[cell] = nest.load(self.buffers[2], place, lanes)
+        self._add_products(
+            sums, local, nest.let(self.tiles_at + local * layout.block_floats + skipped * lanes)
         )
+        for cell, place in places.items():
+            nest.store(self.buffers[2], place, sums[cell])
 
-    nest.blocks(channels, lanes, 0, layout.channel_vectors, add_vector)
-    return product
+    def _add_products(self, sums: Accumulators, block: Index, tiles_at: Index) -> None:
+        layout, nest, config, lanes = self.layout, self.nest, self.layout.config, self.layout.conv.lanes
+        (tiles, filters, _), width, longest = self.buffers, self.width, config.chunk or layout.depth
+        # The task's blocks share out the fetching of the next filters. A chunk of them fits the first cache.
+        rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))
+        first = nest.let(self.filters_at + longest * width + block * rate * self.depth)
+        ahead = Stream(filters, first, rate, 1 if config.chunk else 2)
+
+        def add_vector(vector: Index, depth: int) -> None:
+            scalars = nest.let(tiles_at + vector * (config.rows * lanes))
+            weights = nest.let(self.filters_at + vector * (lanes * width))
+            sums.add_products(
+                depth,
+                lambda row, k: nest.load(tiles, scalars + k + row * lanes),
+                lambda k, column: nest.load(filters, weights + k * width + column * lanes, lanes),
+                config.unroll,
+                [ahead.after(vector * lanes)] if config.prefetch & 1 else [],
+            )
+
+        vectors = divide(self.depth + (lanes - 1), lanes)[0]
+        nest.blocks(longest, lanes, 0, vectors, add_vector)

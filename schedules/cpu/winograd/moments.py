@@ -57,6 +57,10 @@ class MeasuredConv(WinogradConv):
     centred: bool
 
     @property
+    def in_place(self) -> bool:
+        return False  # centring needs the zero padding, which only the copy holds
+
+    @property
     def moments_at(self) -> int:
         return -(-super().temporary // LINE_BYTES) * LINE
 

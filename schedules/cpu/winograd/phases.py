@@ -19,7 +19,11 @@ _VALUES_A_TASK = 1 << 14
 
 @dataclass(frozen=True)
 class Phases:
-    """Copies the padded image so that a pixel's channels are [row phase][column phase][channel]."""
+    """A pixel's channels are [row phase][column phase][channel]. `stage` copies the padded image so.
+
+    Where the stride does not divide the window, later phases lack the last tap. The last point of a
+    transformed filter is that tap alone, so it is zero for them, and a kernel can leave those channels out.
+    """
 
     strided: Convolution
 
@@ -34,6 +38,32 @@ class Phases:
             conv.source.dtype,
         )
         return replace(conv, source=View.dense(copy, CHANNELS_LAST), window=Window((height, width)))
+
+    @property
+    def fill_vectors(self) -> bool:
+        """Whether each vector of channels lies in one pixel of the image."""
+        return self.strided.source.strides[1] == 1 and self.strided.group_channels % self.strided.lanes == 0
+
+    def count(self, axis: int, points: int, point: Index) -> Index:
+        """How many phases take part in one of a tile's `points` along an axis."""
+        size, stride = self.strided.window.size[axis], self.strided.window.strides[axis]
+        return stride - divide(point + 1, points)[0] * (-size % stride)
+
+    def point_channels(self, tile: tuple[int, int], point: Index) -> tuple[Index, Index]:
+        """The channels that take part in all of a tile's points before `point`, and in that one."""
+        (down, across), (height, t) = self.strided.window.strides, tile
+        i, j = divide(point, t)
+        rows, whole_row = self.count(0, height, i), (t - 1) * across + self.count(1, t, t - 1)
+        before, own = i * (down * whole_row) + rows * j * across, rows * self.count(1, t, j)
+        return before * self.strided.group_channels, own * self.strided.group_channels
+
+    def without_zeros(self, tile: tuple[int, int], panel: np.ndarray) -> np.ndarray:
+        """A panel of transformed filters, [point][channel][q], with only the channels that take part."""
+        split = panel.reshape(*tile, *self.strided.window.strides, -1)
+        kept = (
+            split[i, j, : self.count(0, tile[0], i), : self.count(1, tile[1], j)] for i, j in np.ndindex(tile)
+        )
+        return np.concatenate(list(kept), axis=None)
 
     def filters(self, filters: np.ndarray) -> np.ndarray:
         (count, channels, rows, columns), (down, across) = filters.shape, self.strided.window.strides

@@ -16,6 +16,9 @@ from slicewright.schedules.sizes import greatest, least
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE, Transform, estimated_error
 
+_CHUNK = 32  # channels
+_MOST_CHUNKED_TILES = 32  # with more, their sums crowd the filters out of the first cache
+
 
 def applies(problem: Problem) -> bool:
     conv = _unstrided(problem.conv)
@@ -80,19 +83,16 @@ class TileModel:
             _sums, self.shape.definition.transforms
         )
         self.live = max(live_down, live_across)
-        self.transformed = self.tiles * self.points * self.shape.channel_vectors
-        self.filters = self.points * conv.group_channels * self.columns * self.right
+        self.share = self.shape.total_depth / (self.points * self.shape.depth)  # of the channels, at a point
+        vectors = self.tiles * self.shape.channel_vectors * self.share
+        self.transformed = vectors * self.points
+        self.filters = self.points * conv.group_channels * self.share * self.columns * self.right
         self.products = self.tiles * self.points * self.columns * costs.lane_share(self.micro.sums)
         self.input = self.transformed * (self.rates.patch + self.rates.store)
-        self.input += (
-            self.tiles
-            * self.shape.channel_vectors
-            * self.rates.operation
-            * (height * in_across + t * in_down)
-        )
+        self.input += vectors * self.rates.operation * (height * in_across + t * in_down)
         pixels = conv.output.shape[0] * conv.output.shape[2] * conv.output.shape[3]
         self.image = pixels * self.shape.channel_vectors * costs.lane_share(conv.source.dtype) / self.left
-        if self.shape.phases:
+        if self.shape.copied:
             moves = conv.source.span / (
                 min(problem.conv.group_channels, conv.lanes) if problem.conv.source.strides[1] == 1 else 1
             )
@@ -132,10 +132,17 @@ class TileModel:
         """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
         blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
         tasks = min(self.filters * max(self.tiles, self.rates.memory) / costs.LONGEST_TASK, blocks * panels)
+        spare = rows <= costs.most_unrolled_rows(self.micro, q // self.conv.lanes, self.spec)
+        unroll = 2 if spare and not self.conv.ranges else 1
+        channels = self.problem.conv.group_channels  # of a phase
+        chunks = blocks > 1 and channels % _CHUNK == 0 and channels > _CHUNK and not self.conv.ranges
         for tile_parts in costs.part_counts(blocks, self.spec.threads):
             for panel_parts in {1, panels}:
                 if tile_parts * panel_parts >= tasks:
-                    yield WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
+                    config = WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
+                    yield replace(config, unroll=unroll)
+                    if chunks and tile_parts == 1 and self.tiles <= _MOST_CHUNKED_TILES:
+                        yield replace(config, chunk=_CHUNK)
 
     def g(self, q: int, rows: int) -> int:
         return max(costs.product_registers(self.micro, rows, q // self.conv.lanes), self.live)
@@ -168,10 +175,13 @@ class TileModel:
         conv, spec, filters, vector = self.conv, self.spec, self.filters, self.spec.isa.vector_bytes
         vectors, channels, parts = config.q // conv.lanes, conv.group_channels, config.tile_parts
         blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
-        computing = self.points * costs.product_slots(
-            self.micro, self.tiles, config.rows, vectors, self.columns, channels, spec
+        depth = config.chunk or round(channels * self.share)
+        passes = self.points * channels * self.share / depth
+        computing = passes * costs.product_slots(
+            self.micro, self.tiles, config.rows, vectors, self.columns, depth, spec
         )
-        in_l1 = channels * (vectors * self.right + config.rows * self.left / conv.lanes) * vector
+        computing += (passes - self.points) * self.tiles * self.columns if config.chunk else 0  # loading sums
+        in_l1 = depth * (vectors * self.right + config.rows * self.left / conv.lanes) * vector
         from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
         computing += self.rates.l2 * (from_l2 + self.transformed * panels + self.products)
         tiles = self.rates.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
@@ -185,8 +195,9 @@ class TileModel:
         )
         later *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
         shares = (sharers / parts, first), (1 - sharers / parts, later)
+        exposure = self.rates.chunked if config.chunk else 1.0
         return sum(
-            costs.overlapped(share * computing, share * tiles + filters * rate, spec)
+            costs.overlapped(share * computing, share * tiles + filters * rate, spec, exposure)
             for share, rate in shares
         )
 

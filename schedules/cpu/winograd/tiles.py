@@ -58,7 +58,7 @@ class Patch:
 def transform_columns(
     nest: Nest,
     matrix: np.ndarray,
-    columns: int,
+    columns: Index,
     read: Callable[[int, Index], Value],
     write: Callable[[int, Index, Value], None],
 ) -> None:

@@ -29,6 +29,31 @@ def test_any_candidate_agrees_with_float64(seed):
     assert error(*run_and_expect(kernel, conv, isa)) < 2 * ERROR_LIMIT
 
 
+@pytest.mark.parametrize(
+    ("window", "tile", "panel_parts", "chunked"),
+    [
+        (Window((3, 3), (2, 2), pads=(1, 1, 1, 1)), (3, 5), 1, False),
+        (Window((5, 4), (2, 3), pads=(2, 0, 1, 3)), (4, 3), 2, True),
+        (Window((1, 4), (2, 2), pads=(0, 1, 0, 0)), (1, 4), 1, False),
+        (SAME, (4, 4), 2, True),
+    ],
+)
+def test_phases_in_place_and_channels_in_chunks(window, tile, panel_parts, chunked):
+    isa = RUNNABLE[0]
+    conv = convolution(isa, (2, 2 * isa.lanes, 11, 14), 3 * isa.lanes - 1, window, residual=True, gap=1)
+    config = WinogradConfig(tile[1], 2 * isa.lanes, 3, tile[0], 2, panel_parts, chunk=chunked * isa.lanes)
+    kernel = search.kernel(Problem(conv, CpuSpec(isa)), config)
+    assert not kernel.copied
+    assert error(*run_and_expect(kernel, conv, isa)) < 5e-6
+
+
+def test_a_strided_tile_skips_the_zeros_of_its_filters():
+    isa = RUNNABLE[0]
+    conv = convolution(isa, (1, 64, 8, 8), isa.lanes, Window((3, 3), (2, 2)))
+    kernel = search.kernel(Problem(conv, CpuSpec(isa)), WinogradConfig(3, isa.lanes, 2, 3))
+    assert kernel.pack(1, np.ones((isa.lanes, 64, 3, 3), "f")).size == 25 * 64 * isa.lanes  # not 36
+
+
 @pytest.mark.parametrize("t", range(4, 11))
 def test_the_estimated_error_is_near_the_true_one(t):
     isa = RUNNABLE[0]
