@@ -96,8 +96,13 @@ class DirectModel:
         computing += blocks * self.widened * self.rates.operation
         from_l2, from_l3 = self._traffic(config, blocks, panels)
         first = self.rates.l3 if self.problem.cached else costs.memory_rate(spec)
-        fetching = self.filters * first + self.rates.l3 * from_l3
-        slots = costs.overlapped(computing + self.rates.l2 * from_l2, fetching, spec)
+        computing += self.rates.l2 * from_l2
+        # Only a task that keeps a panel prefetches the next. Otherwise the first block meets all the filters.
+        hiding = 1.0 if config.panels_outer else 1 / blocks
+        slots = sum(
+            costs.overlapped(share * computing, share * self.rates.l3 * from_l3 + filters, spec)
+            for share, filters in ((hiding, self.filters * first), (1 - hiding, 0.0))
+        )
         # Short pieces of many rows move at a worse rate than whole rows.
         sweeps = panels if config.panels_outer else config.panel_parts
         slots += self.rates.piece * pixels * (sweeps - 1) * len(conv.results) * self.far

@@ -16,6 +16,7 @@ from slicewright.targets.micro_kernels import FMA
 
 _DEPTHS = range(4 * LINE, 24 * LINE + 1, LINE)
 _LEAST_DEPTH = 1024  # channels of all taps. With fewer, the direct kernel's whole panels fit the cache
+_LEAST_STRIDED_DEPTH = 512  # the direct kernel cannot prefetch such pixels, and they share cache sets
 _LEAST_PIXELS = 24
 # Strassen reads 7/4 of the filters for half as many rows each, and adds up the pixels again for each task.
 # With less than these it gained nothing on a Skylake. The filters are those of one task.
@@ -55,7 +56,8 @@ def _configs(problem: Problem) -> Iterator[BlockedConfig]:
     conv, spec, pixels = problem.conv, problem.spec, _pixels(problem.conv)
     channels, filters = conv.group_channels, conv.group_filters
     taps = math.prod(conv.window.size)
-    sides = [1] if taps * channels >= _LEAST_DEPTH and pixels >= _LEAST_PIXELS else []
+    least_depth = _LEAST_DEPTH if conv.window.strides == (1, 1) else _LEAST_STRIDED_DEPTH
+    sides = [1] if taps * channels >= least_depth and pixels >= _LEAST_PIXELS else []
     if problem.largest_tile and taps == 1 and pixels >= _STRASSEN_PIXELS and channels >= _STRASSEN_CHANNELS:
         sides.append(2)
     for side, vectors in product(sides, (2, 3, 4)):
