@@ -5,7 +5,7 @@ softmax's maximum and sum need nothing from other lanes. Only queries and result
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tvm import tirx
@@ -15,7 +15,7 @@ from slicewright.schedules.cpu.attention.scores import Matrix
 from slicewright.schedules.cpu.attention.tile import TileWriter, scratch_vectors
 from slicewright.schedules.cpu.generic.memory import storage_type
 from slicewright.schedules.cpu.kernel import Stage
-from slicewright.schedules.cpu.loops import Nest, Value, define, divide, share
+from slicewright.schedules.cpu.loops import Nest, Value, define, divide, index, share
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,13 @@ class BlockedAttention:
         head, part = map(nest.let, divide(task, self._parts))
         matrices = [Matrix.of(nest, *pair, head) for pair in zip(operands, self.problem.views, strict=True)]
 
+        queries, next_head = matrices[0], Matrix.of(nest, operands[0], self.problem.queries, head + 1)
+
         def attend(first: Value, vectors: int) -> None:
-            TileWriter(self.problem, self.config, nest, matrices, scratch, first, vectors).write()
+            end = index((first + vectors) * self.problem.spec.isa.lanes)
+            start = tirx.Select(end < self.problem.length, index(queries.at(end, 0)), index(next_head.start))
+            following = replace(queries, start=nest.let(start))
+            TileWriter(self.problem, self.config, nest, matrices, scratch, first, vectors).write(following)
 
         width, tiles = self.config.vectors, share(self._tiles, self._parts, part)
         nest.runs(self._vectors, width, *tiles, attend, tails=range(1, width))

@@ -58,7 +58,8 @@ class TileWriter:
         self._early_unit = 1.0 if self._masked else unit(problem.spec.isa)
         self._guarded = self._workload.drops_nan or self._workload.dropped is not None
 
-    def write(self) -> None:
+    def write(self, following: Matrix) -> None:
+        """`following` are the queries of the next tile."""
         nest, context, size = self._nest, self._problem.context, self._config.keys
         self._begin()
         with nest.loop(-(-context // size)) as block:
@@ -66,7 +67,7 @@ class TileWriter:
             count = nest.let(minimum(context - first, size))
             with nest.when(self._matters(first, count) if self._may_skip() else True):
                 self._score(block, first, count)
-                self._weigh(count)
+                self._weigh(first, count, following)
                 self._gather_values(first, count)
         self._finish()
 
@@ -163,7 +164,7 @@ class TileWriter:
             for row in range(each):
                 self._nest.prefetch(matrix.buffer, first + row * matrix.view.strides[-2], 2)
 
-    def _weigh(self, count: Index) -> None:
+    def _weigh(self, first: Index, count: Index, following: Matrix) -> None:
         """Turns scores into weights, relative to the largest score so far."""
         nest, functions, vectors = self._nest, self._functions, range(self._vectors)
 
@@ -183,12 +184,20 @@ class TileWriter:
             self._set(_TOTAL, vector, self._get(_TOTAL, vector) * fade)
             totals.append(nest.register(splat(0.0, self._lanes)))
         with nest.loop(count + nest.zero) as key:
+            with nest.when(index(first + key) < self._vectors * self._lanes):
+                self._prefetch_ends(following, nest.let(first + key))
             for vector, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
                 weight = weigh(self._get(self._weights + key, vector), peak)
                 total.set(total.get() + weight)
                 self._set(self._weights + key, vector, usable(weight))
         for vector, total in enumerate(totals):
             self._set(_TOTAL, vector, self._get(_TOTAL, vector) + total.get())
+
+    def _prefetch_ends(self, following: Matrix, row: Index) -> None:
+        """A row each of what `_finish` and the next `_begin` would wait for, while memory is idle."""
+        for matrix, at in (self._output, self._first + row), (following, row):
+            for channel in range(0, matrix.view.shape[-1], LINE):
+                self._nest.prefetch(matrix.buffer, matrix.at(at, channel), 2)
 
     def _gather_values(self, first: Index, count: Index) -> None:
         nest, size, width = self._nest, self._config.rows, self._problem.width
