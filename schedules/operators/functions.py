@@ -94,12 +94,6 @@ def _expm1_series() -> list[float]:
 
 
 @cache
-def _exp2_series() -> list[float]:
-    """P with 2^r = 1 + r P(r) for |r| <= 1/2."""
-    return fit_polynomial(lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 4)
-
-
-@cache
 def _erf_series() -> list[float]:
     """P with erfc(a) = exp(a P(a))."""
     return fit_polynomial(
@@ -109,14 +103,16 @@ def _erf_series() -> list[float]:
 
 @cache
 def _normal_tail_series() -> list[float]:
-    """P such that 2^(a P(a) - 1) is the standard normal distribution's mass beyond a."""
+    """P such that P(a)^8 is the standard normal distribution's mass beyond a. That root is far smoother."""
 
-    def tails(a: float) -> float:
-        return math.erfc(a / math.sqrt(2))
+    def tail(a: float) -> float:
+        return math.erfc(a / math.sqrt(2)) / 2
 
-    return fit_polynomial(
-        lambda a: math.log2(tails(a)) / a, lambda a: a * max(a, 1) * tails(a), 0, _GELU_REACH, 5
-    )
+    def weight(a: float) -> float:
+        return a * max(a, 0.5) * (tail(a) + 1e-8) ** (7 / 8)
+
+    first = float(np.float32(0.5 ** (1 / 8)))
+    return [first, *fit_polynomial(lambda a: (tail(a) ** (1 / 8) - first) / a, weight, 0, _GELU_REACH, 7)]
 
 
 class LibraryFunctions:
@@ -288,14 +284,13 @@ class InlineFunctions(LibraryFunctions):
         return self._with_sign(self.decay_minus_one(a * self._polynomial(a, _erf_series())), x)
 
     def gelu(self, x: Value) -> Value:
-        """max(x, 0) - |x| times the normal tail beyond |x|, which needs no division."""
+        """max(x, 0) - |x| times the normal tail beyond |x|, which needs no division and no exponential."""
         x = self.let(x)
         a = self.let(at_most(self.let(tirx.abs(x)), _GELU_REACH))
-        exponent = self.let(self._polynomial(a, [0, *_normal_tail_series()]))
-        rounded = self.let(exponent + (_ROUNDER - 1))
-        fraction = self.let(exponent - (rounded - (_ROUNDER - 1)))
-        scaled = a * self._two_to(bits_as(rounded, "uint32"))
-        return scaled * self._polynomial(fraction, [-1, *(-c for c in _exp2_series())]) + at_least(x, 0)
+        root = self.let(self._polynomial(a, _normal_tail_series()))
+        for _ in range(2):
+            root = self.let(root * root)
+        return -(a * root) * root + at_least(x, 0)
 
     def power(self, x: Value, y: Value) -> Value:
         """The exponent is formed in float64, since `exp` magnifies its rounding up to a hundred times."""
