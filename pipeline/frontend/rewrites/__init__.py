@@ -21,6 +21,7 @@ from slicewright.pipeline.frontend.rewrites.lift_windows import lift_windows, si
 from slicewright.pipeline.frontend.rewrites.lower_batch_norm import lower_batch_norm
 from slicewright.pipeline.frontend.rewrites.lower_einsum import lower_einsum
 from slicewright.pipeline.frontend.rewrites.lower_fused import lower_fused
+from slicewright.pipeline.frontend.rewrites.lower_gather import lower_gather
 from slicewright.pipeline.frontend.rewrites.lower_gemm import lower_gemm
 from slicewright.pipeline.frontend.rewrites.lower_quantised import lower_quantised
 from slicewright.pipeline.frontend.rewrites.lower_split import lower_split
@@ -55,6 +56,7 @@ NORMALISING: tuple[Rewrite, ...] = (
     lift_windows,
     lower_batch_norm,
     lower_einsum,
+    lower_gather,
     lower_gemm,
     lower_split,
     recognise_layer_norm,

@@ -1,16 +1,21 @@
-"""Moves GELU before the reshape that follows a flattened product, as GPT-2 has it. There it can fuse."""
+"""Moves GELU before the reshapes and transposes that follow a product or convolution. There it can fuse.
+
+GPT-2 flattens its products, and SegFormer turns an image into tokens.
+"""
 
 from slicewright.pipeline.frontend.builder import Builder
+from slicewright.pipeline.frontend.rewrites.patterns import is_product, moves_before, repeat_moves
 from slicewright.pipeline.ir.graph import Node
 
 
 def hoist_activation(builder: Builder, node: Node) -> bool:
-    reshape = builder.maker(node.inputs[0], "Reshape") if node.op == "Gelu" else None
-    if reshape is None or any(builder.readers[name] != 1 for name in (node.inputs[0], reshape.inputs[0])):
+    moves = moves_before(builder, node.inputs[0]) if node.op == "Gelu" else []
+    if not moves:
         return False
-    adder = builder.maker(reshape.inputs[0], "Add")
-    if not any(builder.maker(name, "MatMul") for name in (adder.inputs if adder else reshape.inputs[:1])):
+    source = moves[0].inputs[0]
+    if not (is_product(builder, source) or builder.maker(source, "Conv")):
         return False
-    flat = builder.add(node.name, node.op, reshape.inputs[:1], **node.attributes)
-    builder.add_changed(reshape, [flat, *reshape.inputs[1:]], node.outputs)
+    repeat_moves(
+        builder, moves, builder.add(node.name, node.op, [source], **node.attributes), node.outputs[0]
+    )
     return True

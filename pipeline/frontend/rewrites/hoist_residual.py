@@ -4,7 +4,7 @@ Images lie channels last, so the transposes to and from that order cost nothing.
 """
 
 from slicewright.pipeline.frontend.builder import Builder
-from slicewright.pipeline.frontend.rewrites.patterns import both_orders
+from slicewright.pipeline.frontend.rewrites.patterns import both_orders, is_product
 from slicewright.pipeline.ir.graph import Node
 
 _CHANNELS_FIRST, _CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
@@ -15,9 +15,7 @@ def hoist_residual(builder: Builder, node: Node) -> bool:
         rows = _before_transpose(builder, image)
         if rows is None or builder.readers[image] != 1 or builder.readers[rows] != 1:
             continue
-        adder = builder.maker(rows, "Add")
-        from_product = any(builder.maker(name, "MatMul") for name in (adder.inputs if adder else [rows]))
-        if from_product and builder.graph.types.get(residual) == builder.graph.types[image]:
+        if is_product(builder, rows) and builder.graph.types.get(residual) == builder.graph.types[image]:
             other = _before_transpose(builder, residual) or builder.add(
                 f"{node.name}/to_rows", "Transpose", [residual], perm=_CHANNELS_LAST
             )

@@ -12,6 +12,7 @@ from slicewright.schedules.sizes import is_open
 # Normalised values are near 1. Their difference from a shift of this size still has all but 5 of its 24 bits.
 _LARGEST_SHIFT = 32
 _LARGEST_SCALE = 1e15  # times a weight, this or its inverse neither overflows nor is flushed to zero
+_MOST_MOVES = 6
 
 
 def scalar(builder: Builder, name: str) -> float | None:
@@ -32,6 +33,30 @@ def both_orders(node: Node | None) -> Iterator[tuple[str, str]]:
     if node is not None:
         yield node.inputs[0], node.inputs[1]
         yield node.inputs[1], node.inputs[0]
+
+
+def is_product(builder: Builder, name: str) -> bool:
+    """Whether a product with weights makes this tensor, perhaps with a bias."""
+    adder = builder.maker(name, "Add")
+    products = [builder.maker(operand, "MatMul") for operand in (adder.inputs if adder else [name])]
+    return any(product and product.inputs[1] in builder.graph.constants for product in products)
+
+
+def moves_before(builder: Builder, name: str) -> list[Node]:
+    """The reshapes and transposes that end in this tensor. Empty if a tensor on the way has other readers."""
+    moves: list[Node] = []
+    while (move := builder.maker(name, "Reshape", "Transpose")) and len(moves) < _MOST_MOVES:
+        moves.insert(0, move)
+        name = move.inputs[0]
+    shared = any(builder.readers[x] != 1 for move in moves for x in (move.inputs[0], move.outputs[0]))
+    return [] if shared else moves
+
+
+def repeat_moves(builder: Builder, moves: list[Node], source: str, output: str) -> None:
+    for move in moves:
+        moved = output if move is moves[-1] else builder.names.fresh(move.outputs[0])
+        builder.add_changed(move, [source, *move.inputs[1:]], [moved])
+        source = moved
 
 
 def reduced_axes(builder: Builder, node: Node) -> list[int] | None:

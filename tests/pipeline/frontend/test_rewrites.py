@@ -85,10 +85,10 @@ def test_a_residual_moves_next_to_a_transposed_product():
 @pytest.mark.parametrize(
     ("selection", "axis", "outputs", "rows"),
     [
-        ("Gather e first", 1, "y", [(2,), (2,)]),
+        ("Gather e first", 1, "y", [(2, 1), (2, 1)]),
         ("Gather e some", -2, "y", [(2, 2), (2, 2)]),
         ("Slice e last end second", 1, "y", [(2, 1), (2, 1)]),
-        ("Gather e first", 1, "y b", [(2, 6), (2,)]),
+        ("Gather e first", 1, "y b", [(2, 6), (2, 1)]),
         ("Gather e first", 1, "y e", [(2, 6), (2, 6)]),
         ("Gather e first", 2, "y", [(2, 6), (2, 6)]),
     ],
@@ -102,6 +102,19 @@ def test_products_run_only_for_the_rows_that_are_selected(selection, axis, outpu
         *program(f"{text} y = {selection}", {"x": normal(2, 6, 4)}, weights, outputs, **attributes)
     )
     assert [graph.types[x.outputs[0]].shape[:-1] for x in graph.nodes if x.op == "MatMul"] == rows
+
+
+@pytest.mark.parametrize(
+    ("position", "expected"), [(2, ["Slice", "Reshape"]), (-4, ["Slice", "Reshape"]), ([1], ["Gather"])]
+)
+def test_a_gather_of_one_position_is_a_slice(position, expected):
+    assert ops(*one_node("Gather", IMAGE["x"], np.int64(position), axis=-2)) == expected
+
+
+def test_gelu_moves_next_to_a_convolution_whose_pixels_become_tokens():
+    text = "a = Conv x w; b = Reshape a rows; c = Transpose b; y = Gelu c"
+    case = program(text, weights={"w": normal(4, 4, 1, 1), "rows": ints(2, 4, 16)}, opset=20)
+    assert ops(*case) == ["Conv", "Gelu", "Reshape", "Transpose"]
 
 
 def test_gelu_moves_next_to_a_flattened_product():
