@@ -92,6 +92,19 @@ def _skip_layer_norm(s: Spelling) -> list[str]:
     return [_normalised(s, total, s.input(2), s.input(3)), "", "", total]
 
 
+def _root_mean_square(s: Spelling, x: str, scale: str, epsilon: float) -> str:
+    """The working opset has no RMSNormalization."""
+    rank = len(s.shape(x))
+    mean = s.main("ReduceMean", s.op("Mul", x, x), s.integers(*range(s.get("axis", -1) % rank, rank)))
+    root = s.op("Sqrt", s.op("Add", mean, s.number(s.get("epsilon", epsilon))))
+    return s.op("Mul", s.op("Div", x, root), scale)
+
+
+def _skip_root_mean_square(s: Spelling) -> list[str]:
+    total = s.plus(s.input(0), s.input(3), s.input(1))
+    return [_root_mean_square(s, total, s.input(2), _EPSILON), "", "", total]
+
+
 def _embed_layer_norm(s: Spelling) -> list[str]:
     words, segments, word_table, position_table, segment_table, scale, shift, mask, positions = map(
         s.input, range(9)
@@ -120,6 +133,8 @@ _SPELLINGS: dict[str, Callable[[Spelling], list[str] | None]] = {
     "com.microsoft.FastGelu": _gelu("tanh"),
     "com.microsoft.QuickGelu": _quick_gelu,
     "com.microsoft.SkipLayerNormalization": _skip_layer_norm,
+    "SimplifiedLayerNormalization": lambda s: [_root_mean_square(s, s.input(0), s.input(1), 1e-5)],
+    "com.microsoft.SkipSimplifiedLayerNormalization": _skip_root_mean_square,
     "com.microsoft.EmbedLayerNormalization": _embed_layer_norm,
     "com.microsoft.Attention": attention,
     "com.microsoft.MultiHeadAttention": multi_head_attention,

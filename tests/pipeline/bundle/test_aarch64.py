@@ -64,6 +64,21 @@ def test_kernels_give_onnx_runtimes_results_under_qemu(board, tmp_path):
         slicewright.load(bundle)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not emulated.AVAILABLE, reason="needs gcc-aarch64-linux-gnu and qemu-user")
+def test_attention_recurrence_and_selection_under_qemu(board, tmp_path):
+    nodes = [
+        node("Attention", "x x x", "attended", is_causal=1, q_num_heads=2, kv_num_heads=2),
+        node("LSTM", "attended w r", "_ state", hidden_size=9),
+        node("TopK", "state k", "best places"),
+        node("ScatterElements", "state places best", "y", axis=2, reduction="add"),
+    ]
+    inputs, weights = {"x": normal(3, 150, 20)}, {"w": normal(1, 36, 20), "r": normal(1, 36, 9), "k": ints(2)}
+    model = make_model(nodes, inputs, weights, opset=23)
+    bundle = slicewright.compile(model, "cpu", tmp_path / "out", strict=True, platform=board)
+    assert_matches(emulated.run_emulated(bundle, inputs, tmp_path), model, inputs)
+
+
 def test_without_the_linker_the_package_is_named(board, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC_aarch64", raising=False)

@@ -43,6 +43,9 @@ def flags(*shape):
         ("QuickGelu", [X], "y", {}),
         ("SkipLayerNormalization", [X, X[0], *TABLES[3:], normal(8, seed=2)], "y _ _ sum", {}),
         ("SkipLayerNormalization", [X, X, normal(8)], "y", {"epsilon": 0.1}),
+        ("SimplifiedLayerNormalization", [X / 300, normal(8)], "y", {}),
+        ("SimplifiedLayerNormalization", [X, X[0]], "y", {"axis": 1, "epsilon": 0.1}),
+        ("SkipSimplifiedLayerNormalization", [X, X[0], *TABLES[3:]], "y _ _ sum", {}),
         ("EmbedLayerNormalization", [IDS, IDS % 2, *TABLES, flags(2, 5)], "y lengths sum", {}),
         ("EmbedLayerNormalization", [IDS, None, *TABLES[:2], None, *TABLES[3:], None, IDS], "y lengths", {}),
         ("Attention", [*PROJECTION, np.int32([3, 5])], "y", HEADS | {"qkv_hidden_sizes": [6, 6, 12]}),
@@ -59,7 +62,8 @@ def test_it_becomes_native_operators(op, operands, outputs, attributes):
     names = [f"x{i}" if f"x{i}" in given else "" for i in range(len(operands))]
     inputs = {name: array for name, array in given.items() if name == "x0" or array.dtype == np.int32}
     weights = {name: array for name, array in given.items() if name not in inputs}
-    call = node(op, names, outputs, domain="com.microsoft", **attributes)
+    domain = "" if op == "SimplifiedLayerNormalization" else "com.microsoft"
+    call = node(op, names, outputs, domain=domain, **attributes)
     model = make_model([call], inputs, weights, list(filter(None, call.output)))
     graph = load_graph(model, {})
     assert all(describe_node(graph, each) for each in graph.nodes)
