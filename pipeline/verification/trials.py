@@ -10,6 +10,7 @@ from slicewright.schedules.sizes import LARGEST, Symbol, at_sizes
 _AFFORDABLE_BYTES = 256 << 20
 _TIMES_TYPICAL = 4
 _MOST_ENDS = 8
+_FATAL_IF_EMPTY = ("Einsum", "InstanceNormalization")  # ONNX Runtime can end the process on an empty operand
 
 
 def trial_sizes(graph: Graph) -> list[list[int]]:
@@ -18,12 +19,15 @@ def trial_sizes(graph: Graph) -> list[list[int]]:
     late = graph.sizes.typical[len(symbols) :]
     nbytes = sum(tensor.nbytes for name, tensor in graph.types.items() if name not in graph.constants)
     budget = max(_AFFORDABLE_BYTES, _TIMES_TYPICAL * at_sizes(nbytes, graph.sizes.typical))
+    operands = (name for node in graph.nodes if node.origin.op in _FATAL_IF_EMPTY for name in node.inputs)
+    fragile = {graph.types[name].size for name in operands if name in graph.types}
     trials = {}
     for wanted in _wanted(symbols):
         sizes = [*(min(max(size, x.low), x.high) for x, size in zip(symbols, wanted, strict=True)), *late]
         while at_sizes(nbytes, sizes) > budget and (large := _furthest(symbols, sizes)):
             sizes[large.number] = max(sizes[large.number] // 2, large.typical)
-        if accepted := nearest_accepted(graph, sizes, roundest=False):
+        accepted = nearest_accepted(graph, sizes, roundest=False)
+        if accepted and all(at_sizes(count, accepted) for count in fragile):
             trials[tuple(accepted)] = accepted
     return list(trials.values()) if symbols else []
 

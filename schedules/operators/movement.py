@@ -123,7 +123,7 @@ def pad(x: Tensor, axis: int, before: int, after: int, mode: str = "constant", v
     """A negative margin crops."""
     extent = x.shape[axis] + least(before, 0) + least(after, 0)
     x = part(x, axis, greatest(-before, 0), extent)
-    before, after = greatest(before, 0), greatest(after, 0)
+    before, after = (margin - least(margin, 0) for margin in (before, after))  # so that open sizes cancel
     if mode == "constant":
         head, tail = (Fill(replaced(x.shape, axis, count), x.dtype, value) for count in (before, after))
         return join([head, x, tail], axis)

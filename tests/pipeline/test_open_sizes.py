@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from support.bundles import force_plan
-from support.models import assert_matches, normal, reference
+from support.models import assert_matches, make_model, node, normal, reference
 from support.open_models import NETS, decoder, detector_tail, two_inputs
 from support.random_graphs import random_graph
 
@@ -49,6 +49,22 @@ def test_random_sizes_on_our_kernels_and_with_any_cuts(make, tmp_path):
             assert_matches(outputs, net.model, inputs)
             compared += 1
     assert compared >= 8
+
+
+def test_a_pad_that_adds_or_crops_as_the_request_has_it(tmp_path):
+    nodes = [
+        node("Shape", "x", "length", start=1),
+        node("Shape", "like", "wanted"),
+        node("Sub", "wanted length", "margin"),
+        node("Concat", "first margin", "pads", axis=0),
+        node("Pad", "x pads"),
+    ]
+    inputs, shapes = {"x": normal(2, 5), "like": normal(7)}, {"x": (2, "length"), "like": ("wanted",)}
+    model = make_model(nodes, inputs, {"first": np.int64([0, 1, 0])}, shapes=shapes)
+    loaded = slicewright.load(slicewright.compile(model, output=tmp_path / "out", strict=True))
+    for length, wanted in [(5, 7), (7, 5), (33, 33), (1, 40), (40, 1)]:
+        inputs = {"x": normal(2, length), "like": normal(wanted)}
+        assert_matches(loaded.run(inputs), model, inputs)
 
 
 @pytest.mark.slow

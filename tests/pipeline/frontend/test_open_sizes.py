@@ -71,6 +71,14 @@ def test_trials_reach_the_ends_of_the_ranges():
         assert total == past + new and (total <= 32 or new == 0)
 
 
+def test_no_trial_gives_einsum_an_empty_operand():
+    """ONNX Runtime would end the process."""
+    net = Net(x=["n", "length", 3, 4], other=["rows"])
+    model = net.returning(net.Einsum("x", "x", equation="bihd,bjhd->bhij"), net.Relu("other")).model
+    trials = trial_sizes(load_graph(model))
+    assert [min(sizes) for sizes in zip(*trials, strict=True)] == [1, 1, 0]
+
+
 def test_a_mask_that_is_indexed_by_positions_must_be_long_enough():
     net = Net(x=["n", "new"], mask=["n", "total"])
     positions = net.Add(net.Range(0, net.Squeeze(net.Shape("x", start=1)), 1), 100)
