@@ -40,6 +40,9 @@ def _pool(function: Callable[..., Any], node: Node, x: Any) -> Any:
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": lambda node, a, b: a + b,
+    "Attention": lambda node, q, k, v, scale=1.0: functional.scaled_dot_product_attention(
+        q, k.transpose(-1, -2), v, scale=scale
+    ),
     "AveragePool": partial(_pool, functional.avg_pool2d),
     "Clip": lambda node, x, low, high: torch.clamp(x, low, high),
     "Concat": lambda node, *parts: torch.cat(parts, node["attributes"]["axis"]),
@@ -51,6 +54,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "GlobalAveragePool": lambda node, x: functional.adaptive_avg_pool2d(x, 1),
     "HardSwish": lambda node, x: functional.hardswish(x),
     "LayerNormalization": lambda node, x, *scaling: functional.layer_norm(x, x.shape[-1:], *scaling),
+    "Linear": lambda node, *operands: functional.linear(*operands),
     "MatMul": lambda node, a, b: a @ b,
     "MaxPool": partial(_pool, functional.max_pool2d),
     "Mul": lambda node, a, b: a * b,
@@ -61,6 +65,27 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Softmax": lambda node, x: torch.softmax(x, node["attributes"]["axis"]),
     "Transpose": lambda node, x: x.permute(node["attributes"]["perm"]),
 }
+
+
+def _as_modules(nodes: list[Node], arrays: Arrays) -> list[Node]:
+    """With `nn.Linear` and fused attention, as a model written in PyTorch has them. Transposes `arrays`."""
+    kept: dict[str, Node] = {}  # by output
+
+    def made_by(op: str, name: str) -> Node | None:
+        return kept.pop(name) if name in kept and kept[name]["op"] == op else None
+
+    for node in nodes:
+        first, *rest = node["inputs"]
+        if node["op"] == "Add" and rest[0] in arrays and (product := made_by("MatMul", first)):
+            arrays[product["inputs"][1]] = arrays[product["inputs"][1]].T.copy()
+            node = product | {"op": "Linear", "inputs": [*product["inputs"], *rest], "output": node["output"]}
+        elif node["op"] == "MatMul" and (softmax := made_by("Softmax", first)):
+            scores, *scale = (made_by("Mul", softmax["inputs"][0]) or softmax)["inputs"]
+            product = kept.pop(scores)
+            inputs = [*product["inputs"], *rest, *scale]
+            node = product | {"op": "Attention", "inputs": inputs, "output": node["output"]}
+        kept[node["output"]] = node
+    return list(kept.values())
 
 
 def _evaluate(nodes: list[Node], values: dict[str, Any]) -> dict[str, Any]:
@@ -78,18 +103,17 @@ class Peer:
     def __init__(self, folder: Path, precision: str, device: str = "cuda") -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise NotImplementedError("this PyTorch has no CUDA")
-        self._nodes = json.loads((folder / "nodes.json").read_text(encoding="utf-8"))
+        arrays = read_arrays(folder / "constants.npz") | read_arrays(folder / "inputs-0.npz")
+        self._nodes = _as_modules(json.loads((folder / "nodes.json").read_text(encoding="utf-8")), arrays)
         if unknown := {node["op"] for node in self._nodes}.difference(_OPERATORS):
             raise NotImplementedError(f"there is no PyTorch form here of {', '.join(sorted(unknown))}")
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        self._device, bounds = (
-            device,
-            {x for node in self._nodes if node["op"] == "Slice" for x in node["inputs"][1:]},
-        )
-        arrays = read_arrays(folder / "constants.npz") | read_arrays(folder / "inputs-0.npz")
+        self._device = device
+        bounds = {x for node in self._nodes if node["op"] == "Slice" for x in node["inputs"][1:]}
         self._values = {}
-        for layout, form in _LAYOUTS.items():
+        images = any(node["op"] == "Conv" for node in self._nodes)
+        for layout, form in list(_LAYOUTS.items())[: 1 + images]:
             values: dict[str, Any] = {}
             for name, array in arrays.items():
                 tensor = torch.from_numpy(array).to(device)

@@ -57,8 +57,7 @@ def add_times(
         key = tuple(launches[number].symbol for number in own)
         if own and key not in known:
             timers = {"slicewright": _replay(memory, own, LAYER_REPEATS)}
-            alone = peer and row["algorithm"] != "attention"  # whose launch also does the next layers' work
-            known[key] = _race(timers | (peer.timers(record.nodes, LAYER_REPEATS) if alone else {}))
+            known[key] = _race(timers | (peer.timers(record.nodes, LAYER_REPEATS) if peer else {}))
         row["times"] = known.get(key, {})
 
 
