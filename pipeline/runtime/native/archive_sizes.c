@@ -107,7 +107,8 @@ bool sw_lay_out(const Archive *archive, int64_t *values, Layout *layout) {
         sw_gather((int64_t *)placement->view.strides, values, open->tensors[i].strides, tensor->rank);
         int64_t span = sw_elements(tensor) > 0;
         for (int32_t axis = 0; span && axis < tensor->rank; axis++) span += (tensor->shape[axis] - 1) * placement->view.strides[axis];
-        placement->offset = values[open->tensors[i].offset], placement->bytes = span * sw_type_bytes(tensor->type);
+        placement->offset = span ? values[open->tensors[i].offset] : 0; /* a part of an empty buffer starts past its end */
+        placement->bytes = span * sw_type_bytes(tensor->type);
         fits &= lies_within(placement->offset, placement->bytes, layout->arena_bytes);
     }
     return fits || sw_fail(SLICEWRIGHT_BAD_ARGUMENT, "The request is too large for a GPU's kernels, which take tensors of up to "

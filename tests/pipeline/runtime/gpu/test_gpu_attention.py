@@ -37,3 +37,17 @@ def test_three_launches_and_any_cut_between_them(tmp_path, precision, tolerance)
             force_plan(tmp_path, plan)
             (found,) = slicewright.load(tmp_path).run(inputs).values()
             np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * abs(expected).max())
+
+
+@needs_toolkit
+def test_an_empty_request_has_empty_heads(tmp_path):
+    """The keys and values are parts of one projection's buffer, and start past the end of an empty one."""
+    net = Net(x=["n", 5, 16])
+    q, k, v = (
+        net.Transpose(net.Reshape(net.MatMul("x", net.weight(16, 16)), [0, 5, 2, 8]), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    compile_for_stand_in(net.returning(net.MatMul(net.Softmax(net.MatMul(q, k)), v)).model, tmp_path)
+    with stand_in_driver():
+        (found,) = slicewright.load(tmp_path).run(net.inputs({"n": 0})).values()
+    assert found.shape == (0, 2, 5, 8)
