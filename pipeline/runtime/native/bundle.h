@@ -116,6 +116,8 @@ typedef struct Workspace {
     bool is_lent;
     const Tensor *outputs;
     size_t output_count;
+    int32_t threads;      /* the most that such a request may run on, or 0 for no limit */
+    struct Pool *copiers; /* those that share its large copies */
     int memory_count;
     struct {
         Memory *memory;
@@ -125,6 +127,14 @@ typedef struct Workspace {
 
 FOR_PYTHON Workspace *sw_new_workspace(Variant *variant);
 FOR_PYTHON void sw_free_workspace(Workspace *workspace);
+
+/* Within one call of the whole model nobody times the steps, so each is queued behind the last with no wait. */
+static inline bool sw_is_one_call(const Workspace *workspace) { return workspace && workspace->is_lent; }
+
+/* As `sw_copy`, to a target without gaps. Each piece is then given to `forward`, perhaps in another thread.
+   `workspace` and `forward` may be NULL. */
+typedef bool (*Forward)(void *context, char *piece, size_t bytes);
+bool sw_copy_in_pieces(Workspace *workspace, const View *target, const View *source, Forward forward, void *context);
 
 /* Takes checked inputs in the model's order. Their data are read when first needed, and must not change until the end. */
 FOR_PYTHON bool sw_begin_request(Workspace *workspace, const Tensor *inputs);

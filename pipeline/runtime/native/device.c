@@ -62,7 +62,7 @@ static void free_arena(const DeviceApi *api, Arena *arena) {
 
 static bool clear_status(const DeviceApi *api, Arena *arena) {
     char *word = sw_stage(arena, STATUS_BYTES);
-    return word && api->copy(arena, 0, memset(word, 0, STATUS_BYTES), STATUS_BYTES, true) && sw_wait(arena, false);
+    return word && api->copy(arena, 0, memset(word, 0, STATUS_BYTES), STATUS_BYTES, true) && sw_wait(arena);
 }
 
 /* An arena never shrinks. It grows by a quarter at least, as a decoder's requests grow a little every time. */
@@ -84,7 +84,7 @@ static bool lay_out(const DeviceApi *api, Arena *arena, const int64_t *sizes, in
     }
     if (arena->serials[at] == arena->serial) return true;
     arena->serial = 0;
-    return (!arena->staging_used || sw_wait(arena, false)) && sw_lay_out(archive, arena->values, &arena->layout) &&
+    return (!arena->staging_used || sw_wait(arena)) && sw_lay_out(archive, arena->values, &arena->layout) &&
            make_room(api, arena) && (!api->bind || api->bind(arena)) && (arena->serial = arena->serials[at]);
 }
 
@@ -152,6 +152,7 @@ static bool prepare(Memory *memory) {
     if (!own->arena && !(own->arena = __atomic_exchange_n(&installed->spare, NULL, __ATOMIC_ACQ_REL)) &&
         !(own->arena = new_arena(installed->api, installed)))
         return false;
+    if (own->arena->has_launched && !sw_wait(own->arena)) return false; /* an earlier call that asked for no output */
     const Workspace *workspace = memory->workspace;
     if (!installed->archive->open || !workspace || own->is_laid_out) return true;
     int32_t given = MIN(workspace->known, workspace->variant->sizes.given);
@@ -162,10 +163,9 @@ static void clear(Memory *memory) { ((DeviceMemory *)memory)->is_laid_out = fals
 
 static void discard(Memory *memory) { free_arena(api_of(memory), ((DeviceMemory *)memory)->arena); }
 
-/* Within one call of the whole model, nobody times the hand-over, so the kernels are queued behind the upload. */
 static bool write_tensor(Memory *memory, int32_t slot, const View *source) {
     Arena *arena = ((DeviceMemory *)memory)->arena;
-    return is_usable(arena->installed) && sw_upload(arena, slot, source, !(memory->workspace && memory->workspace->is_lent));
+    return is_usable(arena->installed) && sw_upload(arena, slot, source, memory->workspace);
 }
 
 static bool view_tensor(Memory *memory, int32_t slot, View *view) {
@@ -175,7 +175,7 @@ static bool view_tensor(Memory *memory, int32_t slot, View *view) {
 
 static bool check_indices(const DeviceApi *api, Arena *arena) {
     char *word = sw_stage(arena, STATUS_BYTES);
-    if (!word || !api->copy(arena, 0, word, STATUS_BYTES, false) || !sw_wait(arena, false)) return false;
+    if (!word || !api->copy(arena, 0, word, STATUS_BYTES, false) || !sw_wait(arena)) return false;
     return !memcmp(word, (char[STATUS_BYTES]){0}, STATUS_BYTES) ||
            (clear_status(api, arena) && sw_fail(SLICEWRIGHT_BAD_INDEX, "An index tensor holds a value that is out of range."));
 }
@@ -190,9 +190,9 @@ static int64_t run_batch(DeviceExecutor *own, Memory *memory, int64_t start, con
         if (starts[end] == starts[end + 1]) continue;
         expected += own->last_seconds[end] ? own->last_seconds[end] : INFINITY;
         if (end > start && expected > budget) break;
-        if (!api->submit(arena, starts[end], starts[end + 1], 1, end - start)) return -1;
+        if (!sw_submit(arena, starts[end], starts[end + 1], 1, end - start)) return -1;
     }
-    if (!sw_wait(arena, true)) return -1;
+    if (!sw_wait(arena)) return -1;
     for (int64_t unit = start; unit < end; unit++) {
         double seconds = 0;
         if (starts[unit] < starts[unit + 1] && !api->read_timer(arena, unit - start, &seconds)) return -1;
@@ -208,8 +208,10 @@ static int64_t run_units(Executor *executor, Memory *memory, const Run *run) {
     const Archive *archive = arena->installed->archive;
     int64_t reached = run->start, first = archive->starts[run->start], end = archive->starts[run->end];
     if (run->seconds && !run->stop) arena->is_new = false; /* a profile is of replayed graphs */
-    if (!run->stop && !run->seconds)
-        reached = first == end || (api->submit(arena, first, end, 1, -1) && sw_wait(arena, true)) ? run->end : -1;
+    if (!run->stop && !run->seconds) {
+        bool done = first == end || (sw_submit(arena, first, end, 1, -1) && (sw_is_one_call(memory->workspace) || sw_wait(arena)));
+        reached = done ? run->end : -1;
+    }
     while (reached >= 0 && reached < run->end && !sw_is_set(run->stop))
         reached = run_batch((DeviceExecutor *)executor, memory, reached, run, run->stop ? BATCH_SECONDS : INFINITY);
     if (reached < 0 || archive->checks_before[archive->starts[reached]] == archive->checks_before[first]) return reached;
@@ -221,8 +223,8 @@ FOR_PYTHON double sw_time_launches(Memory *memory, int64_t first, int64_t end, i
     const DeviceApi *api = api_of(memory);
     Arena *arena = ((DeviceMemory *)memory)->arena;
     double seconds;
-    bool timed = api->submit(arena, first, end, repeats, -1) && api->submit(arena, first, end, repeats, 0) &&
-                 sw_wait(arena, true) && api->read_timer(arena, 0, &seconds);
+    bool timed = sw_submit(arena, first, end, repeats, -1) && sw_submit(arena, first, end, repeats, 0) &&
+                 sw_wait(arena) && api->read_timer(arena, 0, &seconds);
     return timed ? seconds : -1;
 }
 

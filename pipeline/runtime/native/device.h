@@ -30,6 +30,7 @@ typedef struct Arena {
     int64_t *values, *recent, serials[RECENT_SIZES], last_serial;
     int64_t serial; /* tells this layout from others. With open sizes it is 0 until the layout is valid */
     bool is_new;    /* whether no recent request had these sizes */
+    bool has_launched; /* since the last wait */
     char *staging;  /* host memory that the device can reach */
     size_t staging_bytes, staging_used; /* its start may still be read by copies that are queued */
 } Arena;
@@ -54,13 +55,14 @@ typedef struct DeviceApi {
 extern const DeviceApi sw_cuda_api, sw_opencl_api;
 
 /* Waits for all that is queued. */
-bool sw_wait(Arena *arena, bool for_launches);
+bool sw_wait(Arena *arena);
+bool sw_submit(Arena *arena, int64_t first, int64_t end, int32_t repeats, int32_t timer);
 
 /* Room in the staging memory that no queued copy uses. */
 char *sw_stage(Arena *arena, size_t bytes);
 
-/* Unless `waits`, the last piece may still be on its way. `source` has been read in either case. */
-bool sw_upload(Arena *arena, int32_t slot, const View *source, bool waits);
+/* Within one call of the whole model, the last piece may still be on its way. `source` has been read in either case. */
+bool sw_upload(Arena *arena, int32_t slot, const View *source, struct Workspace *workspace);
 
 /* Returns the bytes as they came, or NULL. The view lasts until the arena is next used. */
 char *sw_download(Arena *arena, int32_t slot, View *view);

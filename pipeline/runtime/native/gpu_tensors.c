@@ -26,11 +26,11 @@ Memory *sw_take_gpu_inputs(Workspace *workspace, int32_t device, void *stream, R
         if (bytes <= 0 || !input->data) continue;
         int32_t slot = plain_slot(memory, input);
         void *target = slot < 0 ? sw_take(region, bytes, 1) : sw_gpu_address(arena, slot);
-        if (!target || !sw_copy_by_gpu(arena, target, input->data, bytes)) return sw_wait(arena, false), NULL;
+        if (!target || !sw_copy_by_gpu(arena, target, input->data, bytes)) return sw_wait(arena), NULL;
         if (slot < 0) input->data = target, needs_host = true;
         else workspace->held[workspace->variant->inputs.items[i]].home = memory;
     }
-    return !needs_host || sw_wait(arena, false) ? memory : NULL;
+    return !needs_host || sw_wait(arena) ? memory : NULL;
 }
 
 bool sw_give_gpu_output(Workspace *workspace, Memory *memory, int32_t tensor, const Tensor *output, Region *region) {
@@ -42,4 +42,4 @@ bool sw_give_gpu_output(Workspace *workspace, Memory *memory, int32_t tensor, co
            sw_copy(&dense, &view) && sw_copy_by_gpu(arena, output->data, dense.tensor.data, slicewright_bytes(output));
 }
 
-bool sw_finish_gpu_copies(Memory *memory) { return sw_wait(sw_arena_of(memory), false); }
+bool sw_finish_gpu_copies(Memory *memory) { return sw_wait(sw_arena_of(memory)); }

@@ -24,6 +24,7 @@ static bool begin(SlicewrightModel *model, const Tensor *inputs, size_t count, B
     if ((request->workspace = route->idle)) route->idle = route->idle->next;
     pthread_mutex_unlock(&sw_lists);
     if (!request->workspace && !(request->workspace = sw_new_workspace(model->bundle->variants[variant]))) return false;
+    request->workspace->threads = model->threads;
     if (sw_begin_request(request->workspace, ordered)) return true;
     sw_free_workspace(request->workspace);
     return false;
@@ -143,6 +144,15 @@ static bool is_in_place(const Tensor *buffer, const Tensor *made) {
     return buffer->data == made->data && buffer->type == made->type && sw_same_shape(buffer, made);
 }
 
+/* A CPU's own threads are still awake, so more of them would only be in the way. */
+static bool fill_buffer(Workspace *workspace, int32_t number, const Tensor *buffer) {
+    const Memory *home = workspace->held[number].home;
+    View view, target = {.tensor = *buffer};
+    if (!sw_view(workspace, number, &view)) return false;
+    if (home && home->program->kind->has_devices) return sw_copy_in_pieces(workspace, &target, &view, NULL, NULL);
+    return is_in_place(buffer, &view.tensor) || sw_copy(&target, &view);
+}
+
 int slicewright_infer_into(SlicewrightModel *model, const Tensor *inputs, size_t count, const Tensor *outputs,
                            size_t output_count) {
     Begun request;
@@ -151,10 +161,8 @@ int slicewright_infer_into(SlicewrightModel *model, const Tensor *inputs, size_t
     bool done = check_buffers(variant, outputs, output_count);
     if (done) lend(request.workspace, outputs, output_count);
     done = done && follow_route(&request);
-    View view;
     for (size_t i = 0; done && i < output_count; i++)
-        done = sw_view(request.workspace, find_output(variant, outputs[i].name, i), &view) &&
-               (is_in_place(&outputs[i], &view.tensor) || sw_copy(&(View){.tensor = outputs[i]}, &view));
+        done = fill_buffer(request.workspace, find_output(variant, outputs[i].name, i), &outputs[i]);
     end(&request, done);
     return done ? 0 : slicewright_error_code();
 }

@@ -4,7 +4,7 @@
 SlicewrightModel *sw_open_model(Bundle *bundle, int32_t threads) {
     SlicewrightModel *model = sw_allocate(1, sizeof *model);
     if (!model) return NULL;
-    model->bundle = bundle;
+    model->bundle = bundle, model->threads = threads;
     bool opened = (model->routes = sw_allocate(bundle->variant_count, sizeof *model->routes));
     for (int32_t i = 0; opened && i < bundle->variant_count; i++)
         opened = sw_open_route(&model->routes[i], bundle, i, threads, &model->warning);

@@ -34,6 +34,7 @@ void sw_close_route(Route *route);
 struct SlicewrightModel {
     Bundle *bundle;
     bool owns_bundle;
+    int32_t threads;
     Route *routes; /* by variant */
     Message warning;
 };

@@ -1,20 +1,23 @@
 /* Moves tensors between the host and a device, through staging memory that the device can reach. */
+#include "bundle.h"
 #include "device.h"
 
-/* The host copies one piece while the one before goes up. Queueing a copy takes as long as copying some 30 kB. */
-#define SMALLEST_PIECE (192 << 10)
-#define MOST_PIECES 16
-
-bool sw_wait(Arena *arena, bool for_launches) {
-    arena->staging_used = 0;
+bool sw_wait(Arena *arena) {
+    bool for_launches = arena->has_launched;
+    arena->staging_used = 0, arena->has_launched = false;
     return arena->installed->api->wait(arena, for_launches);
+}
+
+bool sw_submit(Arena *arena, int64_t first, int64_t end, int32_t repeats, int32_t timer) {
+    arena->has_launched = true;
+    return arena->installed->api->submit(arena, first, end, repeats, timer);
 }
 
 char *sw_stage(Arena *arena, size_t bytes) {
     size_t end = arena->staging_used + (bytes + 64) / 64 * 64;
     if (end > arena->staging_bytes) {
         size_t room = MAX(end, arena->staging_bytes + arena->staging_bytes / 4);
-        if (arena->staging_used && !sw_wait(arena, false)) return NULL;
+        if (!sw_wait(arena)) return NULL;
         if (!(arena->staging_bytes = arena->installed->api->grow_staging(arena, room) ? room : 0)) return NULL;
         return sw_stage(arena, bytes);
     }
@@ -33,53 +36,40 @@ static char *stage_tensor(Arena *arena, int32_t slot, View *view) {
     return staged;
 }
 
-/* `target` has no gaps, so a range of its outermost axis is a range of bytes. */
-static bool upload_pieces(Arena *arena, const Placement *placement, const View *target, const View *source) {
-    int32_t rank = target->tensor.rank, outer = 0;
-    int64_t shape[MOST_AXES], strides[MOST_AXES], size = sw_type_bytes(target->tensor.type);
-    for (int64_t axis = rank - 1, dense = 1; axis >= 0; dense *= shape[axis--]) {
-        shape[axis] = target->tensor.shape[axis], strides[axis] = source->strides ? source->strides[axis] : dense;
-        if (shape[axis] > 1 && shape[axis] * target->strides[axis] * size == placement->bytes) outer = axis;
-    }
-    int64_t extent = shape[outer], pieces = MIN(extent, MIN(placement->bytes / SMALLEST_PIECE, MOST_PIECES));
-    for (int64_t piece = 0; piece < pieces; piece++) {
-        int64_t first = extent * piece / pieces, step = target->strides[outer] * size;
-        View to = *target, from = {source->tensor, strides, false};
-        shape[outer] = extent * (piece + 1) / pieces - first, to.tensor.shape = from.tensor.shape = shape;
-        to.tensor.data = (char *)to.tensor.data + first * step;
-        from.tensor.data = (char *)from.tensor.data + first * strides[outer] * size;
-        if (!sw_copy(&to, &from) ||
-            !arena->installed->api->copy(arena, placement->offset + first * step, to.tensor.data, shape[outer] * step, true))
-            return false;
-    }
-    return true;
+typedef struct {
+    Arena *arena;
+    const char *staged;
+    int64_t offset; /* of `staged` on the device */
+} Upload;
+
+static bool send_piece(void *context, char *piece, size_t bytes) {
+    const Upload *upload = context;
+    return upload->arena->installed->api->copy(upload->arena, upload->offset + (piece - upload->staged), piece, bytes, true);
 }
 
-bool sw_upload(Arena *arena, int32_t slot, const View *source, bool waits) {
+bool sw_upload(Arena *arena, int32_t slot, const View *source, Workspace *workspace) {
     const Placement *placement = &arena->layout.placements[slot];
     View target;
     /* What lies in a tensor's gaps belongs to others, and goes back up as it came down. */
     bool has_gaps = placement->bytes != slicewright_bytes(&placement->view.tensor);
     char *staged = has_gaps ? sw_download(arena, slot, &target) : stage_tensor(arena, slot, &target);
     if (!staged) return false;
+    Upload upload = {arena, staged, placement->offset};
     bool halved = arena->installed->archive->halved[slot];
-    bool fits = target.tensor.type == source->tensor.type && sw_same_shape(&target.tensor, &source->tensor);
-    if (fits && !halved && !has_gaps && placement->bytes >= 2 * SMALLEST_PIECE) {
-        if (!upload_pieces(arena, placement, &target, source)) return false;
-    } else {
+    if (halved || has_gaps) {
         if (!sw_copy(&target, source)) return false;
         if (halved) sw_narrow((uint16_t *)staged, target.tensor.data, placement->bytes / 2);
-        if (placement->bytes && !arena->installed->api->copy(arena, placement->offset, staged, placement->bytes, true))
-            return false;
-    }
-    return !(waits || has_gaps) || sw_wait(arena, false);
+        if (placement->bytes && !send_piece(&upload, staged, placement->bytes)) return false;
+    } else if (!sw_copy_in_pieces(workspace, &target, source, send_piece, &upload)) return false;
+    return (sw_is_one_call(workspace) && !has_gaps) || sw_wait(arena);
 }
 
 char *sw_download(Arena *arena, int32_t slot, View *view) {
     const Placement *placement = &arena->layout.placements[slot];
+    arena->staging_used = 0; /* the queue finishes its uploads before it writes there */
     char *staged = stage_tensor(arena, slot, view);
     if (!staged || (placement->bytes && !arena->installed->api->copy(arena, placement->offset, staged, placement->bytes, false)) ||
-        !sw_wait(arena, false))
+        !sw_wait(arena))
         return NULL;
     if (arena->installed->archive->halved[slot]) sw_widen(view->tensor.data, (uint16_t *)staged, placement->bytes / 2);
     return staged;

@@ -1,4 +1,5 @@
 #include "bundle.h"
+#include "driver.h"
 
 Workspace *sw_new_workspace(Variant *variant) {
     Workspace *workspace = sw_allocate(1, sizeof *workspace);
@@ -19,6 +20,7 @@ Workspace *sw_new_workspace(Variant *variant) {
 
 void sw_free_workspace(Workspace *workspace) {
     for (int i = 0; i < workspace->memory_count; i++) sw_free_memory(workspace->memories[i].memory);
+    if (workspace->copiers) sw_close_pool(workspace->copiers);
     sw_free_region(&workspace->region);
     free(workspace);
 }

@@ -55,7 +55,16 @@ def test_a_large_input_goes_up_in_pieces_that_nothing_waits_for(bundle, gpu):
     other = {name: -array for name, array in INPUTS.items()}
     assert_matches(model.run(other), MODEL, other)
     assert gpu.count("cuMemcpyHtoDAsync_v2") - copies == 3
-    assert gpu.count("cuStreamSynchronize") - waits == 3  # the kernels, and each output
+    assert gpu.count("cuStreamSynchronize") - waits == 2  # one for each output
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_threads_share_the_copies_of_large_tensors(gpu, tmp_path, threads):
+    inputs = {"x": normal(23, 25_000)}
+    compile_for_stand_in(make_model([node("Neg", "x")], inputs, {}), tmp_path)
+    model = slicewright.load(tmp_path, threads=threads)
+    for x in (inputs["x"], inputs["x"][::-1]):
+        np.testing.assert_array_equal(model.run({"x": x})["y"], -x)
 
 
 def test_a_stream_keeps_each_requests_data_apart(bundle, gpu):
