@@ -20,6 +20,7 @@ class Launch(BaseModel):
     blocks: int
     threads: int
     arguments: list[Region]
+    shared: int = 0  # bytes of shared memory that a CUDA launch asks for
 
 
 class PlacedTensor(BaseModel):

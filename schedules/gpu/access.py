@@ -7,7 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.elementwise import apply
-from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, number, quad
+from slicewright.schedules.gpu.block import Block, Condition, Index, Run, Value, both, number, quad
 from slicewright.schedules.sizes import is_open, magnitude, possibly, surely
 from slicewright.schedules.workloads import Epilogue, View
 
@@ -54,13 +54,15 @@ class Line:
     extent: int
     reach: int
     aligned: bool
-    raw: bool = False  # as for `Block.read_quad`
 
-    def read(self, block: Block, start: Index, position: Index, valid: Condition = True) -> Value:
-        """The quad at `position`, a multiple of four, of the line at `start`. What does not exist is zero."""
+    def read(self, block: Block, start: Index, position: Index, valid: Condition = True) -> Run | Value:
+        """The quad at `position`, a multiple of four, of the line at `start`. What does not exist is zero.
+
+        An aligned one is only found, and the caller moves it.
+        """
         if self.aligned:
             inside = within(position, self.extent, 0, self.reach - 1)
-            return block.read_quad(self.buffer, start + position, both(valid, inside), self.raw)
+            return Run(self.buffer, start + position, both(valid, inside))
         values = []
         for lane in range(4):
             inside = within(position + lane, self.extent, 0, self.reach - 4 + lane)
@@ -126,6 +128,12 @@ class Result:
                 results = [self._finish(block, list(values)) for values in lanes]
                 buffer = block.buffer(self.buffer, self.view.dtype)
                 block.write_lanes(buffer, self._offset(block, self.view, cell), results)
+
+    def finished(self, block: Block, cells: Sequence[Cell]) -> list[list[Value]]:
+        """What `store` would write."""
+        per_channel: dict[tuple[int, int], list[Value]] = {}
+        lanes = (zip(x.values, *self._operands(block, x, per_channel), strict=True) for x in cells)
+        return [[self._finish(block, list(values)) for values in cell] for cell in lanes]
 
     def store_quads(self, block: Block, cells: Sequence[Cell], group: Index = 0, groups: int = 1) -> None:
         """Store cells of four channels of a group, leaving out those past the group's end."""

@@ -7,14 +7,17 @@ the host computes it once. The macros named here are defined for each language i
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+import tvm
 from tvm import te, tirx
 
 from slicewright.schedules import sizes
+from slicewright.schedules.gpu.spec import Language
 from slicewright.schedules.sizes.algebra import EXPRESSION
 from slicewright.schedules.sizes.expressions import expression
 from slicewright.schedules.statements import Statements
+from slicewright.targets.micro_kernels import element_bytes
 
 Index = Any  # a Python int or an int32 expression
 Value = Any  # a TIR expression
@@ -62,12 +65,21 @@ def fma(a: Value, b: Value, c: Value) -> Value:
     return tirx.call_pure_extern("float32", "multiply_add", a, b, c)
 
 
+class Run(NamedTuple):
+    """Sixteen aligned bytes of a buffer, or a quad of float16. It reads as zeros where it is not `valid`."""
+
+    buffer: tirx.Buffer
+    offset: Index
+    valid: Condition = True
+
+
 class Block(Statements):
     """`index` is the block's number in the grid, and `thread` the thread's in the block."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, language: Language) -> None:
         super().__init__()
-        self.threads = threads
+        self.threads, self.language = threads, language
+        self.shared_bytes = self._shared_end = 0  # that a CUDA launch must ask for, and that are in use
         self.axes = te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")
         self.index, self.thread = (axis.var for axis in self.axes)
         self.buffers: dict[int, tirx.Buffer] = {}
@@ -108,14 +120,32 @@ class Block(Statements):
     def shared(self, size: int, dtype: str = "float32") -> tirx.Buffer:
         """Shared memory. OpenCL wants it declared outside all loops and branches."""
         buffer = self._declare(size, dtype, "tile", scope="shared", data_alignment=16)
-        self.emit(tirx.AllocBuffer(buffer))
+        if self.language == "opencl":
+            self.emit(tirx.AllocBuffer(buffer))
+            return buffer
+        # Only memory that the launch asks for can exceed 48 KiB.
+        pointer = tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)), "shared")
+        start = tirx.call_pure_extern(pointer, "shared_at", tirx.const(0, buffer.dtype), self._shared_end)
+        self.emit(tirx.DeclBuffer(buffer, data=self.let(start)))
+        self._shared_end += -(-size * element_bytes(dtype) // 16) * 16
+        self.shared_bytes = max(self.shared_bytes, self._shared_end)
         return buffer
+
+    def free_shared(self) -> None:
+        """With CUDA, later calls of `shared` use the same memory again."""
+        self.barrier()
+        self._shared_end = 0
+
+    def from_lane(self, value: Value, mask: int) -> Value:
+        """With CUDA, the float of the warp's lane whose number differs in these bits. All lanes must ask."""
+        return self.hidden(tirx.call_extern("float32", "from_lane", value, mask))
 
     def barrier(self) -> None:
         self.emit(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))
 
     @contextmanager
-    def loop(self, extent: Index, unroll: bool = False) -> Iterator[Index]:
+    def loop(self, extent: Index, unroll: bool = False, rolled: bool = False) -> Iterator[Index]:
+        """The compiler may unroll any loop that is not `rolled`."""
         if isinstance(extent, int) and extent == 1:
             yield 0
             return
@@ -123,8 +153,8 @@ class Block(Statements):
         self._blocks.append([])
         yield variable
         kind = tirx.ForKind.UNROLLED if unroll else tirx.ForKind.SERIAL
-        body = self.finish()
-        self.emit(tirx.For(variable, 0, as_index(extent), kind, body))
+        body, notes = self.finish(), {"disable_unroll": True} if rolled else {}
+        self.emit(tirx.For(variable, 0, as_index(extent), kind, body, annotations=notes))
 
     @contextmanager
     def item(self, count: int) -> Iterator[Index]:
@@ -194,6 +224,11 @@ class Block(Statements):
         """The quad at an `offset` that is a multiple of four. If `raw`, the bits of 16 aligned bytes."""
         converted = self._holds_halves(buffer) and not raw
         return self.load("load_halves" if converted else "load_quad", buffer, offset, valid)
+
+    def copy(self, target: tirx.Buffer, offset: Index, run: Run) -> None:
+        """Start copying 16 bytes to shared memory."""
+        source = tirx.buffer_data(run.buffer), as_index(run.offset), _tested(run.valid)
+        self.call("start_copy", tirx.buffer_data(target), as_index(offset), *source)
 
     def write_quad(self, buffer: tirx.Buffer, offset: Index, value: Value, raw: bool = False) -> None:
         macro = "store_halves" if self._holds_halves(buffer) and not raw else "store_quad"

@@ -6,21 +6,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from slicewright.schedules.composites import Attention
-from slicewright.schedules.gpu.access import Result
-from slicewright.schedules.gpu.attention.blocking import best_blocking
-from slicewright.schedules.gpu.attention.kernel import AttentionKernel, extents_of
+from slicewright.schedules.gpu.access import Result, in_octets, in_quads
+from slicewright.schedules.gpu.attention.blocking import best_blocking, blocking_in_warps
+from slicewright.schedules.gpu.attention.kernel import AttentionKernel, extents_of, sources_of
 from slicewright.schedules.gpu.convolution import ConvProduct, ConvTransposeProduct
 from slicewright.schedules.gpu.depthwise import WIDEST_FILTER, DepthwiseKernel
 from slicewright.schedules.gpu.generic import GenericKernel
 from slicewright.schedules.gpu.kernel import Kernel, UnsupportedError
 from slicewright.schedules.gpu.matmul import DenseProduct, LayerProduct, MatMulProduct, ProductKernel
 from slicewright.schedules.gpu.pooling import PoolKernel
+from slicewright.schedules.gpu.projection import Projection
 from slicewright.schedules.gpu.spec import GpuSpec
-from slicewright.schedules.gpu.tiling import Tiling, best_tiling, following_requests, streaming_seconds
+from slicewright.schedules.gpu.tiling import Tiling
+from slicewright.schedules.gpu.tiling_search import best_tiling, following_requests
 from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.gpu.winograd.normalise import Normalise, scale_and_shift
 from slicewright.schedules.gpu.winograd.search import LARGEST_TILE, applies, search
 from slicewright.schedules.gpu.winograd.tiles import Local, Problem, Tiles
+from slicewright.schedules.gpu.work import streaming_seconds
 from slicewright.schedules.sizes import is_open, typical
 from slicewright.schedules.workloads import (
     Conv,
@@ -185,6 +188,19 @@ def choose_normalised(
     return winograd(input, result, problem, best.t, best.config, Normalise("instance", epsilon))
 
 
+def choose_projection(product: Projection, spec: GpuSpec, _: int) -> Chosen | None:
+    """None if storing the input in a launch of its own has less f."""
+    product = replace(product, weights=spec.weight_type)
+    size, image = typical(product.size), product.image
+    plain = replace(size, gathered=False, scalar=False, octets=(in_octets(image, 1), size.octets[1]))
+    fused, apart = best_tiling(size, spec), best_tiling(plain, spec)
+    if not (fused and apart and in_quads(image, 1)):
+        return None
+    making = streaming_seconds(spec, size.rows * size.depth // 4, 128, 32, 60, 8 * element_bytes(image.dtype))
+    better = fused.seconds(size, spec) < making + apart.seconds(plain, spec)
+    return tiled("pointwise", product, fused) if better else None
+
+
 def choose_attention(
     workload: Attention,
     inputs: tuple[View, ...],
@@ -195,10 +211,11 @@ def choose_attention(
 ) -> Chosen | None:
     """None if a head's channels are open, or too many for one block."""
     extents = extents_of(workload, inputs, output)
-    if is_open((extents.depth, extents.width)) or not (blocking := best_blocking(typical(extents), spec)):
+    if is_open((extents.depth, extents.width)):
         return None
-    kernel, precision = (
-        AttentionKernel(workload, inputs, starts, output, blocking),
-        blocking.scores.micro_kernel.rounds_to,
-    )
-    return Chosen(kernel, "attention", q=blocking.scores.q, precision=precision or "float32")
+    copied = all(source.in_octets for source in sources_of(workload, inputs, starts)[:3])
+    blocking = (copied and blocking_in_warps(typical(extents), spec)) or best_blocking(typical(extents), spec)
+    if not blocking:
+        return None
+    kernel, scores = AttentionKernel(workload, inputs, starts, output, blocking), blocking.scores
+    return Chosen(kernel, "attention", q=scores.q, precision=scores.micro_kernel.rounds_to or "float32")

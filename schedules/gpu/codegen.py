@@ -35,10 +35,11 @@ class Source:
     blocks: int
     threads: int
     sizes: tuple[int, ...] = ()  # the open sizes that it takes after the buffers, as 32-bit integers
+    shared: int = 0  # bytes of shared memory that the launch asks for
 
 
 def generate(stage: Stage, language: Language) -> Source:
-    function, block = _define(stage)
+    function, block = _define(stage, language)
     target = tvm.target.Target(_TARGETS[language])
     attributes = {
         "global_symbol": _SYMBOL,
@@ -57,7 +58,8 @@ def generate(stage: Stage, language: Language) -> Source:
     text = _declaration(language, stage.threads) + re.split(rf"\b(?={_SYMBOL}\()", generated)[-1]
     symbol = f"{stage.name}_{hashlib.sha256((PREAMBLES[language] + text).encode()).hexdigest()[:16]}"
     text = text.replace(_SYMBOL, symbol)
-    return Source(symbol, text, tuple(block.buffers), stage.blocks, stage.threads, tuple(block.sizes))
+    launch = stage.blocks, stage.threads, tuple(block.sizes), block.shared_bytes
+    return Source(symbol, text, tuple(block.buffers), *launch)
 
 
 @contextmanager
@@ -81,8 +83,8 @@ def _declaration(language: Language, threads: int) -> str:
     return f"__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void "
 
 
-def _define(stage: Stage) -> tuple[tirx.PrimFunc, Block]:
-    block = Block(stage.threads)
+def _define(stage: Stage, language: Language) -> tuple[tirx.PrimFunc, Block]:
+    block = Block(stage.threads, language)
     with block.taking_sizes():
         stage.write(block)
     body, blocks = block.finish(), LARGEST if is_open(stage.blocks) else stage.blocks

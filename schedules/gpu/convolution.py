@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from slicewright.schedules.gpu.access import Cell, Result, in_octets, in_quads, laid_out, within
-from slicewright.schedules.gpu.block import Block, Condition, Index, Value, both, quad
+from slicewright.schedules.gpu.block import Block, Condition, Index, Run, Value, both, quad
 from slicewright.schedules.gpu.kernel import ceil_div, padded_columns
 from slicewright.schedules.gpu.matmul import packed_right, with_weights
-from slicewright.schedules.gpu.product import LeftReader, RightReader
+from slicewright.schedules.gpu.staging import LeftReader, RightReader
 from slicewright.schedules.gpu.tiling import Size
 from slicewright.schedules.workloads import View, Window
 
@@ -46,7 +46,7 @@ class Patches:
         size = Size(batch, rows, columns, taps * self.channels, taps > 1, not self.aligned)
         return with_weights(size, self.image, in_octets(self.image, 1) and self.channels % 8 == 0, weights)
 
-    def reader(self, block: Block, group: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+    def reader(self, block: Block, group: Index, rows: list[Index], reach: int) -> LeftReader:
         window, buffer = self.window, block.buffer(0, self.image.dtype)
         image_stride, channel_stride, y_stride, x_stride = self.image.strides
         corners = []
@@ -65,9 +65,9 @@ class Patches:
             exists = within(k, self.size(1, 1).depth, 0, reach - 1)
             return [(start + tap, both(exists, self._inside(y + r, x + s))) for start, y, x in corners]
 
-        def read(k: Index) -> list[Value]:
+        def read(k: Index) -> list[Run | Value]:
             if self.aligned:
-                return [block.read_quad(buffer, *place, raw) for place in places(k)]
+                return [Run(buffer, *place) for place in places(k)]
             lanes = [[block.read(buffer, *place) for place in places(k + lane)] for lane in range(4)]
             return [quad(values) for values in zip(*lanes, strict=True)]
 
@@ -96,11 +96,11 @@ class ConvProduct:
     def size(self) -> Size:
         return self.patches.size(self.groups, self.result.channels // self.groups, self.weights)
 
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
-        return self.patches.reader(block, batch, rows, reach, raw)
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int) -> LeftReader:
+        return self.patches.reader(block, batch, rows, reach)
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
-        return packed_right(block, 1, self.size, batch, column, reach, raw)
+    def right(self, block: Block, batch: Index, column: Index, reach: int) -> RightReader:
+        return packed_right(block, 1, self.size, batch, column, reach)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, cells, batch, self.groups)
@@ -148,11 +148,11 @@ class ConvTransposeProduct:
         phases = self.window.strides[0] * self.window.strides[1]
         return self.patches.size(phases, self.result.channels, self.weights)
 
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
-        return self.patches.reader(block, 0, rows, reach, raw)
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int) -> LeftReader:
+        return self.patches.reader(block, 0, rows, reach)
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
-        return packed_right(block, 1, self.size, batch, column, reach, raw)
+    def right(self, block: Block, batch: Index, column: Index, reach: int) -> RightReader:
+        return packed_right(block, 1, self.size, batch, column, reach)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, [self._in_image(block, batch, cell) for cell in cells])

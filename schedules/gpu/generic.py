@@ -15,7 +15,7 @@ from tvm import tirx
 
 from slicewright.schedules.elementwise import combiner
 from slicewright.schedules.gpu.access import laid_out, memory_order
-from slicewright.schedules.gpu.block import Block, Index, Value
+from slicewright.schedules.gpu.block import Block, Index, Value, both, pick
 from slicewright.schedules.gpu.elements import BufferView, Elements
 from slicewright.schedules.gpu.kernel import Stage, UnsupportedError, ceil_div
 from slicewright.schedules.gpu.spanning import in_parts, parts_of
@@ -181,6 +181,8 @@ class GenericKernel:
             block, team.item, shape, [axis for axis in order if axis not in along], [0] * len(shape)
         )
 
+        held = [(_placed(block, term, shape, along, row), exists) for term, exists in team.few_terms()]
+
         def read(reduction: Reduced, term: Index) -> list[Value]:
             with elements.scope():
                 return [elements.at(reduction.source, _placed(block, term, shape, along, row))]
@@ -188,19 +190,31 @@ class GenericKernel:
         for reduction in launch.reductions:
             start = tirx.const(neutral(reduction.combiner, reduction.dtype), reduction.dtype)
             to_all = core.shape == shape or reduction is not launch.reductions[-1]
-            (total,) = team.reduce([start], partial(read, reduction), partial(_combine, reduction), to_all)
+            combine = partial(_combine, reduction)
+            if held:
+                totals = [start]
+                for value in [pick(exists, elements.at(reduction.source, at), start) for at, exists in held]:
+                    totals = [block.hidden(*combine(totals, [block.hidden(value)]))]
+                (total,) = team.gather(totals, combine, to_all)
+            else:
+                (total,) = team.reduce([start], partial(read, reduction), combine, to_all)
             elements.remember(reduction, row, total)
 
-        def store(index: list[Index]) -> None:
-            target = elements.reshaped(index, core.shape, launch.place[1].shape)
-            elements.store(launch.place, target, elements.at(core, index))
+        def store(index: list[Index], value: Value) -> None:
+            elements.store(launch.place, elements.reshaped(index, core.shape, launch.place[1].shape), value)
 
-        if core.shape == shape:
-            with block.when(team.exists), team.terms() as term:
-                store(_placed(block, term, shape, along, row))
-        else:
+        if core.shape != shape:
             with block.when(team.leads):
-                store(row)
+                store(row, elements.at(core, row))
+        elif held:
+            values = [elements.at(core, at) for at, _ in held]  # all loads come before the first store
+            for (at, exists), value in zip(held, values, strict=True):
+                with block.when(both(team.exists, exists)):
+                    store(at, value)
+        else:
+            with block.when(team.exists), team.terms() as term:
+                at = _placed(block, term, shape, along, row)
+                store(at, elements.at(core, at))
 
 
 def _combine(reduction: Reduced, totals: list[Value], values: list[Value]) -> list[Value]:

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from slicewright.schedules.gpu.block import Block
+from slicewright.targets.micro_kernels import MicroKernel
 
 
 class UnsupportedError(Exception):
@@ -41,6 +42,14 @@ class Kernel(Protocol):
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def rounded_weights(weights: np.ndarray, micro: MicroKernel) -> np.ndarray:
+    """As `sums.rounded` makes them, for a kernel that copies them to shared memory unseen."""
+    if micro.rounds_to != "tf32":
+        return weights
+    nearest = ((weights.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+    return np.where(np.isfinite(weights), nearest, weights)
 
 
 def padded_columns(matrices: np.ndarray, dtype: str) -> np.ndarray:

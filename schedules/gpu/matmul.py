@@ -8,9 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from slicewright.schedules.gpu.access import Cell, Line, Result, in_octets, in_quads, laid_out, within
-from slicewright.schedules.gpu.block import Block, Index
-from slicewright.schedules.gpu.kernel import Stage, ceil_div, padded_columns
-from slicewright.schedules.gpu.product import LeftReader, Product, RightReader, partial_bytes, product_stages
+from slicewright.schedules.gpu.block import Block, Index, Run
+from slicewright.schedules.gpu.kernel import Stage, ceil_div, padded_columns, rounded_weights
+from slicewright.schedules.gpu.product import Product, partial_bytes, product_stages
+from slicewright.schedules.gpu.staging import LeftReader, RightReader
 from slicewright.schedules.gpu.tiling import Size, Tiling
 from slicewright.schedules.workloads import View
 
@@ -38,28 +39,31 @@ class ProductKernel:
         return product_stages(self.name, self.product, self.tiling, self.product.result.buffer + 1)
 
     def pack(self, operand: int, constant: np.ndarray) -> np.ndarray:
-        return (self.product if operand < 2 else self.product.result).pack(operand, constant)
+        packed = (self.product if operand < self.product.result.first else self.product.result).pack(
+            operand, constant
+        )
+        return rounded_weights(packed, self.tiling.micro_kernel) if operand == 1 else packed
 
 
 def packed_right(
-    block: Block, buffer: int, size: Size, batch: Index, column: Index, reach: int, raw: bool
+    block: Block, buffer: int, size: Size, batch: Index, column: Index, reach: int
 ) -> RightReader:
     """`Product.right` for matrices that lie one after the other, with `padded_columns`."""
     pitch = 4 * ceil_div(size.columns, 4)
     start = block.let(batch * size.depth * pitch + column)
-    return lambda k: block.read_quad(
-        block.buffer(buffer, size.types[1]), start + k * pitch, within(k, size.depth, 0, reach - 1), raw
+    return lambda k: Run(
+        block.buffer(buffer, size.types[1]), start + k * pitch, within(k, size.depth, 0, reach - 1)
     )
 
 
 def with_weights(size: Size, left: View, left_octets: bool, weights: str) -> Size:
     """`size` with its matrices' types, where the right one is packed in the type `weights`."""
     octets = left_octets, weights == "float16" and size.columns % 8 == 0
-    return replace(size, types=(left.dtype, weights), octets=octets)
+    return replace(size, types=(left.dtype, weights), octets=octets, constant=True)
 
 
-def _rows_of(block: Block, view: View, reach: int, raw: bool) -> Line:
-    return Line(block.buffer(0, view.dtype), view.strides[-1], view.shape[-1], reach, in_quads(view, -1), raw)
+def _rows_of(block: Block, view: View, reach: int) -> Line:
+    return Line(block.buffer(0, view.dtype), view.strides[-1], view.shape[-1], reach, in_quads(view, -1))
 
 
 @dataclass(frozen=True)
@@ -74,14 +78,14 @@ class DenseProduct:
         size = Size(1, math.prod(leading), self.result.channels, depth, scalar=not in_quads(self.input, -1))
         return with_weights(size, self.input, in_octets(self.input, -1), self.weights)
 
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int) -> LeftReader:
         view = self.input
-        line = _rows_of(block, view, reach, raw)
+        line = _rows_of(block, view, reach)
         starts = [block.offset(row, view.shape[:-1], view.strides[:-1]) for row in rows]
         return lambda k: [line.read(block, start, k) for start in starts]
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
-        return packed_right(block, 1, self.size, 0, column, reach, raw)
+    def right(self, block: Block, batch: Index, column: Index, reach: int) -> RightReader:
+        return packed_right(block, 1, self.size, 0, column, reach)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         self.result.store_quads(block, cells)
@@ -109,18 +113,18 @@ class MatMulProduct:
             octets=(in_octets(self.first, -1), in_octets(self.second, -1)),
         )
 
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int) -> LeftReader:
         view = self.first
-        line = _rows_of(block, view, reach, raw)
+        line = _rows_of(block, view, reach)
         matrix = self._matrix(block, view, batch)
         starts = [block.let(matrix + row * view.strides[-2]) for row in rows]
         return lambda k: [line.read(block, start, k) for start in starts]
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
+    def right(self, block: Block, batch: Index, column: Index, reach: int) -> RightReader:
         view = self.second
         depth, columns = view.shape[-2:]
         buffer, padded = block.buffer(1, view.dtype), 4 * ceil_div(columns, 4)
-        line = Line(buffer, view.strides[-1], columns, padded, in_quads(view, -1), raw)
+        line = Line(buffer, view.strides[-1], columns, padded, in_quads(view, -1))
         matrix = self._matrix(block, view, batch)
         return lambda k: line.read(
             block, matrix + k * view.strides[-2], column, within(k, depth, 0, reach - 1)

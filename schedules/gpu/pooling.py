@@ -15,6 +15,11 @@ from slicewright.schedules.gpu.teams import Team, Teams
 from slicewright.schedules.workloads import Pool, View
 
 
+def larger(a: Value, b: Value) -> Value:
+    """NaN if either is."""
+    return pick(tirx.any(b > a, tirx.isnan(b)), b, a)
+
+
 @dataclass(frozen=True)
 class PoolKernel:
     pool: Pool
@@ -41,7 +46,7 @@ class PoolKernel:
     def _combine(self, totals: list[Value], values: list[Value]) -> list[Value]:
         pairs = zip(totals, values, strict=True)
         if self.pool.mode == "max":
-            return [pick(tirx.any(value > total, tirx.isnan(value)), value, total) for total, value in pairs]
+            return [larger(total, value) for total, value in pairs]
         return [total + value for total, value in pairs]
 
     def _write(self, block: Block) -> None:

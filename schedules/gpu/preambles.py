@@ -28,6 +28,26 @@ _CUDA = """\
 #define store_quad(buffer, offset, value) (*(float4*)((buffer) + (offset)) = (value))
 #define multiply_add fmaf
 #define HELPER static __device__ __forceinline__
+extern __shared__ __align__(16) char shared_memory[];
+template <class T> HELPER T* shared_at(T, int offset) { return (T*)(shared_memory + offset); }
+"""
+
+_CUDA_COPIES = """\
+#if __CUDA_ARCH__ && __CUDA_ARCH__ < 800
+template <class T> HELPER void start_copy(T* tile, int place, const T* buffer, int offset, bool valid) {
+  store_quad(tile, place, valid ? *(const float4*)(buffer + offset) : make_float4(0, 0, 0, 0));
+}
+#define group_copies()
+#define await_copies(groups_left)
+#else
+template <class T> HELPER void start_copy(T* tile, int place, const T* buffer, int offset, bool valid) {
+  uint target = __cvta_generic_to_shared(tile + place);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"(target), "l"(buffer + offset), "r"(valid ? 16 : 0) : "memory");
+}
+HELPER void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+#define await_copies(groups_left) asm volatile("cp.async.wait_group %0;" :: "n"(groups_left) : "memory");
+#endif
 """
 
 _CUDA_FLOAT16 = """\
@@ -44,9 +64,16 @@ HELPER uint to_half(float value) {
 HELPER float4 from_halves(uint2 bits) {
   return make_float4(from_half(bits.x), from_half(bits.x >> 16), from_half(bits.y), from_half(bits.y >> 16));
 }
-HELPER uint2 to_halves(float4 value) {
-  return make_uint2(to_half(value.x) | to_half(value.y) << 16, to_half(value.z) | to_half(value.w) << 16);
+HELPER uint to_pair(float low, float high) {
+#if __CUDA_ARCH__ && __CUDA_ARCH__ < 800
+  return to_half(low) | to_half(high) << 16;
+#else
+  uint bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#endif
 }
+HELPER uint2 to_halves(float4 a) { return make_uint2(to_pair(a.x, a.y), to_pair(a.z, a.w)); }
 #define round_to_half(value) from_half(to_half(value))
 #define load_half(buffer, offset) from_half((buffer)[offset])
 #define store_half(buffer, offset, value) ((buffer)[offset] = to_half(value))
@@ -56,7 +83,13 @@ HELPER uint2 to_halves(float4 value) {
 
 _CUDA_WARPS = """\
 #define bits_of __float_as_uint
-#define from_neighbour(value) __shfl_xor_sync(0xffffffffu, value, 1)
+#define from_lane(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
+#define store_pair(tile, offset, a, b) (*(uint2*)((tile) + (offset)) = make_uint2(bits_of(a), bits_of(b)))
+#define paired(low, high) __uint_as_float(to_pair(low, high))
+HELPER float quick_exp(float value) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504f));
+  return value;
+}
 HELPER float round_to_tf32(float value) {
   uint bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
@@ -125,6 +158,6 @@ float round_to_half(float value) {
 """
 
 PREAMBLES: dict[Language, str] = {
-    "cuda": _COMMON + _CUDA + _CUDA_FLOAT16 + _CUDA_WARPS,
+    "cuda": _COMMON + _CUDA + _CUDA_COPIES + _CUDA_FLOAT16 + _CUDA_WARPS,
     "opencl": _COMMON + _OPENCL,
 }

@@ -1,46 +1,30 @@
 """The tiled matrix product behind convolutions, dense layers and Winograd's middle stage.
 
-A block keeps two steps of both operands in shared memory. While it multiplies one, the loads for the next are
-in flight, so there is one barrier a step and memory latency hides behind arithmetic.
+A block keeps a few steps of both operands in shared memory. While it multiplies one, the loads for the next
+are in flight, so there is one barrier a step and memory latency hides behind arithmetic.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Protocol
-
-from tvm import tirx
 
 from slicewright.schedules.gpu.access import Cell
 from slicewright.schedules.gpu.block import Block, Index, Value, as_index, both, number, quad
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
-from slicewright.schedules.gpu.sums import Sums, write_operand
+from slicewright.schedules.gpu.staging import Operands, Staged, stage_operands
+from slicewright.schedules.gpu.sums import Sums
 from slicewright.schedules.gpu.tiling import Size, Tiling
-from slicewright.schedules.sizes import indicator, is_open, possibly
+from slicewright.schedules.sizes import LARGEST, indicator, is_open, possibly
 from slicewright.targets.micro_kernels import element_bytes
 
 _FINISH_THREADS = 128
 
-LeftReader = Callable[[Index], list[Value]]
-RightReader = Callable[[Index], Value]
+Quads = list[tuple[Index, Index, list[Value]]]  # a row, a column and four sums
 
 
-class Product(Protocol):
-    """Where a product's operands come from and where its sums go.
-
-    Rows and columns that are asked for exist. Depths are asked for up to `reach`, and must read as zero past
-    the end. Depths on the left, and columns, are multiples of four. A matrix that lies in `size.octets` may
-    be asked for `raw` quads, which hold eight float16 from a multiple of eight.
-    """
-
-    @property
-    def size(self) -> Size: ...
-
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
-        """Prepare to read `rows`. The function gives each one's quad along the depth."""
-
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
-        """Prepare to read four columns. The function gives their quad at one depth."""
+class Product(Operands, Protocol):
+    """With where its sums go."""
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         """Take cells of four sums, of which the later ones may be past the last column."""
@@ -71,25 +55,15 @@ def _quads(size: Size) -> int:
 
 
 def _multiply(product: Product, tiling: Tiling, partials: int, block: Block) -> None:
-    size, steps = product.size, tiling.steps(product.size)
+    size = product.size
     split, batch, down, across = block.unravel(block.index, tiling.grid(size))
     top, first_column = block.let(down * tiling.height), block.let(across * tiling.width)
-    staging = _Staging(block, product, tiling, batch, top, first_column)
+    left, right = stage_operands(block, product, tiling, batch, top, first_column)
     sums = Sums.of(block, tiling)
-
-    with block.loop(steps + 1) as step:
-        with block.when(step < steps):
-            staging.fetch((split * steps + step) * tiling.step)
-        with block.when(step > 0):
-            sums.add_product(staging.left, staging.right, block.let((step + 1) & 1))
-        with block.when(step < steps):
-            staging.stash(block.let(step & 1))
-        block.barrier()
-
-    rows = sums.rows(top)
-    for column, quads in sums.quads(first_column):
+    _run_steps(block, tiling, size, block.let(split * tiling.steps(size)), left, right, sums)
+    for quads in (_in_lines if tiling.in_lines else _in_place)(block, tiling, sums, top, first_column):
         cells = []
-        for row, values in zip(rows, quads, strict=True):
+        for row, column, values in quads:
             valid = both(
                 size.rows % tiling.height == 0 or row < size.rows,
                 size.columns % tiling.width == 0 or column < size.columns,
@@ -103,66 +77,65 @@ def _multiply(product: Product, tiling: Tiling, partials: int, block: Block) -> 
                 store_packed(block, partials, size, split * size.batch + batch, cells)
 
 
+def _run_steps(
+    block: Block, tiling: Tiling, size: Size, first: Index, left: Staged, right: Staged, sums: Sums
+) -> None:
+    steps, ahead, slots = tiling.steps(size), max(tiling.ahead, 1), tiling.slots(size)
+
+    def slot_of(step: Index) -> Index:
+        return block.unravel(step, (LARGEST, slots))[1]
+
+    def fetch(step: Index) -> None:
+        with block.when(as_index(step) < steps):
+            for operand in (left, right):
+                operand.fetch(block.let((first + step) * tiling.step), slot_of(step))
+
+    def finish_fetching(step: Index) -> None:
+        with block.when(as_index(step) < steps):
+            left.stash(slot_of(step))
+            right.stash(slot_of(step))
+        if tiling.ahead:
+            block.call("group_copies")
+
+    with block.loop(ahead) as step:
+        fetch(step)
+        finish_fetching(step)
+    # Unrolled, a short loop of so few instructions takes up to twice the registers.
+    with block.loop(steps, rolled=tiling.on_tensor_cores) as step:
+        if tiling.ahead:
+            block.call("await_copies", ahead - 1)
+        block.barrier()
+        fetch(step + ahead)
+        sums.add_product(left.shared, right.shared, (slot_of(step),) * 2)
+        finish_fetching(step + ahead)
+
+
+def _in_place(block: Block, tiling: Tiling, sums: Sums, top: Index, first: Index) -> Iterator[Quads]:
+    rows = sums.rows(top)
+    for column, quads in sums.quads(first):
+        yield [(row, column, values) for row, values in zip(rows, quads, strict=True)]
+
+
+def _in_lines(block: Block, tiling: Tiling, sums: Sums, top: Index, first: Index) -> Iterator[Quads]:
+    """Tensor cores leave a thread scattered sums. Through shared memory, a warp gets whole lines."""
+    block.free_shared()
+    tile, pitch = block.shared(tiling.height * tiling.sums_pitch), tiling.sums_pitch
+    sums.write(tile, pitch)
+    block.barrier()
+    at_once = 4 * tiling.q // tiling.width
+    line, place = block.unravel(block.thread, (at_once, tiling.width // 4))
+    column = block.let(first + 4 * place)
+    with block.loop(tiling.height // (at_once * tiling.stored_together)) as turn:
+        lines = [line + (turn * tiling.stored_together + i) * at_once for i in range(tiling.stored_together)]
+        yield [(block.let(top + x), column, block.read_lanes(tile, x * pitch + 4 * place, 4)) for x in lines]
+
+
 def store_packed(block: Block, buffer: int, size: Size, matrix: Index, cells: Sequence[Cell]) -> None:
     """Store into matrices that follow one another, with rows padded to whole quads."""
     for cell in cells:
         with block.when(cell.valid):
             start = (matrix * size.rows + cell.row) * (4 * ceil_div(size.columns, 4))
             block.write_quad(block.buffer(buffer), start + cell.column, quad(cell.values))
-
-
-class _Staging:
-    """Brings a step of both operands through registers into one half of shared memory.
-
-    A tile that hangs over the last row or column reads that one again, which needs no test in the loop.
-    """
-
-    def __init__(
-        self, block: Block, product: Product, tiling: Tiling, batch: Index, top: Index, first_column: Index
-    ) -> None:
-        size = product.size
-        self.block, self.tiling = block, tiling
-        self.left = block.shared(2 * tiling.height * tiling.pitch, tiling.micro_kernel.left)
-        self.right = block.shared(2 * tiling.step * tiling.right_pitch, tiling.micro_kernel.right)
-        reach, runs = tiling.splits * tiling.steps(size) * tiling.step, tiling.fetched_runs(size)
-        self.raw = [run != 4 for run in runs]
-        self.rows, self.depth = self._share(tiling.height, tiling.step, runs[0])
-        self.depths, self.column = self._share(tiling.step, tiling.width, runs[1])
-        rows = [top + row for row in self.rows]
-        if size.rows % tiling.height != 0:
-            rows = [tirx.min(row, as_index(size.rows - 1)) for row in rows]
-        column = first_column + self.column
-        if size.columns % tiling.width != 0:
-            column = tirx.min(column, as_index((size.columns - 1) // runs[1] * runs[1]))
-        self.read_left = product.left(block, batch, [block.let(row) for row in rows], reach, self.raw[0])
-        self.read_right = product.right(block, batch, block.let(column), reach, self.raw[1])
-        self.fetched = [block.register(quad([number(0)] * 4)) for _ in (*self.rows, *self.depths)]
-
-    def _share(self, lines: int, length: int, run: int) -> tuple[list[Index], Index]:
-        """This thread's lines of a tile, and its place along them. Spare threads repeat the last line."""
-        at_once = self.tiling.q * run // length
-        first, position = self.block.unravel(self.block.thread, (at_once, length // run))
-        mine = [first + start for start in range(0, lines, at_once)]
-        if lines % at_once:
-            mine[-1] = tirx.min(mine[-1], lines - 1)
-        return [self.block.let(line) for line in mine], self.block.let(run * position)
-
-    def fetch(self, depth: Index) -> None:
-        values = self.read_left(self.block.let(depth + self.depth))
-        values += [self.read_right(self.block.let(depth + line)) for line in self.depths]
-        for register, value in zip(self.fetched, values, strict=True):
-            register.set(value)
-
-    def stash(self, half: Index) -> None:
-        tiling = self.tiling
-        places = [(0, (half * tiling.height + row) * tiling.pitch + self.depth) for row in self.rows]
-        places += [(1, (half * tiling.step + k) * tiling.right_pitch + self.column) for k in self.depths]
-        for (side, offset), register in zip(places, self.fetched, strict=True):
-            tile = self.right if side else self.left
-            if self.raw[side]:
-                self.block.write_quad(tile, offset, register.get(), raw=True)
-            else:
-                write_operand(self.block, tiling, tile, offset, register.get())
 
 
 def _add_splits(product: Product, splits: int, partials: int, block: Block) -> None:

@@ -1,7 +1,7 @@
 """What the schedules need to know of a GPU: its limits, and rough rates for the cost models."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import OperandTypes
@@ -15,7 +15,7 @@ MOST_ELEMENTS = 1 << 30  # of one buffer, which leaves 32-bit indices room for p
 
 @dataclass(frozen=True)
 class GpuSpec:
-    """Limits decide which kernels are legal. The rates are declared, and only rank the legal ones."""
+    """Limits decide which kernels are legal. The rates only rank the legal ones."""
 
     multiprocessors: int
     lanes: int  # float32 multiply-adds that one multiprocessor starts in a cycle
@@ -27,10 +27,18 @@ class GpuSpec:
     register_file: int = 65536  # 32-bit registers of a multiprocessor
     thread_registers: int = 255
     block_threads: int = 1024
-    block_shared: int = 48 << 10
+    block_shared: int = 48 << 10  # what every CUDA device allows, so that the source can go to any
+    tensor_shared: int = 48 << 10  # the same for a kernel on tensor cores, which older devices lack anyway
     launch: float = 2e-6  # seconds between the end of one kernel and the start of the next
     latency: float = 600  # cycles from a load's issue to its use
-    cache_rate: float = 24  # bytes a cycle that L2 feeds one multiprocessor
+    cache_rate: float = 24  # bytes a cycle that L2 feeds each multiprocessor, when all ask
+    link_rate: float = 40  # the same, when only one does
+    shared_speed: float = 1.0  # of shared memory, where 128 bytes a cycle is 1
+    barrier: float = 60  # cycles to write shared memory, meet, and read it again
+    stall: float = 1.5  # cycles from one instruction of a warp to its next
+    starting: float = 900  # cycles until a product's block has its first operands
+    fetching: float = 4  # instructions to fetch 16 bytes of an operand
+    storing: float = 6  # instructions to finish and store a sum
     doubles: bool = True  # whether it computes in float64
     features: tuple[str, ...] = ()  # that micro-kernels may need
     tensor_speed: float = 1.0  # of its tensor cores, where the micro-kernels' table has 1
@@ -43,6 +51,11 @@ class GpuSpec:
         halves = offered(self.features, "float16", "float16") if types == OperandTypes() else []
         rounding = [one for one in own + halves if one.rounds_to == self.precision]
         return rounding[:1] + [one for one in own if one.rounds_to is None]
+
+    @property
+    def copies(self) -> bool:
+        """Whether it can copy to shared memory while its threads go on."""
+        return "sm_80" in self.features
 
     @property
     def weight_type(self) -> str:
@@ -72,13 +85,36 @@ _ARCHITECTURES = {
     120: GpuSpec(84, 128, 2.6e9, 960e9, 64 << 20, 1536, 100 << 10, tensor_speed=0.25),
 }
 
+# From `benchmarks/gpu/fit.py`. A fitted rate also absorbs what f leaves out.
+_FITTED: dict[int, dict[str, Any]] = {
+    90: {
+        "launch": 8.93e-7,
+        "latency": 343,
+        "cache_rate": 18.6,
+        "link_rate": 46.8,
+        "shared_speed": 1.42,
+        "clock": 1.63e9,
+        "barrier": 53.6,
+        "stall": 1.33,
+        "starting": 802,
+        "fetching": 5.01,
+        "storing": 6.67,
+    }
+}
 
-def cuda_spec(capability: int, multiprocessors: int | None = None) -> GpuSpec:
+
+def cuda_spec(capability: int, multiprocessors: int | None = None, fitted: bool = True) -> GpuSpec:
     """The spec for a compute capability such as 90. One that is not listed takes the next older one's."""
     listed = max((known for known in _ARCHITECTURES if known <= capability), default=min(_ARCHITECTURES))
-    spec = _ARCHITECTURES[listed]
+    spec = replace(_ARCHITECTURES[listed], **_FITTED.get(listed, {}) if fitted else {})
     features = tuple(f"sm_{first}" for first in (75, 80) if capability >= first)
-    return replace(spec, multiprocessors=multiprocessors or spec.multiprocessors, features=features)
+    return replace(
+        spec,
+        multiprocessors=multiprocessors or spec.multiprocessors,
+        features=features,
+        # Code for an older GPU may be loaded on any later one, of which the smallest allow 99 KiB.
+        tensor_shared=(48 if capability < 80 else 99) << 10,
+    )
 
 
 def opencl_spec(

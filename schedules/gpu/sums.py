@@ -13,6 +13,7 @@ from tvm import tirx
 from slicewright.schedules.gpu.block import Block, Index, Value, fma, number, pick, quad
 from slicewright.schedules.gpu.spec import WARP
 from slicewright.schedules.gpu.tiling import Tiling
+from slicewright.schedules.statements import Register
 
 
 class Sums(ABC):
@@ -27,8 +28,15 @@ class Sums(ABC):
         return _EMITTERS[tiling.micro_kernel.name](block, tiling)
 
     @abstractmethod
-    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, half: Index = 0) -> None:
-        """One step. Each buffer may hold two tiles, of which `half` picks one."""
+    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, slots: tuple[Index, Index] = (0, 0)) -> None:
+        """One step. Each buffer may hold several tiles, of which `slots` pick one each."""
+
+    def write(self, tile: tirx.Buffer, pitch: int) -> None:
+        """All the sums, into shared memory."""
+        rows = self.rows()
+        for column, quads in self.quads():
+            for row, values in zip(rows, quads, strict=True):
+                self._block.write_quad(tile, row * pitch + column, quad(values))
 
     @abstractmethod
     def rows(self, top: Index = 0) -> list[Index]:
@@ -53,10 +61,10 @@ class _Threads(Sums):
         self._y, self._x = block.let(2 * y_pair + y_odd), block.let(2 * x_pair + x_odd)
         self._sums = [[block.register(number(0)) for _ in range(tiling.columns)] for _ in range(tiling.rows)]
 
-    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, half: Index = 0) -> None:
+    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, slots: tuple[Index, Index] = (0, 0)) -> None:
         block, tiling = self._block, self._tiling
-        left_start = block.let((half * tiling.height + self._y) * tiling.pitch)
-        right_start = block.let(half * tiling.step * tiling.right_pitch + 4 * self._x)
+        left_start = block.let((slots[0] * tiling.height + self._y) * tiling.pitch)
+        right_start = block.let(slots[1] * tiling.step * tiling.right_pitch + 4 * self._x)
         with block.loop(tiling.step // 4, unroll=True) as k:
             offsets = [left_start + 4 * k + i * tiling.down * tiling.pitch for i in range(tiling.rows)]
             lefts = [block.lanes(block.read_quad(left, offset)) for offset in offsets]
@@ -97,22 +105,29 @@ class _Warps(Sums):
         self._sums = [[block.register(zeros) for _ in matrices] for _ in range(tiling.rows // 2)]
 
     @abstractmethod
-    def _right_fragments(self, right: tirx.Buffer, start: Index) -> list[list[Value]]:
-        """Two registers for each matrix of a row, for 32 bytes of the depth."""
+    def _right_fragments(self, right: tirx.Buffer, slot: Index, k: Index) -> list[list[Value]]:
+        """Two registers for each matrix of a row, for 32 bytes of the depth from `k` on."""
 
-    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, half: Index = 0) -> None:
+    def _right_start(self, slot: Index, k: Index) -> Index:
+        return (slot * self._tiling.step + k) * self._tiling.right_pitch + self._first
+
+    def add_product(self, left: tirx.Buffer, right: tirx.Buffer, slots: tuple[Index, Index] = (0, 0)) -> None:
         block, tiling = self._block, self._tiling
         # Lanes 0 to 15 point at the first 16 bytes of 16 rows, and the others at the next 16 bytes.
-        row = half * tiling.height + self._top + (self._lane & 15)
+        row = slots[0] * tiling.height + self._top + (self._lane & 15)
         left_start = block.let(row * tiling.pitch + (self._lane >> 4) * tiling.run)
-        right_start = block.let(half * (tiling.step * tiling.right_pitch) + self._first)
         with block.loop(tiling.step // (2 * tiling.run), unroll=True) as turn:
             k = block.let(turn * (2 * tiling.run))
-            rights = self._right_fragments(right, right_start + k * tiling.right_pitch)
+            rights = self._right_fragments(right, slots[1], k)
             for i, row_sums in enumerate(self._sums):
                 fragment = block.load("load_matrices", left, left_start + k + 16 * i * tiling.pitch)
-                for total, pair in zip(row_sums, rights, strict=True):
-                    block.call(tiling.micro_kernel.name, total.get(), fragment, *pair)
+                if tiling.micro_kernel.rounds_to == "tf32" and tiling.ahead:  # copies round nothing
+                    fragment = block.hidden(quad([rounded(tiling, x) for x in block.lanes(fragment)]))
+                self._multiply(row_sums, fragment, rights)
+
+    def _multiply(self, sums: Sequence[Register], left: Value, rights: Sequence[Sequence[Value]]) -> None:
+        for total, pair in zip(sums, rights, strict=True):
+            self._block.call(self._tiling.micro_kernel.name, total.get(), left, *pair)
 
     def rows(self, top: Index = 0) -> list[Index]:
         return [self._block.let(top + self._top + 8 * i + self._group) for i in range(self._tiling.rows)]
@@ -123,7 +138,7 @@ class _Warps(Sums):
                 values = enumerate(self._block.lanes(total.get()))
                 total.set(quad([value * factors[2 * i + place // 2] for place, value in values]))
 
-    def _pairs(self, matrix: int) -> list[list[Value]]:
+    def pairs(self, matrix: int) -> list[list[Value]]:
         """Each row's two sums in the matrices of one column."""
         lanes = [self._block.lanes(row_sums[matrix].get()) for row_sums in self._sums]
         return [pair for values in lanes for pair in (values[:2], values[2:])]
@@ -135,27 +150,28 @@ class _Tf32(_Warps):
     Column `c` of matrix `j` stands for column `16 * (c % 2) + 4 * (c // 2) + j`.
     """
 
-    def _right_fragments(self, right: tirx.Buffer, start: Index) -> list[list[Value]]:
+    def _right_fragments(self, right: tirx.Buffer, slot: Index, k: Index) -> list[list[Value]]:
         block, pitch = self._block, self._tiling.right_pitch
-        start = block.let(start + self._member * pitch + 16 * (self._group & 1) + 4 * (self._group >> 1))
+        within = self._member * pitch + 16 * (self._group & 1) + 4 * (self._group >> 1)
+        start = block.let(self._right_start(slot, k) + within)
         fragments: list[list[Value]] = []
         for column in range(0, 4 * self._tiling.columns, 32):
-            depths = [block.read_lanes(right, start + (k * pitch + column), 4) for k in (0, 4)]
+            depths = [block.read_lanes(right, start + (down * pitch + column), 4) for down in (0, 4)]
             fragments += map(list, zip(*depths, strict=True))
         return fragments
 
     def quads(self, first: Index = 0) -> Iterator[tuple[Index, list[list[Value]]]]:
         for matrix in range(0, self._tiling.columns // 2, 4):
-            rows = list(zip(*(self._pairs(matrix + j) for j in range(4)), strict=True))
+            rows = list(zip(*(self.pairs(matrix + j) for j in range(4)), strict=True))
             for odd in (0, 1):
                 column = self._block.let(first + self._first + (8 * matrix + 16 * odd) + 4 * self._member)
                 yield column, [[pair[odd] for pair in row] for row in rows]
 
 
-class _Float16(_Warps):
-    def _right_fragments(self, right: tirx.Buffer, start: Index) -> list[list[Value]]:
+class Float16Sums(_Warps):
+    def _right_fragments(self, right: tirx.Buffer, slot: Index, k: Index) -> list[list[Value]]:
         block, tiling = self._block, self._tiling
-        start = block.let(start + (self._lane & 15) * tiling.right_pitch + 8 * (self._lane >> 4))
+        start = block.let(self._right_start(slot, k + (self._lane & 15)) + 8 * (self._lane >> 4))
         fragments = []
         for column in range(0, 4 * tiling.columns, 16):
             registers = block.lanes(block.load("load_transposed", right, start + column))
@@ -167,19 +183,27 @@ class _Float16(_Warps):
         block, odd = self._block, self._block.let(tirx.NE(self._member & 1, 0))
         for matrix in range(0, self._tiling.columns // 2, 2):
             rows = []
-            for near, far in zip(self._pairs(matrix), self._pairs(matrix + 1), strict=True):
+            for near, far in zip(self.pairs(matrix), self.pairs(matrix + 1), strict=True):
                 given = [pick(odd, a, b) for a, b in zip(near, far, strict=True)]
-                taken = [block.hidden(tirx.call_extern("float32", "from_neighbour", x)) for x in given]
+                taken = [block.from_lane(x, 1) for x in given]
                 rows.append([pick(odd, a, b) for a, b in zip(taken + far, near + taken, strict=True)])
             within = 8 * (self._member & 1) + 4 * (self._member >> 1)
             yield block.let(first + self._first + 8 * matrix + within), rows
+
+    def write(self, tile: tirx.Buffer, pitch: int) -> None:
+        start = self._block.let(self.rows()[0] * pitch + self._first + 2 * self._member)
+        for matrix in range(self._tiling.columns // 2):
+            for i, pair in enumerate(self.pairs(matrix)):
+                self._block.call(
+                    "store_pair", tirx.buffer_data(tile), start + 8 * (i * pitch + matrix), *pair
+                )
 
 
 _EMITTERS: dict[str, type[Sums]] = {
     "fma": _Threads,
     "mma_tf32": _Tf32,
-    "mma_float16": _Float16,
-    "mma_float16_twice": _Float16,
+    "mma_float16": Float16Sums,
+    "mma_float16_twice": Float16Sums,
 }
 
 

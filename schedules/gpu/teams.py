@@ -15,6 +15,7 @@ from slicewright.schedules.statements import Register
 
 Combine = Callable[[list[Value], list[Value]], Sequence[Value]]
 
+_MOST_HELD = 24
 _LONGEST_RUN = 128
 _LONGEST_OPEN_RUN = 512
 
@@ -75,6 +76,17 @@ class Team:
             with self._block.when(teams.extent % (rounds * teams.size) == 0 or term < teams.extent):
                 yield term
 
+    def few_terms(self) -> list[tuple[Index, Condition]]:
+        """This thread's terms, if its registers can hold them, and which exist. Others repeat the last."""
+        teams, rounds = self._teams, ceil_div(self._teams.extent, self._teams.size)
+        if is_open(rounds) or rounds > _MOST_HELD or teams.size == 1:
+            return []
+        *whole, last = (self._block.let(self._rank + step * teams.size) for step in range(rounds))
+        if teams.extent % teams.size == 0:
+            return [(term, True) for term in (*whole, last)]
+        clamped = self._block.let(tirx.min(last, teams.extent - 1))
+        return [*((term, True) for term in whole), (clamped, last < teams.extent)]
+
     def reduce(
         self,
         neutral: Sequence[Value],
@@ -84,12 +96,6 @@ class Team:
     ) -> list[Value]:
         """The team's totals of `read(term)`, for the thread that `leads`, or else `to_all`."""
         block = self._block
-
-        def accumulate(totals: Sequence[Register], values: list[Value]) -> None:
-            merged = [block.let(value) for value in combine([total.get() for total in totals], values)]
-            for total, value in zip(totals, merged, strict=True):
-                total.set(value)
-
         # A long sum is split into runs, because small terms added to one large total are rounded away.
         rounds = ceil_div(self._teams.extent, self._teams.size)
         if surely(rounds <= _LONGEST_RUN):
@@ -100,22 +106,45 @@ class Team:
         with block.loop(1 if run == rounds else ceil_div(rounds, run)) as number:
             partial = totals if run == rounds else [block.register(value) for value in neutral]
             with self.terms(number * run, run) as term:
-                accumulate(partial, read(term))
+                self._accumulate(combine, partial, read(term))
             if partial is not totals:
-                accumulate(totals, [total.get() for total in partial])
-        self._gather(totals, accumulate, to_all)
+                self._accumulate(combine, totals, [total.get() for total in partial])
+        return self.gather([total.get() for total in totals], combine, to_all)
+
+    def gather(self, values: Sequence[Value], combine: Combine, to_all: bool) -> list[Value]:
+        """Combines the values of the team's threads."""
+        totals = [self._block.register(value) for value in values]
+        floats = all(str(value.ty.dtype) == "float32" for value in values)
+        if self._block.language == "cuda" and self._teams.adjacent and floats:
+            self._in_warps(totals, combine)
+        elif self._teams.size > 1:
+            self._as_tree(totals, combine, to_all)
         return [total.get() for total in totals]
 
-    def _gather(
-        self,
-        totals: Sequence[Register],
-        accumulate: Callable[[Sequence[Register], list[Value]], None],
-        to_all: bool,
-    ) -> None:
-        """As a tree, through shared memory."""
-        block, teams = self._block, self._teams
-        if teams.size == 1:
+    def _accumulate(self, combine: Combine, totals: Sequence[Register], values: list[Value]) -> None:
+        merged = [self._block.let(value) for value in combine([total.get() for total in totals], values)]
+        for total, value in zip(totals, merged, strict=True):
+            total.set(value)
+
+    def _in_warps(self, totals: Sequence[Register], combine: Combine) -> None:
+        """Lanes trade their totals, and a team of several warps then needs one barrier."""
+        block, size = self._block, self._teams.size
+        for level in range(min(size, WARP).bit_length() - 1):
+            self._accumulate(combine, totals, [block.from_lane(total.get(), 1 << level) for total in totals])
+        if size <= WARP:
             return
+        shared, first = [block.shared(block.threads) for _ in totals], block.let(block.thread - self._rank)
+        for buffer, total in zip(shared, totals, strict=True):
+            block.write(buffer, block.thread, total.get())
+        block.barrier()
+        for buffer, total in zip(shared, totals, strict=True):
+            total.set(block.read(buffer, first))
+        for warp in range(WARP, size, WARP):
+            self._accumulate(combine, totals, [block.read(buffer, first + warp) for buffer in shared])
+
+    def _as_tree(self, totals: Sequence[Register], combine: Combine, to_all: bool) -> None:
+        """Through shared memory."""
+        block, teams = self._block, self._teams
         dtypes = [str(total.get().ty.dtype) for total in totals]
         shared = [block.shared(teams.threads, dtype) for dtype in dtypes]
         for buffer, total in zip(shared, totals, strict=True):
@@ -125,7 +154,7 @@ class Team:
             distance = block.let(tirx.const(teams.size // 2, "int32") >> level)
             with block.when(self._rank < distance):
                 theirs = block.thread + distance * self._spacing
-                accumulate(totals, [block.read(buffer, theirs) for buffer in shared])
+                self._accumulate(combine, totals, [block.read(buffer, theirs) for buffer in shared])
                 for buffer, total in zip(shared, totals, strict=True):
                     block.write(buffer, block.thread, total.get())
         if to_all:

@@ -45,10 +45,12 @@ def _for_host(preamble):
 
     def call(found):
         instruction = "".join(re.findall(r'"(.*?)"', found[1]))
-        operands = re.findall(r'"[=+]?[fhr]"\(((?:[^()]|\([^()]*\))*)\)', found[2])
+        operands = re.findall(r'"[=+]?[fhlnr]"\(((?:[^()]|\([^()]*\))*)\)', found[2])
         arguments = ", ".join(operands[int(number)] for number in re.findall(r"%(\d+)", instruction))
-        return f"{instruction.split()[0].replace('.', '_')}({arguments});"
+        opcode = re.sub(r"\W", "_", instruction.partition(" ")[0].rstrip(";"))
+        return f"{opcode}({arguments});" if opcode else ""
 
+    preamble = re.sub(r"extern __shared__ .*", "", preamble)
     preamble = re.sub(r"\*\((?:const )?(float4|uint2)\*\)\(", r"*checked<\1>(", preamble)
     return re.sub(r'asm(?: volatile)?\(((?:"[^"]*"\s*)+)(:.*?)\);', call, preamble, flags=re.S)
 
@@ -58,7 +60,10 @@ def build_for_host(preamble, sources):
     folder = cache_folder("host-kernels")
     missing = {symbol: text for symbol, text in sources.items() if not (folder / symbol).exists()}
     if missing:
-        exports = [f"EXPORT({symbol}, {int('__syncthreads' in text)})\n" for symbol, text in missing.items()]
+        exports = [
+            f"EXPORT({symbol}, {int('_sync' in text or 'from_lane' in text)})\n"
+            for symbol, text in missing.items()
+        ]
         text = "".join(['#include "cuda_host.h"\n', _for_host(preamble), *missing.values(), *exports])
         library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
         compile_cpp(text, library, "-w", "-Og", "-fno-strict-aliasing", f"-I{_HERE}")

@@ -2,7 +2,7 @@
 // a current context and live handles, code must suit the device, and queued work only happens when it is waited
 // for. Kernels are host builds of their CUDA source, found as $STAND_IN_KERNELS/SYMBOL.
 //
-// Settings are read from the environment at each call: STAND_IN_CAPABILITY, _MEMORY, _INIT, _FAULT and _DELAY_US.
+// Settings are read from the environment at each call: STAND_IN_CAPABILITY, _MEMORY, _SHARED, _INIT, _FAULT, _DELAY_US.
 #define __CUDA_API_VERSION_INTERNAL  // every version of each function, under its exported name
 #include <cuda.h>
 #include <dlfcn.h>
@@ -20,7 +20,7 @@
 #include <vector>
 
 using Work = std::function<CUresult()>;
-struct CUfunc_st { int (*run)(unsigned, unsigned, void**); int parameters, pointers; };
+struct CUfunc_st { int (*run)(unsigned, unsigned, unsigned, void**); int parameters, pointers; unsigned shared = 48 << 10; };
 struct CUmod_st { std::string image; std::list<CUfunc_st> functions; };
 struct CUstream_st { std::vector<Work> queued; };
 struct CUevent_st { bool reached = false; std::chrono::steady_clock::time_point time; CUstream stream; };
@@ -72,6 +72,7 @@ static CUresult copy(void* target, const void* source, size_t size, size_t devic
 static CUresult add_launch(std::vector<Work>& works, const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
   NEED(launch->gridDimX && launch->blockDimX && launch->blockDimX <= 1024 && !launch->extra, INVALID_VALUE);
   NEED(launch->gridDimY * launch->gridDimZ * launch->blockDimY * launch->blockDimZ == 1, INVALID_VALUE);
+  NEED(launch->sharedMemBytes <= launch->func->shared, INVALID_VALUE);
   std::vector<void*> pointers;
   for (int i = 0; i < launch->func->parameters; i++) {
     void* given = launch->kernelParams[i];
@@ -80,7 +81,7 @@ static CUresult add_launch(std::vector<Work>& works, const CUDA_KERNEL_NODE_PARA
   }
   works.push_back([pointers, launch = *launch]() mutable {
     usleep(setting("DELAY_US", 0));
-    int fault = launch.func->run(launch.gridDimX, launch.blockDimX, pointers.data());
+    int fault = launch.func->run(launch.gridDimX, launch.blockDimX, launch.sharedMemBytes, pointers.data());
     NEED(fault != 1, MISALIGNED_ADDRESS); NEED(!fault && !setting("FAULT", 0), LAUNCH_FAILED);
     return CUDA_SUCCESS;
   });
@@ -190,6 +191,11 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   auto count = [&](const char* what) { return ((int (*)())dlsym(library, (what + symbol).c_str()))(); };
   module->functions.push_back({run, count("parameters_"), count("pointers_")});
   return *function = &module->functions.back(), CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  ENTER; NEED(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= setting("SHARED", 227 << 10), INVALID_VALUE);
+  return function->shared = value, CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module) { ENTER; return destroy(module); }

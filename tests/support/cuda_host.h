@@ -4,6 +4,8 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <deque>
+#include <functional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -12,6 +14,7 @@ struct float4 { float x, y, z, w; };
 struct uint2 { unsigned x, y; };
 static struct { unsigned x; } blockIdx, threadIdx;
 static bool misaligned;
+alignas(1024) static char shared_memory[256 << 10];
 
 #define __global__
 #define __device__
@@ -63,12 +66,14 @@ static bool run_warp(unsigned first, unsigned count, bool barriers, bool backwar
   }
 }
 
-// 0, or 1 for a misaligned access, or 2 if only some threads reached a barrier or a warp's instruction.
-static int run_grid(void (*body)(void**), bool barriers, unsigned blocks, unsigned threads, void** arguments) {
+// 0, or 1 for a misaligned access, 2 if only some threads reached a barrier or a warp's instruction, or 3 for a
+// write past the launch's shared memory.
+static int run_grid(void (*body)(void**), bool barriers, unsigned blocks, unsigned threads, unsigned shared, void** arguments) {
   static std::vector<char> stacks;
   if (barriers && stacks.size() < threads * STACK) stacks.resize(threads * STACK);
   kernel_body = body, kernel_arguments = arguments, misaligned = false;
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+    if (barriers) memset(shared_memory, 0xff, shared + 1024);
     for (unsigned i = 0; barriers && i < threads; i++) {
       getcontext(&fibres[i]);
       fibres[i].uc_stack = {&stacks[i * STACK], 0, STACK};
@@ -84,6 +89,7 @@ static int run_grid(void (*body)(void**), bool barriers, unsigned blocks, unsign
       }
       if (!agree(0, threads)) return 2;
     } while (stops[0] != END);
+    if (barriers && std::count(shared_memory + shared, shared_memory + shared + 1024, char(0xff)) != 1024) return 3;
   }
   return misaligned;
 }
@@ -98,9 +104,9 @@ template <class... P> constexpr int pointers(void (*)(P...)) { return (0 + ... +
 #define EXPORT(name, barriers)                                                                      \
   extern "C" int parameters_##name() { return arity(name); }                                        \
   extern "C" int pointers_##name() { return pointers(name); }                                       \
-  extern "C" int run_##name(unsigned blocks, unsigned threads, void** arguments) {                  \
+  extern "C" int run_##name(unsigned blocks, unsigned threads, unsigned shared, void** arguments) { \
     auto body = [](void** p) { unpack(name, p, std::make_index_sequence<arity(name)>()); };         \
-    return run_grid(body, barriers, blocks, threads, arguments);                                    \
+    return run_grid(body, barriers, blocks, threads, shared, arguments);                              \
   }
 
 #include "cuda_ptx.h"

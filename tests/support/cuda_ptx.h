@@ -8,13 +8,14 @@ struct Lane {
   const char* row;
 };
 static Lane lanes[1024];
-static char shared_origin;
 
-static unsigned __cvta_generic_to_shared(const void* address) { return (const char*)address - &shared_origin; }
+static unsigned __cvta_generic_to_shared(const void* address) { return (const char*)address - shared_memory; }
 
 static float half_value(unsigned bits) { _Float16 value; memcpy(&value, &bits, 2); return value; }
 static void cvt_f32_f16(float& value, unsigned short bits) { value = half_value(bits); }
 static void cvt_rn_f16_f32(unsigned short& bits, float value) { _Float16 half = value; memcpy(&bits, &half, 2); }
+static void cvt_rn_f16x2_f32(unsigned& bits, float high, float low) { _Float16 pair[] = {_Float16(low), _Float16(high)}; memcpy(&bits, pair, 4); }
+static void ex2_approx_ftz_f32(float& result, float value) { result = exp2f(value); }
 static void cvt_rna_tf32_f32(unsigned& bits, float value) { bits = (__float_as_uint(value) + 0x1000 * isfinite(value)) & ~0x1fffu; }
 
 // Waits for the rest of the warp, which `instruction` then serves at once.
@@ -43,7 +44,7 @@ template <bool transposed> void ldmatrix(unsigned& a, unsigned& b, unsigned& c, 
           memcpy((char*)&warp[lane].a[matrix] + 2 * i, warp[8 * matrix + row].row + 2 * column, 2);
         }
   };
-  Lane got = together(load, {{}, {}, {}, (const char*)checked<float4>(&shared_origin + int(address))});
+  Lane got = together(load, {{}, {}, {}, (const char*)checked<float4>(shared_memory + int(address))});
   a = got.a[0], b = got.a[1], c = got.a[2], d = got.a[3];
 }
 #define ldmatrix_sync_aligned_m8n8_x4_shared_b16 ldmatrix<false>
@@ -82,3 +83,23 @@ using U = unsigned;
 MMA(m16n8k8_row_col_f32_tf32_tf32_f32, (mma<8, true>), SIX, U a0, U a1, U a2, U a3, U b0, U b1)
 MMA(m16n8k16_row_col_f32_f16_f16_f32, (mma<16, false>), SIX, U a0, U a1, U a2, U a3, U b0, U b1)
 MMA(m16n8k8_row_col_f32_f16_f16_f32, (mma<8, false>), THREE, U a0, U a1, U b0)
+
+// The copies that a thread has started, in groups. They are done as late as the thread's waits allow.
+struct Pending {
+  std::vector<std::function<void()>> open;
+  std::deque<decltype(open)> groups;
+  void commit() { groups.push_back(std::exchange(open, {})); }
+  void wait(size_t left) {
+    for (; groups.size() > left; groups.pop_front())
+      for (auto& work : groups.front()) work();
+  }
+};
+static Pending copies[1024];
+
+// The target is spoilt at once, which shows if another thread still reads it.
+static void cp_async_cg_shared_global(unsigned address, const void* source, unsigned bytes) {
+  void* target = memset(checked<float4>(shared_memory + address), 0xff, 16);
+  copies[threadIdx.x].open.push_back([=] { bytes ? memcpy(target, checked<float4>(source), 16) : memset(target, 0, 16); });
+}
+static void cp_async_commit_group() { copies[threadIdx.x].commit(); }
+static void cp_async_wait_group(int left) { copies[threadIdx.x].wait(left); }

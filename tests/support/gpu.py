@@ -17,6 +17,7 @@ from slicewright.targets.devices import opencl_devices
 needs_opencl = pytest.mark.skipif(not opencl_devices(), reason="needs pyopencl and an OpenCL device")
 
 _MARGIN = 4096
+_FAULTS = {1: "a misaligned quad", 2: "a barrier that only some threads reach", 3: "too little shared memory"}
 
 
 class _Buffer:
@@ -105,5 +106,7 @@ def _run_on_host(sources, buffers):
         addresses = [buffers[number].bytes.ctypes.data + _MARGIN for number in source.buffers]
         addresses += source.sizes
         run = ctypes.CDLL(folder / source.symbol)[f"run_{source.symbol}"]
-        fault = run(source.blocks, source.threads, (ctypes.c_void_p * len(addresses))(*addresses))
-        assert not fault, "a misaligned quad" if fault == 1 else "a barrier that only some threads reach"
+        fault = run(
+            source.blocks, source.threads, source.shared, (ctypes.c_void_p * len(addresses))(*addresses)
+        )
+        assert not fault, _FAULTS[fault]

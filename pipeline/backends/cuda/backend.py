@@ -20,7 +20,8 @@ class CudaBackend(DeviceBackend):
         first = self._processors[0]
         count = cuda_devices()[first.device].multiprocessors if first.present else None
         levels = [capability(processor.arch or DEFAULT_ARCH) for processor in self._processors]
-        return replace(cuda_spec(levels[0], count), features=cuda_spec(min(levels)).features)
+        spec, oldest = cuda_spec(levels[0], count), cuda_spec(min(levels))
+        return replace(spec, features=oldest.features, tensor_shared=oldest.tensor_shared)
 
     def compile(self, sources: Mapping[str, str]) -> Images:
         images = {}

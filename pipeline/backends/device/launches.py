@@ -64,6 +64,7 @@ def launch_table(
                 blocks=typical(step.kernel.blocks),
                 threads=step.kernel.threads,
                 arguments=list(typical(arguments)),
+                shared=step.kernel.shared,
             )
             for step, arguments in zip(steps, regions, strict=True)
         ],

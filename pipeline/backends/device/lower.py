@@ -1,7 +1,9 @@
 """Turns each unit into launches of GPU kernels."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from slicewright.pipeline.backends.device.float16 import halved, with_unfit_weights
 from slicewright.pipeline.backends.device.layout import place_tensors, row_major_edges
@@ -12,16 +14,39 @@ from slicewright.pipeline.ir.layers import Layer, Unit
 from slicewright.pipeline.ir.program import KernelChoice, LoweredUnit, Program
 from slicewright.pipeline.ir.read import ModelView
 from slicewright.pipeline.precision import PRECISIONS
-from slicewright.schedules.composites import Attention, NormalisedConv
-from slicewright.schedules.gpu.choose import choose_attention, choose_kernel, choose_normalised
+from slicewright.schedules.composites import (
+    Attention,
+    ExpandedDepthwise,
+    GatedConv,
+    NormalisedConv,
+    PooledConv,
+)
+from slicewright.schedules.gpu.access import Result
+from slicewright.schedules.gpu.choose import (
+    choose_attention,
+    choose_normalised,
+    choose_projection,
+)
 from slicewright.schedules.gpu.codegen import Source
 from slicewright.schedules.gpu.kernel import UnsupportedError
-from slicewright.schedules.gpu.space import Tunable
+from slicewright.schedules.gpu.projection import AfterDepthwise, AfterGate, Projection
 from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec, Language
+from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.sizes import Undecided, typical
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT
-from slicewright.schedules.workloads import Generic, Workload
+from slicewright.schedules.workloads import Conv, Generic, Workload
 from slicewright.targets.micro_kernels import element_bytes
+
+_MOST_FUSED_TAPS = 9  # of a depthwise filter; each is a load for every pixel that a thread fetches
+
+
+def _pooled(lowering: DeviceLowering, layer: Layer, workload: PooledConv) -> KernelChoice | None:
+    conv, pool = layer.parts
+    chosen = lowering.own_kernel(conv)
+    if not (chosen and isinstance(chosen.kernel, WinogradKernel) and chosen.kernel.can_pool):
+        return None
+    kernel = replace(chosen.kernel, pooled=lowering.tensors[pool.outputs[0]].view)
+    return lowering.launch(conv, replace(chosen, kernel=kernel), [*conv.inputs, *pool.outputs])
 
 
 def _normalised(lowering: DeviceLowering, layer: Layer, workload: NormalisedConv) -> KernelChoice | None:
@@ -50,6 +75,46 @@ def _attention(lowering: DeviceLowering, layer: Layer, workload: Attention) -> K
     return None
 
 
+def _mobile_block(lowering: DeviceLowering, layer: Layer, workload: ExpandedDepthwise) -> KernelChoice | None:
+    expand, depthwise, *project = layer.parts
+    conv = depthwise.workload
+    assert isinstance(conv, Conv)
+    if not project or math.prod(conv.window.size) > _MOST_FUSED_TAPS:
+        return None
+    image, _, *operands, made = lowering.views([*depthwise.inputs, *depthwise.outputs])
+    between = Result(made, 1, conv.epilogue, tuple(operands), 3)
+    make = partial(AfterDepthwise, image, window=conv.window, between=between)
+    lowering.lower_layer(expand)
+    if not (choice := _projection(lowering, project[0], make, depthwise.inputs)):
+        return None
+    lowering.choices[project[0].name] = choice
+    return lowering.choices[expand.name]
+
+
+def _gated(lowering: DeviceLowering, layer: Layer, workload: GatedConv) -> KernelChoice | None:
+    product, conv = layer.parts
+    names = product.inputs[workload.image], product.inputs[1 - workload.image]
+    if any(name in lowering.model.constants for name in names):
+        return None
+    image, gate = lowering.views(names)
+    if not (choice := _projection(lowering, conv, partial(AfterGate, image, gate=gate.dtype), names)):
+        return None
+    lowering.choices[conv.name] = choice
+    return KernelChoice("fused")
+
+
+def _projection(
+    lowering: DeviceLowering, layer: Layer, make: Callable[..., Projection], sources: Sequence[str]
+) -> KernelChoice | None:
+    """The pointwise `layer`, whose input is made from `sources`, of which the first is an image."""
+    assert isinstance(layer.workload, Conv)
+    *operands, output = lowering.views([*layer.inputs[2:], *layer.outputs])
+    result = Result(output, 1, layer.workload.epilogue, tuple(operands), len(sources) + 1)
+    chosen = lowering.choose(layer, choose_projection, make(result=result, weights="float32"))
+    names = [sources[0], layer.inputs[1], *sources[1:], *layer.inputs[2:], *layer.outputs]
+    return lowering.launch(layer, chosen, names) if chosen else None
+
+
 def _view(lowering: DeviceLowering, layer: Layer, workload: Generic) -> KernelChoice | None:
     made = lowering.tensors[layer.outputs[0]].buffer
     if not any(lowering.tensors[x].buffer is made for x in layer.inputs):
@@ -58,16 +123,16 @@ def _view(lowering: DeviceLowering, layer: Layer, workload: Generic) -> KernelCh
 
 
 def _own_kernel(lowering: DeviceLowering, layer: Layer, workload: Workload) -> KernelChoice | None:
-    views = lowering.views(layer.inputs), lowering.views(layer.outputs)
-    chosen = lowering.choose(layer, choose_kernel, workload, *views)
-    if chosen and chosen.q and isinstance(workload, Tunable):
-        chosen = lowering.tuned(layer, workload, *views) or chosen
+    chosen = lowering.own_kernel(layer)
     return lowering.launch(layer, chosen, [*layer.inputs, *layer.outputs]) if chosen else None
 
 
 _RULES: list[Rule] = [
     (Attention, _attention),
+    (PooledConv, _pooled),
     (NormalisedConv, _normalised),
+    (ExpandedDepthwise, _mobile_block),
+    (GatedConv, _gated),
     (Generic, _view),
     (Workload, _own_kernel),
 ]

@@ -9,7 +9,7 @@ from slicewright.pipeline.backends.device.launches import launch_steps
 from slicewright.pipeline.backends.rules import Lowering
 from slicewright.pipeline.ir.layers import Layer
 from slicewright.pipeline.ir.program import BufferView, KernelChoice, Operand, Weight
-from slicewright.schedules.gpu.choose import Chosen
+from slicewright.schedules.gpu.choose import Chosen, choose_kernel
 from slicewright.schedules.gpu.codegen import Source, generate
 from slicewright.schedules.gpu.generic import GenericKernel
 from slicewright.schedules.gpu.kernel import Kernel, UnsupportedError
@@ -55,7 +55,15 @@ class DeviceLowering(Lowering[Source]):
             self._chosen[choose, arguments] = choose(*arguments)
         return self._chosen[choose, arguments]
 
-    def tuned(self, layer: Layer, workload: Tunable, inputs: Views, outputs: Views) -> Chosen | None:
+    def own_kernel(self, layer: Layer) -> Chosen | None:
+        """For a layer that is no composite: the tuned kernel, or else the one of least f."""
+        views = self.views(layer.inputs), self.views(layer.outputs)
+        chosen = self.choose(layer, choose_kernel, layer.workload, *views)
+        if chosen and chosen.q and isinstance(layer.workload, Tunable):
+            return self._tuned(layer, layer.workload, *views) or chosen
+        return chosen
+
+    def _tuned(self, layer: Layer, workload: Tunable, inputs: Views, outputs: Views) -> Chosen | None:
         """The kernel that tuning has recorded, if any. It also notes the problem, for tuning."""
         problem = GpuProblem(workload, inputs, outputs, *self.limits(layer))
         self.problems[layer.name] = [problem := self._problems.setdefault(problem, problem)]

@@ -43,6 +43,7 @@ static bool read_launch(Region *region, const Json *json, int64_t weight_bytes, 
     const Json *arguments = sw_json_get(json, "arguments");
     const char *symbol = sw_text_of(json, "symbol");
     launch->blocks = sw_size_of(json, "blocks"), launch->threads = sw_size_of(json, "threads");
+    launch->shared = MAX(sw_size_of(json, "shared"), 0);
     if (!symbol || !find_kernel(archive, symbol, &launch->kernel) || MIN(launch->blocks, launch->threads) < 0 ||
         !TAKE(region, launch->arguments, arguments->count))
         return false;

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     size_t kernel;
-    int64_t blocks, threads;
+    int64_t blocks, threads, shared;
     int32_t argument_count;
     Argument *arguments;
     int32_t size_count, *sizes; /* the arguments after those */

@@ -7,6 +7,7 @@ typedef unsigned long long Address;
 
 enum { STREAM_NON_BLOCKING = 1, EVENT_BLOCKING_SYNC = 1 };
 enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76 };
+enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100 };
 
 /* CUDA_KERNEL_NODE_PARAMS_v1 */
@@ -35,6 +36,7 @@ typedef struct {
     F(cuModuleLoadData, Handle *, const void *)                                           \
     F(cuModuleUnload, Handle)                                                             \
     F(cuModuleGetFunction, Handle *, Handle, const char *)                                \
+    F(cuFuncSetAttribute, Handle, int, int)                                               \
     F(cuStreamCreate, Handle *, unsigned)                                                 \
     F(cuStreamSynchronize, Handle)                                                        \
     F(cuStreamDestroy_v2, Handle)                                                         \

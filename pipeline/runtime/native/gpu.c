@@ -49,7 +49,7 @@ static void close_arena(Arena *arena) {
     GpuArena *own = (GpuArena *)arena;
     Gpu *gpu = gpu_of(arena);
     if (!gpu->cuCtxPushCurrent_v2(gpu->context)) {
-        if (arena->staging_used) gpu->cuStreamSynchronize(own->stream);
+        if (arena->staging_used || arena->has_launched) gpu->cuStreamSynchronize(own->stream);
         release(own);
         for (int i = 0; i < 2 * MOST_TIMERS; i++)
             if (own->events[i / 2][i % 2]) gpu->cuEventDestroy_v2(own->events[i / 2][i % 2]);
@@ -102,8 +102,10 @@ static bool add_launch(GpuArena *own, Handle graph, const Launch *launch, Handle
     }
     for (int32_t i = 0; i < launch->size_count; i++) pointers[launch->argument_count + i] = &launch->sizes[i];
     Handle function = gpu->functions[launch->kernel];
-    if (!graph) return CUDA(gpu, cuLaunchKernel, function, launch->blocks, 1, 1, launch->threads, 1, 1, 0, own->stream, pointers, NULL);
-    KernelNode node = {function, launch->blocks, 1, 1, launch->threads, 1, 1, 0, pointers, NULL};
+    if (!graph)
+        return CUDA(gpu, cuLaunchKernel, function, launch->blocks, 1, 1, launch->threads, 1, 1, launch->shared, own->stream,
+                    pointers, NULL);
+    KernelNode node = {function, launch->blocks, 1, 1, launch->threads, 1, 1, launch->shared, pointers, NULL};
     Handle before = *last;
     return CUDA(gpu, cuGraphAddKernelNode, last, graph, before ? &before : NULL, before != NULL, &node);
 }

@@ -67,6 +67,16 @@ static bool open_device(Gpu *gpu) {
     return CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, device);
 }
 
+static bool allow_shared_memory(Gpu *gpu) {
+    const Archive *archive = gpu->installed.archive;
+    for (const Launch *launch = archive->typical.launches; launch < archive->typical.launches + archive->launch_count; launch++) {
+        if (launch->shared && gpu->cuFuncSetAttribute(gpu->functions[launch->kernel], MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared))
+            return sw_fail(FAILED, "GPU %d has too little shared memory for the bundle's kernels. Compile with arch = \"sm_%d\" "
+                           "in a --platform file.", gpu->installed.device, gpu->capability);
+    }
+    return true;
+}
+
 static bool upload_weights(Gpu *gpu) {
     const Mapping *weights = gpu->installed.weights;
     Handle stream;
@@ -82,7 +92,7 @@ static bool upload_weights(Gpu *gpu) {
 bool sw_install_on_gpu(Installed *installed) {
     Gpu *gpu = (Gpu *)installed;
     return open_driver(gpu) && open_device(gpu) && sw_enter_gpu(gpu) &&
-           sw_leave_gpu(gpu, sw_load_cuda_modules(gpu) && upload_weights(gpu));
+           sw_leave_gpu(gpu, sw_load_cuda_modules(gpu) && allow_shared_memory(gpu) && upload_weights(gpu));
 }
 
 /* A context that has failed has been reported already, and frees nothing. */

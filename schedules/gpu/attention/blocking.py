@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from slicewright.schedules.gpu.spec import GpuSpec
-from slicewright.schedules.gpu.tiling import BARRIER, Size, Tiling, Work
+from slicewright.schedules.gpu.tiling import Size, Tiling
+from slicewright.schedules.gpu.work import Work
 from slicewright.schedules.workloads import OperandTypes
 from slicewright.targets.micro_kernels import LANE_BYTES, MicroKernel
 
 _WEIGHT = 24  # instructions to turn one score into a weight
+_WIDEST_HEAD = 256  # whose sums fit the registers of one warp
 _MOST_SCORES = 16  # that one thread does that for; their code is unrolled
 
 
@@ -30,6 +32,11 @@ class Blocking:
     results: Tiling  # weights times values
 
     @property
+    def in_warps(self) -> bool:
+        """Whether it is one from `blocking_in_warps`, to which the properties below do not apply."""
+        return self.scores.ahead > 0
+
+    @property
     def team(self) -> int:
         """The threads that share a query's softmax."""
         return self.scores.q // self.scores.height
@@ -43,9 +50,7 @@ class Blocking:
     def shared_bytes(self) -> int:
         scores = 0 if self.in_place else self.scores.height * (self.scores.width + 4)
         partial_results = 2 * self.scores.q + self.scores.height
-        return (self.scores.shared_bytes + self.results.shared_bytes) // 2 + LANE_BYTES * (
-            scores + partial_results
-        )
+        return self.scores.step_bytes + self.results.step_bytes + LANE_BYTES * (scores + partial_results)
 
     @property
     def _fetches(self) -> int:
@@ -65,7 +70,7 @@ class Blocking:
         blocks, steps = extents.heads * -(-extents.queries // height), -(-extents.keys // keys)
         costs = [one.step_costs(Size(1, 1, 1, 1), spec) for one in (self.scores, self.results)]
         softmax = _WEIGHT * keys // self.team + 2 * self.team
-        step = max(sum(alone for _, alone in costs) + 2 * softmax, spec.latency) + 5 * BARRIER
+        step = max(sum(alone for _, alone in costs) + 2 * softmax, spec.latency) + 5 * spec.barrier
         moved = LANE_BYTES * (extents.depth + extents.width)
         work = Work(
             blocks,
@@ -77,6 +82,18 @@ class Blocking:
             cache_bytes=blocks * (height + steps * keys) * moved,
         )
         return work.seconds(spec, 0, extents.heads * (extents.queries + extents.keys) * moved)
+
+
+def blocking_in_warps(extents: Extents, spec: GpuSpec) -> Blocking | None:
+    """For float16 that lies in octets. A multiprocessor has four tensor cores, so a block has four warps."""
+    micro = next((x for x in spec.micro_kernels(OperandTypes()) if x.name == "mma_float16"), None)
+    queries, keys, depth, width = (x + -x % 16 for x in astuple(extents)[1:])
+    height, keys = (min(max(x, 16), 64) for x in (queries, keys))
+    shared = 2 * ((height + 2 * keys) * (depth + 8) + 2 * keys * (width + 8))
+    if micro is None or shared > spec.tensor_shared or width > _WIDEST_HEAD:
+        return None
+    scores = Tiling(height // 2, 4, 2, keys // 4, depth, micro_kernel=micro, ahead=1)
+    return Blocking(scores, replace(scores, columns=width // 4, step=keys))
 
 
 def best_blocking(extents: Extents, spec: GpuSpec) -> Blocking | None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from slicewright.schedules.gpu.access import Line, in_quads
-from slicewright.schedules.gpu.block import Block, Index, both, number, quad
+from slicewright.schedules.gpu.access import Line, in_octets, in_quads
+from slicewright.schedules.gpu.block import Block, Index, Run, both, number, quad
 from slicewright.schedules.gpu.kernel import ceil_div
 from slicewright.schedules.gpu.sums import rounded, write_operand
 from slicewright.schedules.gpu.tiling import Tiling
@@ -24,6 +24,10 @@ class Source:
     def transposed(self) -> "Source":
         shape, strides = ((*outer, b, a) for *outer, a, b in (self.view.shape, self.view.strides))
         return replace(self, view=View(shape, strides, self.view.dtype))
+
+    @property
+    def in_octets(self) -> bool:
+        return in_octets(self.view, -1) and self.start % 8 == 0
 
     def matrix(self, block: Block, head: Index) -> Index:
         return block.let(block.offset(head, self.view.shape[:-2], self.view.strides[:-2]) + self.start)
@@ -63,7 +67,8 @@ class Tile:
                 self._block.let, (left + column, top + row) if self._turned else (top + row, left + column)
             )
             start, exists = self._start + line * self._view.strides[-2], both(line < self._view.shape[-2])
-            register.set(self._line.read(self._block, start, position, exists))
+            found = self._line.read(self._block, start, position, exists)
+            register.set(self._block.read_quad(*found) if isinstance(found, Run) else found)
 
     def stash(self) -> None:
         block, tiling = self._block, self._tiling
@@ -74,3 +79,29 @@ class Tile:
                     block.write(self.shared, offset + lane * self._pitch, rounded(tiling, value))
             else:
                 write_operand(block, tiling, self.shared, offset, register.get())
+
+
+class CopiedTile:
+    """Some rows of a float16 matrix that lies in octets. What lies outside the matrix is zero."""
+
+    def __init__(
+        self, block: Block, source: Source, head: Index, shape: tuple[int, int], pitch: int, slots: int
+    ) -> None:
+        self._block, self._source, self._shape, self._pitch = block, source, shape, pitch
+        self.shared, self._start = (
+            block.shared(slots * shape[0] * pitch, "float16"),
+            source.matrix(block, head),
+        )
+
+    def copy(self, top: Index, slot: Index) -> None:
+        block, (lines, length), view = self._block, self._shape, self._source.view
+        buffer, count = block.buffer(self._source.buffer, "float16"), lines * length // 8
+        with block.loop(ceil_div(count, block.threads), unroll=True) as turn:
+            item = block.let(block.thread + turn * block.threads)
+            with block.when(count % block.threads == 0 or item < count):
+                line, run = block.unravel(item, (lines, length // 8))
+                exists = both(
+                    top + line < view.shape[-2], length == view.shape[-1] or 8 * run < view.shape[-1]
+                )
+                source = Run(buffer, self._start + (top + line) * view.strides[-2] + 8 * run, exists)
+                block.copy(self.shared, (slot * lines + line) * self._pitch + 8 * run, source)

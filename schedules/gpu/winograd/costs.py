@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
-from slicewright.schedules.gpu.tiling import BARRIER, Tiling, Work, streaming_seconds
+from slicewright.schedules.gpu.tiling import Tiling
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
+from slicewright.schedules.gpu.work import Work, streaming_seconds
 from slicewright.schedules.winograd.sums import shared_sums
 from slicewright.schedules.winograd.transforms import estimated_error
 from slicewright.targets.micro_kernels import LANE_BYTES
@@ -19,10 +20,10 @@ _LOCATING = 40  # instructions to find a thread's tile
 
 
 def registers(tiles: Tiles, config: Tiling | Local) -> int:
-    """g. A transform holds its tile and any residual, all in flight together, and a line of sums."""
+    """g. A transform holds its tile and a line of sums. Residuals partly reuse the registers it frees."""
     problem, tile = tiles.problem, tiles.points + tiles.t + _ADDRESSES
     residuals = 0 if problem.normalised else tiles.conv.epilogue.operands.count("full")
-    transform = tile + residuals * math.prod(tiles.definition.steps)
+    transform = tile + max(0, (4 * residuals - 3) * math.prod(tiles.definition.steps) // 4)
     if isinstance(config, Tiling):
         return max(transform, config.registers(tiles.size))
     if problem.gradient:  # the sums for each column, and that column's output gradient in flight
@@ -99,7 +100,7 @@ def _local_forward(tiles: Tiles, local: Local, spec: GpuSpec) -> float:
     rounds = math.ceil(tiles.filters / (local.columns * local.splits))
     inward, products = _transform_instructions(tiles)[0], local.columns * tiles.points
     adding = math.ceil(products / local.q) * (5 * local.q // 4 + 20)
-    waits = (local.columns + (chunks > 1)) * spec.latency + 2 * BARRIER
+    waits = (local.columns + (chunks > 1)) * spec.latency + 2 * spec.barrier
     moved = tiles.channels * (local.splits + tiles.filters) + (2 * chunks - 1) * tiles.filters
     work = Work(
         tiles.count * local.splits,

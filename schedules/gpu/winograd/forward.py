@@ -1,12 +1,14 @@
 """The forward pass, and backward-data, which is the same with the filters flipped and transposed."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from slicewright.schedules.gpu.access import Cell, Result, in_every_run, laid_out
 from slicewright.schedules.gpu.block import Block, Index, Value, both
-from slicewright.schedules.gpu.kernel import Stage, padded_columns
+from slicewright.schedules.gpu.kernel import Stage, padded_columns, rounded_weights
+from slicewright.schedules.gpu.pooling import larger
 from slicewright.schedules.gpu.product import product_stages
 from slicewright.schedules.gpu.tiling import Tiling
 from slicewright.schedules.gpu.winograd.normalise import Moments, Normalise
@@ -14,7 +16,7 @@ from slicewright.schedules.gpu.winograd.products import PackedProduct, local_for
 from slicewright.schedules.gpu.winograd.tiles import Local, Tiles
 from slicewright.schedules.gpu.winograd.transforms import Images, each, from_points, transformed, write_points
 from slicewright.schedules.sizes import possibly
-from slicewright.schedules.workloads import View
+from slicewright.schedules.workloads import Epilogue, View
 from slicewright.targets.micro_kernels import element_bytes
 
 
@@ -32,6 +34,7 @@ class WinogradKernel:
     filters: View | None = None
     flipped: bool = False  # the taps of `filters` are read backwards
     normalise: Normalise | None = None  # before the result's epilogue
+    pooled: View | None = None  # where the result's 2x2 maxima are stored, in its stead
 
     @property
     def temporaries(self) -> tuple[int, ...]:
@@ -41,6 +44,11 @@ class WinogradKernel:
             [count * element_bytes("float32") for count in self._moments.floats] if self.normalise else []
         )
         return inputs * isinstance(self.config, Tiling), filters * (self.filters is not None), sums, *moments
+
+    @property
+    def can_pool(self) -> bool:
+        """Whether a tile holds whole windows."""
+        return all(step % 2 == 0 for step in self.tiles.definition.steps)
 
     @property
     def _buffers(self) -> tuple[int, int, int]:
@@ -81,7 +89,7 @@ class WinogradKernel:
         return (
             filters.transpose(2, 0, 1)
             if isinstance(self.config, Local)
-            else padded_columns(filters, self.tiles.dtype)
+            else rounded_weights(padded_columns(filters, self.tiles.dtype), self.config.micro_kernel)
         )
 
     def _transform_filter(self, block: Block, pair: Index) -> None:
@@ -110,7 +118,7 @@ class WinogradKernel:
         image, *first = tiles.definition.locate(tile, block.unravel)
         top, left = map(block.let, first)
         corner = block.let((image * height + top) * width + left)
-        cells = []
+        cells = {}
         for i, j in np.ndindex(tall, wide):
             if not (possibly(i < height) and possibly(j < width)):
                 continue
@@ -118,8 +126,24 @@ class WinogradKernel:
                 in_every_run(i, height, tall) or top + i < height,
                 in_every_run(j, width, wide) or left + j < width,
             )
-            cells.append(Cell(corner + (i * width + j), channel, [values[i * wide + j]], valid))
+            cells[i, j] = Cell(corner + (i * width + j), channel, [values[i * wide + j]], valid)
         if self.normalise:
-            self._moments.store(block, tile, channel, cells)
+            self._moments.store(block, tile, channel, list(cells.values()))
+        elif self.pooled:
+            self._store_maxima(block, self.pooled, (image, top, left), cells)
         else:
-            self.result.store(block, cells)
+            self.result.store(block, list(cells.values()))
+
+    def _store_maxima(
+        self, block: Block, pooled: View, corner: tuple[Index, ...], cells: dict[tuple[int, int], Cell]
+    ) -> None:
+        """A window exists if its last pixel does."""
+        (image, top, left), (height, width) = corner, pooled.shape[2:]
+        finished = dict(zip(cells, self.result.finished(block, list(cells.values())), strict=True))
+        first, maxima = block.let((image * height + (top >> 1)) * width + (left >> 1)), []
+        for (i, j), last in cells.items():
+            if i % 2 and j % 2:
+                window = (finished[i - up, j - back][0] for up, back in np.ndindex(2, 2))
+                peak = reduce(lambda a, b: block.hidden(larger(a, b)), window)
+                maxima.append(Cell(first + (i // 2 * width + j // 2), last.column, [peak], last.valid))
+        Result(pooled, 1, Epilogue(), (), self.result.buffer).store(block, maxima)

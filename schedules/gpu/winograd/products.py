@@ -14,7 +14,8 @@ from slicewright.schedules.gpu.access import Cell, Line
 from slicewright.schedules.gpu.block import Block, Index, Value, both, fma, number
 from slicewright.schedules.gpu.kernel import Stage, ceil_div
 from slicewright.schedules.gpu.matmul import packed_right
-from slicewright.schedules.gpu.product import LeftReader, RightReader, store_packed
+from slicewright.schedules.gpu.product import store_packed
+from slicewright.schedules.gpu.staging import LeftReader, RightReader
 from slicewright.schedules.gpu.tiling import Size
 from slicewright.schedules.gpu.winograd.tiles import Local
 from slicewright.schedules.gpu.winograd.transforms import Images, each
@@ -31,16 +32,16 @@ class PackedProduct:
     buffers: tuple[int, int, int]  # left, right, sums
     transposed: bool = False  # the left matrices lie column after column
 
-    def left(self, block: Block, batch: Index, rows: list[Index], reach: int, raw: bool) -> LeftReader:
+    def left(self, block: Block, batch: Index, rows: list[Index], reach: int) -> LeftReader:
         size = self.size
         between, along = (1, size.rows) if self.transposed else (size.depth, 1)
         buffer = block.buffer(self.buffers[0], size.types[0])
-        line = Line(buffer, along, size.depth, reach, not size.scalar, raw)
+        line = Line(buffer, along, size.depth, reach, not size.scalar)
         starts = [block.let(batch * (size.rows * size.depth) + row * between) for row in rows]
         return lambda k: [line.read(block, start, k) for start in starts]
 
-    def right(self, block: Block, batch: Index, column: Index, reach: int, raw: bool) -> RightReader:
-        return packed_right(block, self.buffers[1], self.size, batch, column, reach, raw)
+    def right(self, block: Block, batch: Index, column: Index, reach: int) -> RightReader:
+        return packed_right(block, self.buffers[1], self.size, batch, column, reach)
 
     def store(self, block: Block, batch: Index, cells: Sequence[Cell]) -> None:
         store_packed(block, self.buffers[2], self.size, batch, cells)

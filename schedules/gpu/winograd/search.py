@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slicewright.schedules.gpu.spec import MOST_ELEMENTS, GpuSpec
-from slicewright.schedules.gpu.tiling import Tiling, tilings
+from slicewright.schedules.gpu.tiling import Tiling
+from slicewright.schedules.gpu.tiling_search import tilings
 from slicewright.schedules.gpu.winograd import costs
 from slicewright.schedules.gpu.winograd.tiles import Local, Problem, Tiles
 from slicewright.schedules.sizes import typical

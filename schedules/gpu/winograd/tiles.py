@@ -83,7 +83,8 @@ class Tiles:
             return Size(self.points, self.channels, self.filters, self.count, scalar=True)
         half, shape = self.dtype == "float16", (self.points, self.count, self.filters, self.channels)
         octets = half and self.channels % 8 == 0, half and self.filters % 8 == 0
-        return Size(*shape, scalar=self.channels % 4 != 0, types=(self.dtype, self.dtype), octets=octets)
+        scalar, constant = self.channels % 4 != 0, not self.problem.raw_filters
+        return Size(*shape, scalar=scalar, types=(self.dtype, self.dtype), octets=octets, constant=constant)
 
     @property
     def elements(self) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 import tvm.rpc
 from support.command import slicewright_command
+from support.gpu import needs_opencl
 from support.models import assert_matches
 from support.tuning import CORE, INPUTS, small_model, spoil_candidates, stored
 
@@ -107,6 +108,17 @@ def test_tuning_uses_both_servers_and_outlives_one(boards, tmp_path, monkeypatch
     assert "dropped out" in result.stderr
     assert len(links) == 4  # three batches, and the one that was lost
     assert len(stored(tmp_path, "trial")) == 6
+
+
+@needs_opencl
+@pytest.mark.slow
+def test_a_gpus_kernels_are_measured_there(boards, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLICEWRIGHT_CACHE", str(tmp_path))
+    flags = *platform(tmp_path, boards.server), "--targets", "opencl", "--trials", 2
+    result = slicewright_command("tune", small_model(tmp_path), *flags)
+    assert "New trials: 2" in result.stdout, result.stderr
+    assert "Measuring on" in result.stderr
+    assert [record.ratio > 0 for record in stored(tmp_path, "trial")] == [True, True]
 
 
 def test_compile_and_profile_measure_there(boards, tmp_path):

@@ -88,6 +88,15 @@ def test_long_rows_are_shared_between_blocks(node):
     assert_same(found, expected, 1e-5)
 
 
+@needs_toolkit
+@pytest.mark.parametrize("node", [CASES["layer norm"], Node("Softmax", rand(3, 1000))])
+def test_a_row_within_a_warp_and_over_several(node):
+    kernel, arrays, expected = prepare(node)
+    kernel = replace(kernel, spec=cuda_spec(90))
+    found = run_kernel(kernel, list(zip(arrays, kernel.inputs, strict=True)), kernel.outputs, "cuda")
+    assert_same(found, expected, 2e-6)
+
+
 @needs_opencl
 @pytest.mark.parametrize("index", [6, -7, 2**32])
 def test_an_index_out_of_range_is_reported(index):

@@ -18,6 +18,7 @@ from slicewright.schedules.gpu.winograd.forward import WinogradKernel
 from slicewright.schedules.gpu.winograd.search import candidates
 from slicewright.schedules.gpu.winograd.tiles import Problem, Tiles
 from slicewright.schedules.workloads import Conv, Dense, OperandTypes, Window
+from slicewright.targets.micro_kernels import MICRO_KERNELS
 
 SAME = Window((3, 3), pads=(1, 1, 1, 1))
 ROUNDING = 1e-3  # of operands with 11 bits, and of the stored result
@@ -65,18 +66,40 @@ def test_products_on_tensor_cores(capability, precision):
 
 
 @needs_toolkit
-def test_tf32_rounds_to_nearest_where_the_tensor_cores_would_cut():
+def test_copies_that_run_ahead():
+    """The host does each copy as late as the waits allow, so a wrong count shows."""
+    micro, pairs = {one.name: one for one in MICRO_KERNELS}, []
+    for precision, layer, tiling in [
+        ("float32", conv((1, 12, 7, 6), 20, SAME), Tiling(8, 4, 4, 4, 8, 2, ahead=3)),
+        ("tf32", dense((19, 72), 40), Tiling(8, 4, 2, 8, 16, 1, micro["mma_tf32"], 2)),
+        ("float16", matmul((2, 9, 80), (2, 80, 24)), Tiling(8, 4, 2, 8, 32, 1, micro["mma_float16"], 1)),
+        ("float16", conv((1, 40, 9, 8), 72, SAME), Tiling(16, 8, 4, 8, 64, 1, micro["mma_float16"], 2)),
+        ("float16", dense((70, 133), 136), Tiling(32, 4, 2, 16, 64, 1, micro["mma_float16"], 1)),
+    ]:
+        spec = spec_of(90, precision)
+        layer = replace(layer, dtype=spec.weight_type)
+        pairs.append((layer, replace(layer.choose(spec).kernel, tiling=tiling)))
+    sources = [generate(stage, "cuda") for _, kernel in pairs for stage in kernel.stages()]
+    build_for_host(PREAMBLES["cuda"], {source.symbol: source.text for source in sources})
+    for layer, kernel in pairs:
+        assert any(kernel.tiling.copied(kernel.product.size))
+        layer.check(kernel, "cuda", ROUNDING if kernel.tiling.on_tensor_cores else 3e-6)
+
+
+@needs_toolkit
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_tf32_rounds_to_nearest_where_the_tensor_cores_would_cut(ahead):
     """Cutting would shrink every layer's result by the same share, which adds up over a network."""
     layer, spec = dense((16, 8), 32), spec_of(80, "tf32")
     x, w, views = (
         np.full((16, 8), 1 + 0.75 * 2**-10, np.float32),
-        np.eye(8, 32, dtype=np.float32),
+        np.eye(8, 32, dtype=np.float32) * np.float32(1 + 0.75 * 2**-10),
         layer.views(),
     )
     kernel = choose_kernel(Dense(x.shape, (16, 32)), views[0][:2], views[1], spec).kernel
-    kernel = replace(kernel, tiling=Tiling(8, 4, 2, 8, 8, 1, spec.micro_kernels(OperandTypes())[0]))
+    kernel = replace(kernel, tiling=Tiling(8, 4, 2, 8, 8, 1, spec.micro_kernels(OperandTypes())[0], ahead))
     (found,) = run_kernel(kernel, [(x, views[0][0]), w], views[1], "cuda")
-    assert (found[:, :8] == 1 + 2**-10).all()
+    assert (found[:, :8] == (1 + 2**-10) ** 2).all()
 
 
 @needs_opencl

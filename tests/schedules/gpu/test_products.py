@@ -7,7 +7,8 @@ from support.gpu import needs_opencl
 from support.gpu_layers import conv, conv_transpose, dense, matmul
 
 from slicewright.schedules.gpu.spec import cuda_spec
-from slicewright.schedules.gpu.tiling import Size, Tiling, best_tiling
+from slicewright.schedules.gpu.tiling import Size, Tiling
+from slicewright.schedules.gpu.tiling_search import best_tiling
 from slicewright.schedules.workloads import Window
 
 pytestmark = needs_opencl

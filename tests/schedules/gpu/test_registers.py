@@ -122,6 +122,14 @@ def test_g_counts_the_fragments_of_tensor_cores(capability, precision):
         assert max(report[source.symbol][0] for source in own) == pytest.approx(g, rel=0.25), tiling
 
 
+def test_float32_source_suits_a_gpu_older_than_it_was_chosen_for():
+    kernel = choose(convolution(*RESNET[9], 16), cuda_spec(90))
+    sources = sources_of(kernel)
+    assert kernel.tiling.ahead
+    assert max(source.shared for source in sources) <= 48 << 10
+    assert set(ptxas_report(sources, 75)) == {source.symbol for source in sources}
+
+
 def test_a_candidate_well_over_capacity_spills():
     conv, spec = convolution(256, 256, 56, 3, 1), cuda_spec(90)
     broadcast = [option for option in candidates(Problem(conv), spec) if option.mapping == "broadcast"]

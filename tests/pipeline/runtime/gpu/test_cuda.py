@@ -85,6 +85,7 @@ def test_every_signature_and_constant_is_the_headers(tmp_path):
     prefixes = {
         "CU_": ["STREAM_NON_BLOCKING", "EVENT_BLOCKING_SYNC"],
         "CU_DEVICE_ATTRIBUTE_": ["COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR"],
+        "CU_FUNC_ATTRIBUTE_": ["MAX_DYNAMIC_SHARED_SIZE_BYTES"],
         "CUDA_ERROR_": ["OUT_OF_MEMORY", "NO_DEVICE"],
     }
     lines += [
@@ -180,6 +181,13 @@ def test_a_later_gpu_needs_no_compiler(bundle, gpu, monkeypatch, tmp_path, capab
     risen = counting(gpu, form, "cuModuleLoadData")
     check(slicewright.load(bundle))
     assert risen()[0] == risen()[1] > 0
+
+
+@needs_toolkit
+def test_too_little_shared_memory_is_said(bundle, gpu):
+    gpu.set(shared=16)
+    with pytest.warns(UserWarning, match="too little shared memory"):
+        check(slicewright.load(bundle))
 
 
 @needs_toolkit
