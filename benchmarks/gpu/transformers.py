@@ -50,7 +50,11 @@ class _Encoder:
 
     def model(self, name: str, source: onnx.ValueInfoProto, result: str) -> onnx.ModelProto:
         graph = helper.make_graph(
-            self._nodes, name, [source], [onnx.ValueInfoProto(name=result)], self._weights
+            self._nodes,
+            name,
+            [source],
+            [helper.make_tensor_value_info(result, TensorProto.FLOAT, None)],
+            self._weights,
         )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
