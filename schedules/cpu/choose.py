@@ -84,12 +84,21 @@ def make_kernel(problem: Problem, config: Config) -> ConvKernel:
     return rule.kernel(problem, config)
 
 
-@lru_cache(maxsize=1024)
 def default_config(problem: Problem) -> Config:
     """Of all that the rules offer, the least f whose g fits."""
     if depthwise_search.applies(problem):
         return WindowConfig()
-    return min(_offers(problem), key=lambda offer: offer[0])[1]
+    return _best_offer(problem)[1]
+
+
+def least_f(problem: Problem) -> float:
+    """The default's, weighted. Not for a depthwise convolution."""
+    return _best_offer(problem)[0]
+
+
+@lru_cache(maxsize=1024)
+def _best_offer(problem: Problem) -> tuple[float, Config]:
+    return min(_offers(problem), key=lambda offer: offer[0])
 
 
 def packing(config: Config) -> tuple[Any, ...]:

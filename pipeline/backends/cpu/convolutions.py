@@ -71,14 +71,14 @@ def depthwise(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoi
 
 
 def group_by_group(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice | None:
-    call = _merged_call(lowering, layer, workload)
+    call = plain_call(lowering, layer, workload)
     if not _suits_winograd_by_groups(call, workload):
         return None
     return [_group(call, group).lower() for group in range(call.groups)][-1]
 
 
 def convolution(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelChoice:
-    return _merged_call(lowering, layer, workload).lower()
+    return plain_call(lowering, layer, workload).lower()
 
 
 def transposed(lowering: CpuLowering, layer: Layer, workload: ConvTranspose) -> KernelChoice:
@@ -131,7 +131,7 @@ def image_call(lowering: CpuLowering, layer: Layer, source: str = "") -> ConvCal
     return _call(lowering, layer, layer.workload, lowering.image(layer, source or layer.inputs[0]))
 
 
-def _merged_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:
+def plain_call(lowering: CpuLowering, layer: Layer, workload: Conv) -> ConvCall:
     few = workload.input[1] < 8 and not workload.types.ranges  # too few channels to pay for transposing them
     source = lowering.fitting(
         layer,
@@ -157,7 +157,7 @@ def _single_call(lowering: CpuLowering, layer: Layer) -> ConvCall | None:
     workload = layer.workload
     if not isinstance(workload, Conv) or _is_depthwise(workload):
         return None
-    call = _merged_call(lowering, layer, workload)
+    call = plain_call(lowering, layer, workload)
     return None if _suits_winograd_by_groups(call, workload) else call
 
 

@@ -123,3 +123,13 @@ def test_groups_take_winograd_one_by_one(lower, channels, groups):
     weights = {"w": filters(channels, channels // groups, 3, 3), "b": normal(channels)}
     _, lowered = lower(nodes, {"x": normal(1, channels, 64, 64)}, weights)
     assert algorithms(lowered, "grouped") == ["winograd"]
+
+
+def test_a_wide_dilation_skips_the_padding(lower):
+    window = {"dilations": [30, 40], "pads": [30, 40, 28, 40], "strides": [1, 2]}
+    nodes = [node("Conv", "x w b", "a", name="wide", **window), node("Add", "a r", "y")]
+    inputs = {"x": normal(2, 48, 36, 31), "r": normal(2, 40, 34, 16)}
+    _, lowered = lower(nodes, inputs, {"w": filters(40, 48, 3, 3), "b": normal(40)})
+    assert algorithms(lowered, "wide")[0].endswith("by regions")
+    convs = [step.kernel.conv for step in lowered.units[0].steps if hasattr(step.kernel, "conv")]
+    assert [conv.window.size for conv in convs] == [(2, 1), (1, 1), (2, 1)]
