@@ -35,6 +35,11 @@ class Rates:
     uneven: float = 0.08  # the share by which one thread's last task outlasts another's
     l2_share: float = 1.0  # the share of the second cache that a working set can count on
     chunked: float = 1.0  # the share of `exposed` that is left when filters go straight to the first cache
+    streamed: float = 1.0  # the share of `memory` that is left when filters are used as soon as they arrive
+    addition: float = (
+        1.0  # what an add takes from the multiply-adds around it: little, with adders of its own
+    )
+    scaling: float = 12.0  # measuring, scaling and copying a vector of pixels for a paired product
 
 
 # By instruction set, and the vendor, family and model in /proc/cpuinfo. `scripts/fit_rates.py` fits them.
@@ -62,5 +67,31 @@ FITTED = {
         uneven=0.051,
         l2_share=0.75,
         chunked=0.65,
+    ),
+    # Zen 5 EPYCs; fitted on two cores of one.
+    ("avx512", "AuthenticAMD", "26", "2"): Rates(
+        load=0.21,
+        latency=8.5,
+        store=1.4,
+        tile=6.3,
+        run=2.3,
+        operation=0.93,
+        patch=2.2,
+        task=290.0,
+        l2=0.34,
+        l3=4.7,
+        far=2.3,
+        scatter=7.0,
+        piece=2.7,
+        crossing=8.7,
+        memory=14.0,
+        contention=0.55,
+        exposed=0.23,
+        uneven=0.087,
+        l2_share=0.75,
+        chunked=0.78,
+        streamed=0.87,
+        addition=0.26,
+        scaling=6.4,
     ),
 }

@@ -23,7 +23,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, add_completion=False, pret
 
 
 @app.command("all")
-def everything(folder: Path, target: str = "cpu", rounds: int = 9) -> None:
+def everything(folder: Path, target: str = "cpu", rounds: int = 30) -> None:
     """Write FOLDER/rates.toml, a platform file, and show whether it picks better than the default rates."""
     fitted, held_out, platform = folder / "fitted", folder / "held_out", folder / "rates.toml"
     build(fitted, target)
@@ -55,7 +55,7 @@ def build(
 
 
 @app.command()
-def time(folder: Path, rounds: Annotated[int, typer.Option(min=1)] = 9) -> None:
+def time(folder: Path, rounds: Annotated[int, typer.Option(min=1)] = 30) -> None:
     """Time the kernels that `build` left in FOLDER."""
     timing.time_trials(folder, rounds)
 

@@ -50,9 +50,12 @@ def fit(trials: Sequence[Trial], guess: Rates) -> Rates:
         pairs = zip(asdict(guess).items(), np.exp(logs).tolist(), strict=True)
         return Rates(**{name: value * factor for (name, value), factor in pairs})
 
+    # It matters little how slow a slow kernel is.
+    weights = np.concatenate([min(trial.seconds) / np.array(trial.seconds) for trial in trials]) ** 2
+
     def residuals(logs: np.ndarray) -> np.ndarray:
         within, between = errors(trials, scaled(logs))
-        return np.concatenate([within, _BETWEEN_LAYERS * between, _PULL * logs])
+        return np.concatenate([weights * within, _BETWEEN_LAYERS * between, _PULL * logs])
 
     start = np.zeros(len(asdict(guess)))
     found = least_squares(residuals, start, bounds=(-4, 4), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-3)

@@ -22,8 +22,9 @@ from slicewright.targets.processor import Processor
 from slicewright.targets.rates import Rates
 from slicewright.targets.toolchain import run_c_compiler
 
-_SAMPLES = 14  # kernels of a fitted layer
+_SAMPLES = 18  # kernels of a fitted layer
 _WORST = 2.0  # the greatest f among them, over the least
+_WIDEST = 4  # vectors in a register tile. Mostly tuning goes further, and those kernels would skew the fit
 _RIVALS = 3  # kernels of a held-out layer, for each set of rates
 
 
@@ -72,12 +73,13 @@ def _core_sets(processor: Processor) -> list[tuple[CpuSpec, tuple[int, ...]]]:
 
 
 def _sample(problem: Problem, generator: np.random.Generator) -> list[Config]:
-    """As many direct kernels as Winograd ones. Low f is likelier, since f must above all rank those well."""
-    candidates = Space(problem).candidates
-    near = [one.config for one in candidates if one.f <= _WORST * candidates[0].f]
-    kinds = [found for rule in RULES if (found := [one for one in near if type(one) is rule.config])]
-    chosen = []
-    for configs in kinds:
+    """Equally many of each kind of kernel. Low f is likelier, since f must above all rank those well."""
+    candidates, kinds, chosen = Space(problem).candidates, dict[tuple[object, ...], list[Config]](), []
+    for config in (one.config for one in candidates if one.f <= _WORST * candidates[0].f):
+        variant = (bool(getattr(config, name, False)) for name in ("paired", "chunk", "by_points"))
+        if config.q <= _WIDEST * problem.conv.lanes:
+            kinds.setdefault((type(config), *variant), []).append(config)
+    for configs in kinds.values():
         odds = 1 / np.arange(3, len(configs) + 3)
         count = min(len(configs), _SAMPLES // len(kinds))
         chosen += [
@@ -87,13 +89,13 @@ def _sample(problem: Problem, generator: np.random.Generator) -> list[Config]:
 
 
 def _leaders(problem: Problem) -> list[Config]:
-    """f's pick, then the next best that differ from it and each other in t or q."""
+    """f's pick, then the next best that differ from it and each other in t, q or pairing."""
     offers = [
         (rule.weight * one.f, one.config) for rule in RULES for one in rule.candidates(problem) if one.usable
     ]
-    best: dict[tuple[int, int], Config] = {}
+    best: dict[tuple[int, ...], Config] = {}
     for _, config in sorted(offers, key=lambda offer: offer[0]):
-        best.setdefault((getattr(config, "t", 0), config.q), config)
+        best.setdefault((getattr(config, "t", 0), config.q, getattr(config, "paired", 0)), config)
     return list(best.values())[:_RIVALS]
 
 

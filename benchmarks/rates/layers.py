@@ -32,10 +32,16 @@ FITTED = [
     Layer(160, 128, 32, 3, 2),
     Layer(384, 384, 6),
     Layer(288, 256, 15),
+    Layer(448, 576, 7),
+    Layer(224, 320, 13),
+    Layer(320, 192, 60),
+    Layer(288, 384, 48),
     Layer(48, 64, 30, 5),
     Layer(48, 192, 26, cached=True),
     Layer(96, 96, 13, cached=True),
     Layer(384, 64, 13, 1, cached=True),
+    Layer(80, 480, 12, 1, cached=True),
+    Layer(640, 1280, 12, 1),
 ]
 
 HELD_OUT = {

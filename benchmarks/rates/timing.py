@@ -13,6 +13,7 @@ from slicewright.pipeline.runtime import pages
 from slicewright.targets.cpu import CpuSpec
 
 _INDEX = "trials.json"
+_VISIT = 5  # rounds of one layer in a row
 
 
 class Trial(BaseModel):
@@ -43,20 +44,27 @@ def save(folder: Path, trials: list[Trial]) -> None:
 
 
 def time_trials(folder: Path, rounds: int) -> None:
+    """Lower quartiles. A shared host's speed comes and goes, so each layer is visited several times."""
     trials, allowed = load(folder), os.sched_getaffinity(0)
     filters = _filled(max(3 * trial.spec.l3 + 2 * max(trial.filter_bytes) for trial in trials))
+    libraries = [ctypes.CDLL(str((folder / trial.library).absolute())) for trial in trials]
     try:
-        for trial in trials:
-            trial.seconds = _time(
-                trial, ctypes.CDLL(str((folder / trial.library).absolute())), filters, rounds
-            )
+        visits = [
+            [
+                _time(*pair, filters, min(_VISIT, rounds - done))
+                for pair in zip(trials, libraries, strict=True)
+            ]
+            for done in range(0, rounds, _VISIT)
+        ]
     finally:
         os.sched_setaffinity(0, allowed)  # the libraries pin their caller
+    for trial, *seconds in zip(trials, *visits, strict=True):
+        trial.seconds = np.quantile(np.concatenate(seconds), 0.25, axis=0).tolist()
     save(folder, trials)
 
 
-def _time(trial: Trial, library: ctypes.CDLL, filters: np.ndarray, rounds: int) -> list[float]:
-    """Medians, taking turns. As in a network, the image is warm, and each run has filters of its own."""
+def _time(trial: Trial, library: ctypes.CDLL, filters: np.ndarray, rounds: int) -> np.ndarray:
+    """By round and kernel. As in a network, the image is warm, and each run has filters of its own."""
     buffers = [_filled(nbytes) for nbytes in trial.buffer_bytes]
     image, *others = (buffer.ctypes.data for buffer in buffers)
     end = (
@@ -71,7 +79,7 @@ def _time(trial: Trial, library: ctypes.CDLL, filters: np.ndarray, rounds: int) 
             run.restype = ctypes.c_double
             row[number] = run(*map(ctypes.c_void_p, (image, filters.ctypes.data + start, *others)))
             start += nbytes + -nbytes % 4096
-    return np.median(seconds[1:], axis=0).tolist()
+    return seconds[1:]
 
 
 def _filled(nbytes: int) -> np.ndarray:

@@ -20,7 +20,7 @@ class Finding:
     unit: Unit
     difference: Difference
     wrong: bool
-    tiles: dict[str, int]  # t of each of its layers that ran as Winograd or Strassen
+    tiles: dict[str, int]  # t of each of its layers that ran as Winograd, Strassen or paired
     rounded: tuple[str, ...] = ()  # its layers that ran below float32
 
 

@@ -22,6 +22,7 @@ from slicewright.schedules.sizes import is_open
 Config = DirectConfig | WinogradConfig | LocalConfig | BlockedConfig | WindowConfig
 ConvKernel = DirectConv | WinogradConv | BlockedProduct | WindowKernel
 _SHARING_COSTS = 1.05  # the most by which f may grow to save storing a layer's filters once more
+_TILE_FIELDS = "t", "height", "strassen", "paired"  # of the configs that round more than a plain product
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def choose_convolution(
     `stored` holds the packings in which the bundle has these filters already, for other sets of shapes.
     """
     values = tuned(problem_key(problem.model))
-    if values and max(values.get(name, 0) for name in ("t", "height", "strassen")) <= problem.largest_tile:
+    if values and max(values.get(name, 0) for name in _TILE_FIELDS) <= problem.largest_tile:
         rule = next(rule for rule in RULES if values.keys() <= {field.name for field in fields(rule.config)})
         if rule.open_kernel or not problem.model.open:
             return make_kernel(problem, rule.config(**values)), True
@@ -105,6 +106,8 @@ def packing(config: Config) -> tuple[Any, ...]:
     """Configs with equal packings read the same packed filters."""
     if isinstance(config, BlockedConfig):  # without Strassen, it reads the direct kernel's
         return DirectConfig, config.q, 2 if config.strassen else None, None
+    if isinstance(config, DirectConfig):
+        return DirectConfig, config.q, "paired" if config.paired else None, None
     return type(config), *(getattr(config, name, None) for name in ("q", "t", "height"))
 
 

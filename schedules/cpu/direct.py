@@ -32,6 +32,7 @@ class DirectConfig:
     panels_outer: bool = True  # whether a task keeps a panel and sweeps its pixels, or the reverse
     unroll: int = 1
     prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
+    paired: bool = False  # whether it trades multiplications for additions: see `PairedConv`
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,12 @@ class DirectConv:
         return range(1, min(self.config.rows, 9)) if heavy and len(self.pixels.extents) == 1 else ()
 
     def write_task(
-        self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+        self,
+        nest: Nest,
+        operands: Sequence[tirx.Buffer],
+        temporary: tirx.Buffer,
+        scratch: tirx.Buffer,
+        task: Value,
     ) -> None:
         conv, config = self.conv, self.config
         pixel_part, rest = divide(task, conv.groups * config.panel_parts)
@@ -153,6 +159,7 @@ class DirectConv:
             nest,
             temporary if self.padding else operands[0],
             operands,
+            scratch,
             group,
             blocks[0],
             panels[0],
@@ -180,14 +187,14 @@ class TileWriter:
     nest: Nest
     image: tirx.Buffer
     operands: Sequence[tirx.Buffer]
+    scratch: tirx.Buffer
     group: Index
     first_block: Index
     first_panel: Index
 
     def tile(self, first: Index, rows: int, panel: Index, width: int) -> None:
         kernel, nest, conv, config = self.kernel, self.nest, self.kernel.conv, self.kernel.config
-        lanes, taps = conv.lanes, kernel.taps
-        vectors = -(-width // lanes)
+        lanes, vectors = conv.lanes, -(-width // conv.lanes)
         offsets = kernel.pixels.block_offsets(nest, first, config.rows, rows)
         channel = nest.let(self.group * conv.group_filters + panel * config.q)
         filters = nest.let((self.group * conv.padded_filters + panel * config.q) * kernel.column)
@@ -199,23 +206,35 @@ class TileWriter:
             self._next_filters(divide(first, config.rows)[0], filters, rows) if config.prefetch & 1 else []
         )
         streams += self._next_pixels(panel, offsets[0][0]) if config.prefetch & 4 else []
-        tile = self._accumulators(filters, rows, vectors)
-        with ExitStack() as loops:
-            tap, run = self.group * (conv.group_channels * kernel._strides[1]), 0
-            for extent, (stride,) in zip(taps.extents[:-1], taps.strides, strict=False):
-                i = loops.enter_context(nest.loop(extent))
-                tap, run = tap + i * stride, run * extent + i
-            starts = [nest.let(offset[0] + tap) for offset in offsets]
-            self._add_run(tile, starts, panel, filters, run, streams)
+        tile = self._products(first, [pixel for pixel, *_ in offsets], panel, filters, vectors, streams)
         for row, (_, *positions) in enumerate(offsets):
             for column in range(vectors):
                 output.store(tile[row, column], positions, channel + column * lanes, width - column * lanes)
+
+    def _products(
+        self,
+        first: Index,
+        pixels: Sequence[Index],
+        panel: Index,
+        filters: Index,
+        vectors: int,
+        streams: Sequence[Stream],
+    ) -> Accumulators:
+        """A tile's sums. `pixels` are offsets in the image, and `filters` is where the panel starts."""
+        kernel, nest, taps = self.kernel, self.nest, self.kernel.taps
+        tile = self._accumulators(filters, len(pixels), vectors)
+        with ExitStack() as loops:
+            tap, run = self.group * (kernel.conv.group_channels * kernel._strides[1]), 0
+            for extent, (stride,) in zip(taps.extents[:-1], taps.strides, strict=False):
+                i = loops.enter_context(nest.loop(extent))
+                tap, run = tap + i * stride, run * extent + i
+            self._add_run(tile, [nest.let(pixel + tap) for pixel in pixels], panel, filters, run, streams)
+        return tile
 
     def _output(self) -> Output:
         return Output(self.nest, self.kernel.conv.epilogue, self.operands[2:], self.kernel.conv.lanes)
 
     def _accumulators(self, filters: Index, rows: int, vectors: int) -> Accumulators:
-        """`filters` is where the panel starts, here and below."""
         return Accumulators(self.nest, self.kernel.micro_kernel, rows, vectors, self.kernel.conv.lanes)
 
     def _scalar(self, at: Index) -> Value:

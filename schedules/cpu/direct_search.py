@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from slicewright.schedules.cpu import costs
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.integer.direct import IntegerConv
+from slicewright.schedules.cpu.loops import LINE
+from slicewright.schedules.cpu.paired import PAIRS, PairedConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.sizes import greatest, indicator
 
 _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
 _LEAST_UNROLLED_DEPTH = 64
+_LEAST_PAIRED = 64  # channels, and filters. With fewer, scaling costs more than pairs can save
+_PAIRED_FINISH = 6  # slots that correct a sum and scale it back
 
 
 def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
+    if config.paired:
+        return PairedConv(problem.conv, config)
     return (IntegerConv if problem.conv.ranges else DirectConv)(problem.conv, config, problem.micro_kernel)
 
 
@@ -25,7 +32,10 @@ def open_kernel(problem: Problem, model: Problem, config: DirectConfig) -> Direc
     pixel_parts = costs.parts_for_requests(blocks, -(-usual // config.pixel_parts), threads)
     shared = min(panels, threads, config.pixel_parts * config.panel_parts)
     panel_parts = greatest(config.panel_parts, shared * indicator(pixel_parts < threads))
-    return kernel(problem, replace(config, pixel_parts=pixel_parts, panel_parts=panel_parts))
+    made = kernel(problem, replace(config, pixel_parts=pixel_parts, panel_parts=panel_parts))
+    if isinstance(made, PairedConv):
+        return replace(made, most_blocks=-(-usual // config.pixel_parts))
+    return made
 
 
 class DirectModel:
@@ -38,6 +48,14 @@ class DirectModel:
         self.pixels, self.depth = shape.pixels, shape.taps.size
         self.runs = self.depth // shape.taps.extents[-1]
         self.columns = conv.padded_filters // conv.lanes
+        self.lines = self.runs * -(-shape.taps.extents[-1] // LINE)  # of a pixel's copy, if it is paired
+        self.pairs = replace(self.micro, time=1 + (2 * self.rates.addition - 1) * PAIRS / LINE)
+        self.can_pair = (
+            (conv.groups, conv.lanes, shape.taps.strides[-1], conv.ranges) == (1, LINE, (1,), None)
+            and conv.source.dtype == conv.filter_type == "float32"
+            and min(self.depth, conv.group_filters) >= _LEAST_PAIRED
+            and problem.largest_tile > 0
+        )
         self.copied = shape.temporary / self.spec.isa.vector_bytes
         self.left = costs.lane_share(self.micro.left)
         self.right = costs.lane_share("int8" if conv.ranges else self.micro.right)
@@ -55,18 +73,29 @@ class DirectModel:
 
     def configs(self, widest: int = 6) -> Iterator[DirectConfig]:
         """Those within the registers, and with tasks short enough wherever the layer can be cut so finely."""
-        threads, prefetch = self.spec.threads, 7 if self.far and self.image > self.filters else 3
-        tasks = self.filters * max(self.pixels.size, self.rates.memory) / costs.LONGEST_TASK
         for vectors in range(1, min(self.columns, widest) + 1):
             for rows in self._row_counts(vectors):
-                blocks, panels = -(-self.pixels.size // rows), -(-self.columns // vectors)
-                unroll = self._unroll(rows, vectors)
-                for parts in product(costs.part_counts(blocks, threads), costs.part_counts(panels, threads)):
-                    if min(tasks, blocks * panels) <= parts[0] * parts[1] <= 6 * max(tasks, 2 * threads):
-                        for outer in (True, False) if panels > parts[1] and blocks > parts[0] else (True,):
-                            yield DirectConfig(
-                                rows, vectors * self.conv.lanes, *parts, outer, unroll, prefetch
-                            )
+                yield from self._splits(rows, vectors, self._unroll(rows, vectors))
+
+    def paired_configs(self) -> Iterator[DirectConfig]:
+        """Those whose copy of the pixels fits the second cache."""
+        for vectors in range(2, min(self.columns, 4) + 1) if self.can_pair else ():
+            most = (self.spec.isa.registers - _paired_registers(0, vectors)) // vectors
+            for rows in costs.row_counts(self.pixels.size, most):
+                for config in self._splits(rows, vectors, 1):
+                    held = self.pixels.size / config.pixel_parts if config.panels_outer else rows
+                    if held * self.lines * self.spec.isa.vector_bytes <= self.spec.l2:
+                        prefetch = 3 if config.panels_outer else config.prefetch  # later panels read the copy
+                        yield replace(config, prefetch=prefetch, paired=True)
+
+    def _splits(self, rows: int, vectors: int, unroll: int) -> Iterator[DirectConfig]:
+        threads, prefetch = self.spec.threads, 7 if self.far and self.image > self.filters else 3
+        tasks = self.filters * max(self.pixels.size, self.rates.memory) / costs.LONGEST_TASK
+        blocks, panels = -(-self.pixels.size // rows), -(-self.columns // vectors)
+        for parts in product(costs.part_counts(blocks, threads), costs.part_counts(panels, threads)):
+            if min(tasks, blocks * panels) <= parts[0] * parts[1] <= 6 * max(tasks, 2 * threads):
+                for outer in (True, False) if panels > parts[1] and blocks > parts[0] else (True,):
+                    yield DirectConfig(rows, vectors * self.conv.lanes, *parts, outer, unroll, prefetch)
 
     def _unroll(self, rows: int, vectors: int) -> int:
         """Only the long single loop of a float32 product gains from it."""
@@ -81,24 +110,37 @@ class DirectModel:
         return {*costs.row_counts(self.pixels.size, limit), *(() if self.problem.open else even[-2:])}
 
     def g(self, config: DirectConfig) -> int:
-        return costs.product_registers(self.micro, config.rows, config.q // self.conv.lanes)
+        registers = _paired_registers if config.paired else partial(costs.product_registers, self.micro)
+        return registers(config.rows, config.q // self.conv.lanes)
+
+    def _multiplying(self, config: DirectConfig, blocks: int, panels: int) -> float:
+        spec, pixels, rows, vectors = self.spec, self.pixels.size, config.rows, config.q // self.conv.lanes
+        if config.paired:
+            slots = costs.product_slots(
+                self.pairs, pixels, rows, vectors, self.columns, self.lines * LINE, spec
+            )
+            slots += pixels * self.columns * _PAIRED_FINISH
+            return slots + config.panel_parts * pixels * (self.lines + 1) * self.rates.scaling
+        slots = costs.product_slots(self.micro, pixels, rows, vectors, self.columns, self.depth, spec)
+        unroll = self._unroll(rows, vectors)
+        slots -= costs.unrolling_gain(blocks * panels * self.depth, rows * vectors, unroll, spec)
+        return slots + blocks * (
+            panels * (self.runs - 1) * self.rates.run + self.widened * self.rates.operation
+        )
 
     def f(self, config: DirectConfig) -> float:
         conv, spec, pixels, vectors = self.conv, self.spec, self.pixels.size, config.q // self.conv.lanes
         blocks, panels = -(-pixels // config.rows), -(-self.columns // vectors)
-        computing = costs.product_slots(
-            self.micro, pixels, config.rows, vectors, self.columns, self.depth, spec
-        )
-        unroll = self._unroll(config.rows, vectors)
-        computing -= costs.unrolling_gain(blocks * panels * self.depth, config.rows * vectors, unroll, spec)
+        computing = self._multiplying(config, blocks, panels)
         computing += pixels * self.columns * costs.epilogue_slots(conv.epilogue, spec)
-        computing += blocks * panels * (self.runs - 1) * self.rates.run
-        computing += blocks * self.widened * self.rates.operation
         from_l2, from_l3 = self._traffic(config, blocks, panels)
         first = self.rates.l3 if self.problem.cached else costs.memory_rate(spec)
         computing += self.rates.l2 * from_l2
         # Only a task that keeps a panel prefetches the next. Otherwise the first block meets all the filters.
         hiding = 1.0 if config.panels_outer else 1 / blocks
+        if config.paired:  # only a thread's first task waits for the filters, and no copying is prefetched
+            hiding *= min(spec.threads / config.pixel_parts, 1)
+            computing += config.panels_outer * self.rates.l3 * self.image * self.far
         slots = sum(
             costs.overlapped(share * computing, share * self.rates.l3 * from_l3 + filters, spec)
             for share, filters in ((hiding, self.filters * first), (1 - hiding, 0.0))
@@ -115,6 +157,7 @@ class DirectModel:
     def _traffic(self, config: DirectConfig, blocks: int, panels: int) -> tuple[float, float]:
         """What is read from the second cache and from the last, the filters' first reading left out."""
         spec, image, filters, vector = self.spec, self.image, self.filters, self.spec.isa.vector_bytes
+        image = self.pixels.size * self.lines if config.paired else image
         l1, l2 = spec.l1 / vector, spec.l2 * self.rates.l2_share / vector
         panel = self.depth * config.q * self.right / self.conv.lanes
         block = self.depth * config.rows * self.left / self.conv.lanes
@@ -140,4 +183,10 @@ class DirectModel:
 
 def candidates(problem: Problem) -> list[Candidate[DirectConfig]]:
     model, capacity = DirectModel(problem), problem.spec.isa.registers
-    return [Candidate(config, model.f(config), model.g(config), capacity) for config in model.configs()]
+    configs = [*model.configs(), *(model.paired_configs() if model.pairs.time < 1 else ())]
+    return [Candidate(config, model.f(config), model.g(config), capacity) for config in configs]
+
+
+def _paired_registers(rows: int, vectors: int) -> int:
+    """Accumulators, two vectors of each column, two broadcasts and the two factors."""
+    return (rows + 2) * vectors + 4

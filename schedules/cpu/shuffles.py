@@ -1,10 +1,11 @@
 """Moves values between the lanes of vectors: short loads, transposes and sums across lanes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
 from slicewright.schedules.cpu.loops import Index, Nest, Value, splat
+from slicewright.schedules.operators.functions import dtype_of
 
 
 def load_first(nest: Nest, buffer: tirx.Buffer, offset: Index, count: int, lanes: int) -> Value:
@@ -25,12 +26,14 @@ def transpose(nest: Nest, rows: Sequence[Value], lanes: int) -> list[Value]:
     return values
 
 
-def sum_lanes(nest: Nest, vectors: Sequence[Value], lanes: int) -> Value:
+def sum_lanes(
+    nest: Nest, vectors: Sequence[Value], lanes: int, add: Callable[[Value, Value], Value] = tirx.Add
+) -> Value:
     """A vector whose lane i is the sum over all lanes of `vectors[i]`, or zero beyond the last."""
-    values, zero = list(vectors), splat(0.0, lanes)
+    values, zero = list(vectors), splat(0, lanes, dtype_of(vectors[0]))
     for span in reversed(_spans(lanes)):
         pairs = zip(values[::2], [*values[1::2], zero], strict=False)
-        values = [nest.let(tirx.Add(*_exchange(nest, a, b, span, lanes))) for a, b in pairs]
+        values = [nest.let(add(*_exchange(nest, a, b, span, lanes))) for a, b in pairs]
     return values[0]
 
 

@@ -88,11 +88,12 @@ def _candidates(problem: AnyProblem) -> Iterator[Candidate]:
     registers = problem.spec.isa.registers
     widest = (registers - 1) // 2  # vectors: for each an accumulator and a filter, and one broadcast
     direct = DirectModel(problem)
-    for config in direct.configs(widest):
+    for config in (*direct.configs(widest), *direct.paired_configs()):
         yield Candidate(config, direct.f(config), direct.g(config), registers)
     yield from blocked.candidates(problem)
     yield from local_search.candidates(problem) if local_search.may_pay(problem) else ()
     for model in search.tile_models(problem) if search.applies(problem) else ():
         for q, rows in model.register_tiles(widest) if model.eligible else ():
             if (g := model.g(q, rows)) <= registers:
-                yield from (Candidate(split, model.f(split), g, registers) for split in model.splits(q, rows))
+                splits = *model.splits(q, rows), *model.splits_by_points(q, rows)
+                yield from (Candidate(split, model.f(split), g, registers) for split in splits)

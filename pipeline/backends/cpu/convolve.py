@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.blocked.search import may_be_too_few
 from slicewright.schedules.cpu.choose import ConvKernel, choose_convolution
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import Kernel
+from slicewright.schedules.cpu.paired import PairedConv
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv
@@ -31,6 +32,7 @@ class ConvCall:
     window: Window
     groups: int
     types: OperandTypes
+    plain: bool = False  # whether the kernel must multiply by the filters as they are
 
     @property
     def convolution(self) -> Convolution:
@@ -48,7 +50,7 @@ class ConvCall:
         """`pooled` is where the output's 2x2 maximum goes, if only that is needed."""
         lowering, strides = self.lowering, pooled.view.strides if pooled else None
         largest = lowering.options.tile_limit(self.layer.name, LARGEST_TILE)
-        largest = 0 if may_be_too_few(self.convolution) else largest
+        largest = 0 if self.plain or may_be_too_few(self.convolution) else largest
         return Problem(self.convolution, lowering.spec, largest, strides, lowering.weights_cached)
 
     def choose(self, pooled: BufferView | None = None) -> tuple[ConvKernel, KernelChoice]:
@@ -64,6 +66,8 @@ class ConvCall:
             return kernel, KernelChoice("winograd", kernel.config.t, q, tuned, self.integer)
         if isinstance(kernel, BlockedProduct) and kernel.config.strassen:
             return kernel, KernelChoice("strassen", 2, kernel.config.q, tuned)
+        if isinstance(kernel, PairedConv):
+            return kernel, KernelChoice("paired", 2, kernel.config.q, tuned)
         if isinstance(kernel, WindowKernel):
             return kernel, KernelChoice("depthwise", tuned=tuned, integer=self.integer)
         algorithm = "pointwise" if self.window.size == (1, 1) else "direct"

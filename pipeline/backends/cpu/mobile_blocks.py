@@ -49,7 +49,9 @@ def _for_one_row(call: ConvCall) -> DirectConv:
         return image.part((0,) * 4, (1, channels, 1, width))
 
     extras = tuple(row(x) if isinstance(x, BufferView) else x for x in call.extras)
-    problem = replace(call, source=row(call.source), extras=extras, output=row(call.output)).problem()
+    problem = replace(
+        call, source=row(call.source), extras=extras, output=row(call.output), plain=True
+    ).problem()
     problem = replace(problem, spec=replace(problem.spec, threads=1), cached=True)
     best = min((x for x in direct_search.candidates(problem.model) if x.usable), key=lambda x: x.f).config
     return direct_search.kernel(problem, replace(best, pixel_parts=1, panel_parts=1, prefetch=_PREFETCH))
@@ -58,7 +60,7 @@ def _for_one_row(call: ConvCall) -> DirectConv:
 def gated(lowering: CpuLowering, layer: Layer, workload: GatedConv) -> KernelChoice | None:
     """The gate scales the filters, which are fewer values than the image."""
     gate, conv = layer.parts
-    call = image_call(lowering, conv, gate.inputs[workload.image])
+    call = replace(image_call(lowering, conv, gate.inputs[workload.image]), plain=True)
     kernel, choice = call.choose()
     if not isinstance(kernel, DirectConv) or call.output.buffer is call.source.buffer:
         return None

@@ -36,7 +36,7 @@ def by_regions(lowering: CpuLowering, layer: Layer, workload: Conv) -> KernelCho
     call = plain_call(lowering, layer, workload)
     regions = [_region(call, y, x) for y, x in bands]
     if _LEAST_GAIN * sum(least_f(region.problem()) for region in regions) < least_f(call.problem()):
-        choice = [region.lower() for region in regions][0]
+        choice, *_ = [region.lower() for region in regions]
         return replace(choice, algorithm=f"{choice.algorithm} by regions")
     return call.lower()
 

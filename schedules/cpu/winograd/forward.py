@@ -25,7 +25,7 @@ from slicewright.schedules.cpu.product import pack_panels
 from slicewright.schedules.cpu.winograd.forward_input import transform_input
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.cpu.winograd.forward_output import transform_output
-from slicewright.schedules.cpu.winograd.forward_product import multiply_panel
+from slicewright.schedules.cpu.winograd.forward_product import multiply_point
 from slicewright.schedules.sizes import greatest, least
 from slicewright.targets.micro_kernels import LANE_BYTES
 
@@ -60,11 +60,14 @@ class WinogradConv(ForwardLayout):
         stages = [self.phases.stage(self.origin)] if self.phases and self.copied else []
         if self.staged:
             stages.append(Stage(partial(function, self._input_task), self._input_tasks))
+        if config.by_points:
+            products = Stage(partial(function, self._point_task), self.points * config.tile_parts)
+            return [*stages, products, Stage(partial(function, self._output_task), self._input_tasks)]
         return [*stages, main]
 
     @property
     def _input_tasks(self) -> int:
-        return least(self.tiles, greatest(8, self.staged_floats // 2**16))
+        return least(self.tiles, greatest(8, self.tile_floats // 2**16))
 
     def _input_task(
         self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
@@ -73,6 +76,35 @@ class WinogradConv(ForwardLayout):
         with nest.loop(last - first) as i:
             tile = nest.let(first + i)
             self._transform_input(nest, operands, temporary, tile, temporary, self.slot(tile))
+
+    def _point_task(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        config, panels = self.config, self.conv.padded_filters // self.config.q
+        point, tile_part = map(nest.let, divide(task, config.tile_parts))
+        first, last = map(nest.let, share(self.blocks, config.tile_parts, tile_part))
+        with nest.loop(panels) as panel:
+            at = (
+                self.tile_floats + first * (config.rows * self.product_row) + panel * (self.points * config.q)
+            )
+            buffers = temporary, operands[1], nest.shifted(temporary, at)
+            multiply_point(
+                self, nest, buffers, first * self.block_floats, (first, last), panel, config.q, point
+            )
+
+    def _output_task(
+        self, nest: Nest, operands: Sequence[tirx.Buffer], temporary: tirx.Buffer, _: tirx.Buffer, task: Value
+    ) -> None:
+        q, lanes, output = self.config.q, self.conv.lanes, self._output(nest, operands, temporary)
+        first, last = share(self.tiles, self._input_tasks, task)
+        with nest.loop(last - first) as i:
+            corner = self.locate(nest, first + i)
+            with nest.loop(self.conv.padded_filters // q) as panel, nest.loop(q // lanes) as vector:
+                at = self.tile_floats + (first + i) * self.product_row + panel * (self.points * q)
+                channel = nest.let(panel * q + vector * lanes)
+                self._transform_output(
+                    nest, temporary, nest.let(at + vector * lanes), output, corner, channel
+                )
 
     def _task(
         self,
@@ -139,7 +171,8 @@ class WinogradConv(ForwardLayout):
         width: int,
     ) -> None:
         """`buffers` hold the tiles from `start` on, the filters and the products."""
-        multiply_panel(self, nest, buffers, start, blocks, panel, width)
+        with nest.loop(self.points) as point:
+            multiply_point(self, nest, buffers, start, blocks, panel, width, point)
 
     def _transform_input(
         self,

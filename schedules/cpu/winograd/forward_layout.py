@@ -27,6 +27,9 @@ class WinogradConfig:
     unroll: int = 1
     prefetch: int = 7  # bits: 1 filters, 2 the output, 4 the image
     chunk: int = 0  # channels that all of a task's tiles take before any takes more; 0 is all
+    # Whether a task takes one point of its tiles through all the panels, which must be whole. Each of the two
+    # transforms then has a stage of its own.
+    by_points: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class ForwardLayout:
 
     @property
     def staged(self) -> bool:
-        return self.config.panel_parts > 1
+        return self.config.panel_parts > 1 or self.config.by_points
 
     @property
     def depth(self) -> int:
@@ -107,12 +110,23 @@ class ForwardLayout:
 
     @property
     def product_pitch(self) -> int:
-        """Products lie as [point][tile][q]."""
-        return _odd_lines(self.part_blocks * self.config.rows * self.config.q)
+        """A task's products lie as [point][tile][q]. By points, all lie as [tile][panel][point][q]."""
+        config = self.config
+        return config.q if config.by_points else _odd_lines(self.part_blocks * config.rows * config.q)
+
+    @property
+    def product_row(self) -> int:
+        """From one tile's products to the next one's."""
+        return _odd_lines(self.points * self.conv.padded_filters) if self.config.by_points else self.config.q
+
+    @property
+    def tile_floats(self) -> int:
+        """Of the temporary. The products follow, if they are staged too."""
+        return self.points * self.tile_pitch if self.staged else 0
 
     @property
     def staged_floats(self) -> int:
-        return self.points * self.tile_pitch if self.staged else 0
+        return self.tile_floats + self.config.by_points * self.blocks * self.config.rows * self.product_row
 
     @property
     def copied(self) -> bool:

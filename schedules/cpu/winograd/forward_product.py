@@ -10,6 +10,7 @@ from slicewright.schedules.cpu.loops import (
     Index,
     Nest,
     divide,
+    index,
     minimum,
 )
 from slicewright.schedules.cpu.product import Accumulators, Stream
@@ -19,7 +20,7 @@ from slicewright.schedules.sizes import Size, typical
 _BUSY_SUMS = 8  # a tile with fewer waits for its multiply-adds
 
 
-def multiply_panel(
+def multiply_point(
     layout: ForwardLayout,
     nest: Nest,
     buffers: Sequence[tirx.Buffer],
@@ -27,19 +28,23 @@ def multiply_panel(
     blocks: tuple[Index, Index],
     panel: Index,
     width: int,
+    point: Index,
 ) -> None:
     """`buffers` hold the tiles from `start` on, the filters and the products."""
-    chunk = layout.config.chunk
-    with nest.loop(layout.points) as point:
-        before, depth = map(nest.let, layout.point_channels(point))
-        with nest.loop(divide(depth, chunk)[0] if chunk else 1) as i:
-            done = nest.let(i * chunk)
-            filters = nest.let(panel * (layout.config.q * layout.total_depth) + (before + done) * width)
-            tiles = nest.let(start + point * layout.tile_pitch + done * layout.config.rows)
-            writer = _ChunkWriter(
-                layout, nest, buffers, tiles, filters, point, blocks[0], width, done, chunk or depth
-            )
-            nest.blocks(layout.tiles, layout.config.rows, *blocks, writer.multiply_block)
+    config, panel_size = layout.config, layout.config.q * layout.total_depth
+    before, depth = map(nest.let, layout.point_channels(point))
+    lead: Index = (config.chunk or layout.depth) * width  # from these filters to the next that are read
+    if config.by_points:
+        is_last = index(panel + 1) * width >= layout.conv.padded_filters
+        lead = nest.let(tirx.Select(is_last, index(depth * width - panel * panel_size), index(panel_size)))
+    with nest.loop(divide(depth, config.chunk)[0] if config.chunk else 1) as i:
+        done = nest.let(i * config.chunk)
+        filters = nest.let(panel * panel_size + (before + done) * width)
+        tiles = nest.let(start + point * layout.tile_pitch + done * config.rows)
+        writer = _ChunkWriter(
+            layout, nest, buffers, tiles, filters, lead, point, blocks[0], width, done, config.chunk or depth
+        )
+        nest.blocks(layout.tiles, config.rows, *blocks, writer.multiply_block)
 
 
 @dataclass
@@ -51,6 +56,7 @@ class _ChunkWriter:
     buffers: Sequence[tirx.Buffer]
     tiles_at: Index
     filters_at: Index
+    lead: Index
     point: Index
     first_block: Index
     width: int
@@ -66,8 +72,12 @@ class _ChunkWriter:
                 self.multiply_block(block, height, nest.let(minimum(i * height, config.rows - height)))
             return
         local, vectors = nest.let(block - self.first_block), self.width // lanes
-        at = nest.let(self.point * layout.product_pitch + (local * config.rows + skipped) * config.q)
-        places = {(row, x): at + (row * config.q + x * lanes) for row, x in np.ndindex(rows, vectors)}
+        at = nest.let(
+            self.point * layout.product_pitch + (local * config.rows + skipped) * layout.product_row
+        )
+        places = {
+            (row, x): at + (row * layout.product_row + x * lanes) for row, x in np.ndindex(rows, vectors)
+        }
         sums = Accumulators(nest, layout.micro_kernel, rows, vectors, lanes)
         if config.chunk:
             with nest.when(self.done > 0):
@@ -84,7 +94,7 @@ class _ChunkWriter:
         (tiles, filters, _), width, longest = self.buffers, self.width, config.chunk or layout.depth
         # The task's blocks share out the fetching of the next filters. A chunk of them fits the first cache.
         rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))
-        first = nest.let(self.filters_at + longest * width + block * rate * self.depth)
+        first = nest.let(self.filters_at + self.lead + block * rate * self.depth)
         ahead = Stream(filters, first, rate, 1 if config.chunk else 2)
 
         def add_vector(vector: Index, depth: int) -> None:

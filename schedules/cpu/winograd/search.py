@@ -18,6 +18,7 @@ from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE,
 
 _CHUNK = 32  # channels
 _MOST_CHUNKED_TILES = 32  # with more, their sums crowd the filters out of the first cache
+_BY_POINTS_WEIGHT = 1.08  # its f was that much too low on a Skylake, and its temporary is larger
 
 
 def applies(problem: Problem) -> bool:
@@ -132,17 +133,31 @@ class TileModel:
         """Ways to cut the work into tasks that are short enough, wherever the layer can be cut so finely."""
         blocks, panels = -(-self.tiles // rows), -(-self.conv.padded_filters // q)
         tasks = min(self.filters * max(self.tiles, self.rates.memory) / costs.LONGEST_TASK, blocks * panels)
-        spare = rows <= costs.most_unrolled_rows(self.micro, q // self.conv.lanes, self.spec)
-        unroll = 2 if spare and not self.conv.ranges else 1
         channels = self.problem.conv.group_channels  # of a phase
         chunks = blocks > 1 and channels % _CHUNK == 0 and channels > _CHUNK and not self.conv.ranges
         for tile_parts in costs.part_counts(blocks, self.spec.threads):
             for panel_parts in {1, panels}:
                 if tile_parts * panel_parts >= tasks:
                     config = WinogradConfig(self.t, q, rows, self.height, tile_parts, panel_parts)
-                    yield replace(config, unroll=unroll)
+                    yield replace(config, unroll=self._unroll(q, rows))
                     if chunks and tile_parts == 1 and self.tiles <= _MOST_CHUNKED_TILES:
                         yield replace(config, chunk=_CHUNK)
+
+    def splits_by_points(self, q: int, rows: int) -> Iterator[WinogradConfig]:
+        """The coarsest few whose tasks are short enough. They only help tiles that overflow the cache."""
+        spec, conv = self.spec, self.conv
+        if conv.ranges or self.problem.open or conv.padded_filters % q:
+            return
+        if self.transformed * spec.isa.vector_bytes > spec.l2 * spec.threads:
+            fewest = self.filters * self.tiles / (self.points * costs.LONGEST_TASK)
+            counts = [n for n in costs.part_counts(-(-self.tiles // rows), 1) if n >= fewest]
+            unroll = self._unroll(q, rows)
+            for parts in counts[:3]:
+                yield WinogradConfig(self.t, q, rows, self.height, parts, unroll=unroll, by_points=True)
+
+    def _unroll(self, q: int, rows: int) -> int:
+        spare = rows <= costs.most_unrolled_rows(self.micro, q // self.conv.lanes, self.spec)
+        return 2 if spare and not self.conv.ranges else 1
 
     def g(self, q: int, rows: int) -> int:
         return max(costs.product_registers(self.micro, rows, q // self.conv.lanes), self.live)
@@ -159,6 +174,10 @@ class TileModel:
         finishing = (
             self.output + self.rates.far * self.results * far + self.rates.scatter * self.products * overflow
         )
+        if config.by_points:
+            return self._by_points(
+                config, l2, transforming + self.output + self.rates.far * self.results * far
+            )
         slots = self._product(config, held, l2) + finishing
         splits = (self.tiles / config.rows, config.tile_parts), (self.columns / vectors, config.panel_parts)
         if config.panel_parts == 1:
@@ -171,28 +190,56 @@ class TileModel:
         transforming += self.rates.crossing * self.transformed * (spec.threads - 1) * 2
         return costs.in_parallel(slots, spec, *splits) + transforming / spec.threads + 8 * self.rates.task
 
-    def _product(self, config: WinogradConfig, held: float, l2: float) -> float:
-        conv, spec, filters, vector = self.conv, self.spec, self.filters, self.spec.isa.vector_bytes
-        vectors, channels, parts = config.q // conv.lanes, conv.group_channels, config.tile_parts
+    def _by_points(self, config: WinogradConfig, l2: float, transforms: float) -> float:
+        """Filters are read once. Tiles and products each go to the last cache or beyond, and come back."""
+        spec, rates, parts = self.spec, self.rates, config.tile_parts
+        panels, staged = self.conv.padded_filters // config.q, self.transformed + self.products
+        rate = self._later_rate(staged + self.filters)
+        tiles, filters = self.transformed / (self.points * parts), self.filters / self.points
+        fetching = (
+            self.filters * (rates.l3 if self.problem.cached else costs.memory_rate(spec)) + rate * staged
+        )
+        fetching += (
+            rates.l3 * self.transformed * (panels - 1) * costs.missed(tiles + 2 * filters / panels, l2)
+        )
+        fetching += rates.l3 * self.filters * (parts - 1) * costs.missed(tiles + filters, l2)
+        slots = costs.overlapped(self._computing(config), fetching, spec)
+        transforms += rates.scatter * self.transformed + rate * self.products
+        transforms += rates.crossing * staged * (spec.threads - 1)
+        splits = (self.points, self.points), (self.tiles / config.rows, parts)
+        total = costs.in_parallel(slots, spec, *splits) + transforms / spec.threads + 16 * rates.task
+        return _BY_POINTS_WEIGHT * total
+
+    def _later_rate(self, vectors: float) -> float:
+        """Of reading again one of so many `vectors`, which have left the second cache."""
+        missed = costs.missed(vectors * self.spec.isa.vector_bytes, self.spec.l3 / 2)
+        return self.rates.l3 + missed * (costs.memory_rate(self.spec) - self.rates.l3)
+
+    def _computing(self, config: WinogradConfig) -> float:
+        """The products, with their operands' way from the second cache."""
+        conv, spec, vectors, parts = self.conv, self.spec, config.q // self.conv.lanes, config.tile_parts
         blocks, panels = -(-self.tiles // config.rows), -(-self.columns // vectors)
-        depth = config.chunk or round(channels * self.share)
-        passes = self.points * channels * self.share / depth
-        computing = passes * costs.product_slots(
+        channels = conv.group_channels * self.share
+        depth = config.chunk or round(channels)
+        passes = self.points * channels / depth
+        slots = passes * costs.product_slots(
             self.micro, self.tiles, config.rows, vectors, self.columns, depth, spec
         )
-        computing += (passes - self.points) * self.tiles * self.columns if config.chunk else 0  # loading sums
-        in_l1 = depth * (vectors * self.right + config.rows * self.left / conv.lanes) * vector
-        from_l2 = filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
-        computing += self.rates.l2 * (from_l2 + self.transformed * panels + self.products)
+        slots += (passes - self.points) * self.tiles * self.columns if config.chunk else 0  # loading sums
+        in_l1 = depth * (vectors * self.right + config.rows * self.left / conv.lanes) * spec.isa.vector_bytes
+        from_l2 = self.filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
+        return slots + self.rates.l2 * (from_l2 + self.transformed * panels + self.products)
+
+    def _product(self, config: WinogradConfig, held: float, l2: float) -> float:
+        spec, filters, parts = self.spec, self.filters, config.tile_parts
+        computing, panels = self._computing(config), -(-self.conv.padded_filters // config.q)
         tiles = self.rates.l3 * self.transformed * panels * costs.missed(held + filters / panels, l2)
         # The first task to read the filters waits for memory, and no other task's work hides that.
         sharers = min(spec.threads, parts)
-        first = (self.rates.l3 if self.problem.cached else costs.memory_rate(spec)) + (
-            sharers - 1
-        ) * self.rates.l3
-        later = self.rates.l3 + costs.missed(filters * vector, spec.l3 / 2) * (
-            costs.memory_rate(spec) - self.rates.l3
-        )
+        streamed = self.rates.streamed if config.chunk or self.tiles <= config.rows else 1.0
+        first = self.rates.l3 if self.problem.cached else streamed * costs.memory_rate(spec)
+        first += (sharers - 1) * self.rates.l3
+        later = self._later_rate(filters)
         later *= (parts - sharers) * costs.missed(held + filters + (self.image + self.results) / parts, l2)
         shares = (sharers / parts, first), (1 - sharers / parts, later)
         exposure = self.rates.chunked if config.chunk else 1.0
@@ -221,7 +268,7 @@ def candidates(problem: Problem, only_usable: bool = False) -> list[Candidate[Wi
         for q, rows in model.register_tiles():
             if only_usable and not (model.eligible and model.g(q, rows) <= problem.spec.isa.registers):
                 continue
-            config = min(model.splits(q, rows), key=model.f)
+            config = min([*model.splits(q, rows), *model.splits_by_points(q, rows)], key=model.f)
             found.append(
                 Candidate(
                     config, model.f(config), model.g(q, rows), problem.spec.isa.registers, model.eligible

@@ -3,11 +3,12 @@ import pytest
 from support.convolutions import RUNNABLE, convolution, error, random_convolution, run_and_expect
 from support.kernels import channels_last
 
-from slicewright.schedules.cpu.choose import default_config
+from slicewright.schedules.cpu.choose import default_config, make_kernel
 from slicewright.schedules.cpu.direct import DirectConfig
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.winograd import search
 from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
+from slicewright.schedules.sizes import new_symbol
 from slicewright.schedules.winograd.transforms import ERROR_LIMIT, estimated_error
 from slicewright.schedules.workloads import Window
 from slicewright.targets.cpu import CpuSpec
@@ -47,6 +48,17 @@ def test_phases_in_place_and_channels_in_chunks(window, tile, panel_parts, chunk
     assert error(*run_and_expect(kernel, conv, isa)) < 5e-6
 
 
+@pytest.mark.parametrize(("strides", "channels"), [((1, 1), 21), ((2, 2), 32), ((2, 1), 5)])
+def test_by_points(strides, channels):
+    isa, rows = RUNNABLE[0], new_symbol(0, 13, low=1) if strides == (1, 1) else 13
+    window = Window((3, 3), strides, pads=(1, 1, 1, 1))
+    conv = convolution(isa, (2, channels, rows, 10), 4 * isa.lanes - 3, window, residual=True)
+    config = WinogradConfig(5, 2 * isa.lanes, 4, 4, tile_parts=2, by_points=True)
+    kernel = make_kernel(Problem(conv, CpuSpec(isa, 2)), config)
+    for sizes in [(13,), (2,)]:
+        assert error(*run_and_expect(kernel, conv, isa, sizes=sizes)) < 5e-6
+
+
 def test_a_strided_tile_skips_the_zeros_of_its_filters():
     isa = RUNNABLE[0]
     conv = convolution(isa, (1, 64, 8, 8), isa.lanes, Window((3, 3), (2, 2)))
@@ -66,13 +78,13 @@ def test_the_estimated_error_is_near_the_true_one(t):
     )
 
 
-@pytest.mark.parametrize(("size", "panel_parts"), [((12, 16), 1), ((9, 15), 2)])
+@pytest.mark.parametrize(("size", "panel_parts"), [((12, 16), 1), ((9, 15), 2), ((9, 15), 0)])
 def test_fused_pooling(size, panel_parts):
     isa = RUNNABLE[0]
     conv = convolution(isa, (2, 9, *size), 2 * isa.lanes - 3, SAME)
     height, width = size[0] // 2, size[1] // 2
     pooled = channels_last((*conv.output.shape[:2], height, width))
-    config = WinogradConfig(8, isa.lanes, 3, 6, 2, panel_parts)
+    config = WinogradConfig(8, isa.lanes, 3, 6, 2, panel_parts or 1, by_points=not panel_parts)
     kernel = search.kernel(Problem(conv, CpuSpec(isa), pooled=pooled.strides), config)
     found, expected = run_and_expect(kernel, conv, isa, pooled)
     expected = expected[:, :, : 2 * height, : 2 * width].reshape(2, -1, height, 2, width, 2).max(axis=(3, 5))
