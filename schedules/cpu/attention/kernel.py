@@ -1,7 +1,8 @@
 """The kernel of attention: its operands, its tasks and its scratch memory.
 
 A vector's lanes are queries. So keys and values are read where they lie, one scalar at a time, and the
-softmax's maximum and sum need nothing from other lanes. Only queries and results are transposed.
+softmax's maximum and sum need nothing from other lanes. Only queries and results are transposed. A few
+queries that would leave most of a vector empty are taken singly.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,12 @@ from tvm import tirx
 
 from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem
 from slicewright.schedules.cpu.attention.scores import Matrix
+from slicewright.schedules.cpu.attention.single import SingleWriter, single_vectors
 from slicewright.schedules.cpu.attention.tile import TileWriter, scratch_vectors
 from slicewright.schedules.cpu.generic.memory import storage_type
 from slicewright.schedules.cpu.kernel import Stage
 from slicewright.schedules.cpu.loops import Nest, Value, define, divide, index, share
+from slicewright.schedules.sizes import greatest, least, possibly
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class BlockedAttention:
     @property
     def _vectors(self) -> int:
         """Of queries."""
-        return -(-self.problem.length // self.problem.spec.isa.lanes)
+        return self.problem.query_vectors(self.problem.length)
 
     @property
     def _tiles(self) -> int:
@@ -44,12 +47,15 @@ class BlockedAttention:
     @property
     def _parts(self) -> int:
         """Of one head."""
-        return -(-self._tiles // self.config.tiles)
+        return greatest(-(-self._tiles // self.config.tiles), least(self.problem.length, 1))
 
     def stages(self) -> list[Stage]:
         problem = self.problem
         operands = [storage_type(view.dtype) for view in problem.views]
-        scratch = scratch_vectors(problem, self.config) * problem.spec.isa.vector_bytes
+        scratch = (
+            max(scratch_vectors(problem, self.config), single_vectors(problem))
+            * problem.spec.isa.vector_bytes
+        )
         return [Stage(lambda: define(operands, self._task), problem.heads * self._parts, scratch)]
 
     def _task(
@@ -68,3 +74,10 @@ class BlockedAttention:
 
         width, tiles = self.config.vectors, share(self._tiles, self._parts, part)
         nest.runs(self._vectors, width, *tiles, attend, tails=range(1, width))
+        tiled = self._vectors * self.problem.spec.isa.lanes
+        if possibly(self.problem.length > tiled):
+            with (
+                nest.when(index(part) >= index(self._parts - 1)),
+                nest.loop(self.problem.length - tiled) as i,
+            ):
+                SingleWriter(self.problem, nest, matrices, scratch, nest.let(tiled + i)).write()

@@ -13,6 +13,7 @@ from slicewright.targets.cpu import CpuSpec
 from slicewright.targets.micro_kernels import FMA
 
 _EXPONENTIAL = 14  # slots for a vector of weights
+_FEW = 1 / 3  # of a vector: so many queries take less time one by one than the whole vector does
 _LEAST_OPEN_LENGTH = 64  # a tile for many queries also serves few, but not the other way round
 
 
@@ -66,6 +67,12 @@ class AttentionProblem:
         """The channels of a value."""
         return self.values.shape[-1]
 
+    def query_vectors(self, length: int) -> int:
+        """The vectors that `length` queries go into. A few that are left over go one by one instead."""
+        lanes, plain = self.spec.isa.lanes, self.keys.strides[-1] == self.values.strides[-1] == 1
+        few = int(_FEW * lanes) if plain else 0
+        return (length + lanes - 1 - few) // lanes
+
     @property
     def usual_sizes(self) -> tuple[int, int, int, int, int]:
         """The heads, length, context, depth and width that a kernel is chosen for."""
@@ -92,7 +99,7 @@ class _Model:
     def __init__(self, problem: AttentionProblem) -> None:
         self.spec, self.operations = problem.spec, len(problem.workload.operations)
         self.heads, length, self.context, self.depth, self.width = problem.usual_sizes
-        self.vectors, self.open = -(-length // self.spec.isa.lanes), is_open(problem)
+        self.vectors, self.open = max(problem.query_vectors(length), 1), is_open(problem)
 
     def configs(self) -> Iterator[AttentionConfig]:
         for vectors in range(1, min(self.vectors, 4) + 1):

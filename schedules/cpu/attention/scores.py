@@ -41,13 +41,16 @@ class Matrix:
 def modify_scores(
     nest: Nest, workload: Attention, tensors: Sequence[Matrix], scores: Value, query: Index, key: Index
 ) -> list[Value]:
-    """All of the workload's values for one key, and a vector of queries from `query` on."""
+    """All of the workload's values for a vector of queries from `query` on, or for a vector of keys."""
     lanes, name, matrices = lanes_of(scores), InlineFunctions(partial(bind, nest)).let, iter(tensors)
-    values = [scores]
+    values, along_keys = [scores], lanes_of(index(key)) > 1
     for operand in workload.operands:
         if isinstance(operand, Triangle):
-            distance = splat(index(key - query - operand.offset).astype("int32"), lanes)
-            seen = distance <= tirx.Ramp(tirx.const(0, "int32"), tirx.const(1, "int32"), lanes)
+            if along_keys:
+                seen = key <= splat(index(query + operand.offset), lanes)
+            else:
+                distance = splat(index(key - query - operand.offset).astype("int32"), lanes)
+                seen = distance <= tirx.Ramp(tirx.const(0, "int32"), tirx.const(1, "int32"), lanes)
             dtype = storage_type(operand.dtype)
             sides = (
                 splat(x if "float" in dtype else int(x), lanes, dtype) for x in (operand.seen, operand.hidden)
@@ -55,8 +58,12 @@ def modify_scores(
             value, dtype = tirx.Select(seen, *sides), operand.dtype
         else:
             matrix = next(matrices)
-            count = lanes if matrix.view.strides[-2] != 0 else 1
-            value = spread(nest.load(matrix.buffer, matrix.at(query, key), count), lanes)
+            if along_keys:
+                start, step = (splat(index(x), lanes) for x in (matrix.at(query, 0), matrix.view.strides[-1]))
+                value = tirx.BufferLoad(matrix.buffer, [start + key * step])
+            else:
+                count = lanes if matrix.view.strides[-2] != 0 else 1
+                value = spread(nest.load(matrix.buffer, matrix.at(query, key), count), lanes)
             dtype = matrix.view.dtype
         values.append(from_storage(name(value), dtype))
     for operation in workload.operations:

@@ -10,7 +10,7 @@ from tvm import tirx
 from slicewright.schedules.composites import Triangle
 from slicewright.schedules.cpu.attention.problem import AttentionConfig, AttentionProblem
 from slicewright.schedules.cpu.attention.scores import Matrix, modify_scores
-from slicewright.schedules.cpu.attention.weights import decay, unit
+from slicewright.schedules.cpu.attention.weights import FIRST_PEAK, Softmax
 from slicewright.schedules.cpu.generic.memory import bind
 from slicewright.schedules.cpu.loops import LINE, Index, Nest, Value, divide, fma, index, minimum, splat
 from slicewright.schedules.cpu.product import Accumulators
@@ -53,10 +53,7 @@ class TileWriter:
         self._first = nest.let(first * self._lanes)
         self._packed, self._weights, self._results, _ = accumulate(_region_rows(problem, config))
         self._functions = InlineFunctions(partial(bind, nest))
-        self._masked = bool(self._workload.operands or self._workload.operations)
-        # Scores that nothing modifies are made in the exponential's unit, which saves a product for each.
-        self._early_unit = 1.0 if self._masked else unit(problem.spec.isa)
-        self._guarded = self._workload.drops_nan or self._workload.dropped is not None
+        self._softmax = Softmax(problem, self._functions)
 
     def write(self, following: Matrix) -> None:
         """`following` are the queries of the next tile."""
@@ -86,7 +83,6 @@ class TileWriter:
     def _begin(self) -> None:
         """Scales and transposes the queries, and clears the state."""
         nest, lanes, queries, depth = self._nest, self._lanes, self._queries, self._problem.depth
-        scale = self._workload.scale * self._early_unit
         with nest.loop(self._vectors + nest.zero) as vector:
             rows = self._query_rows(vector)
             with nest.loop(-(-depth // lanes) + nest.zero) as i:
@@ -94,11 +90,10 @@ class TileWriter:
                     nest.let(nest.load(queries.buffer, queries.at(row, i * lanes), lanes)) for row in rows
                 ]
                 for j, column in enumerate(transpose(nest, lines, lanes)):
-                    self._set(self._packed + i * lanes + j, vector, column * scale)
+                    self._set(self._packed + i * lanes + j, vector, column * self._softmax.query_scale)
             with nest.loop(self._problem.width) as channel:
                 self._set(self._results + channel, vector, 0.0)
-            # With a finite peak, a block of scores that are all -inf has weights of 0, and not NaN.
-            self._set(_PEAK, vector, float(np.finfo(np.float32).min))
+            self._set(_PEAK, vector, FIRST_PEAK)
             for row in (_TOTAL, _KEPT, _SQUARES):
                 self._set(row, vector, 0.0)
             with nest.when(self._may_skip()), nest.loop(depth) as channel:
@@ -135,13 +130,13 @@ class TileWriter:
                 add(rounds * self._config.unroll, rest)
             for row, vector in np.ndindex(rows, self._vectors):
                 self._set(self._weights + first - start + row, vector, tile[row, vector])
-            for vector in range(0 if self._masked else self._vectors):
+            for vector in range(0 if self._softmax.masked else self._vectors):
                 peak = reduce(tirx.max, (tile[row, vector] for row in range(rows)))
                 self._set(_PEAK, vector, tirx.max(self._get(_PEAK, vector), peak))
 
         groups = config.keys // config.rows
         nest.runs(problem.context, config.rows, block * groups, (block + 1) * groups, score)
-        if self._masked:
+        if self._softmax.masked:
             self._modify(start, count)
 
     def _modify(self, first: Index, count: Index) -> None:
@@ -167,16 +162,7 @@ class TileWriter:
     def _weigh(self, first: Index, count: Index, following: Matrix) -> None:
         """Turns scores into weights, relative to the largest score so far."""
         nest, functions, vectors = self._nest, self._functions, range(self._vectors)
-
-        def weigh(score: Value, peak: Value) -> Value:
-            isa = self._problem.spec.isa
-            return functions.let(decay(functions, (score - peak) * (unit(isa) / self._early_unit), isa))
-
-        def usable(weight: Value) -> Value:
-            """The total keeps a NaN, but the results must stay finite for a factor of 0 to clear them."""
-            zero = splat(0.0, self._lanes)
-            return tirx.Select(weight > zero, weight, zero) if self._guarded else weight
-
+        weigh, usable = self._softmax.weigh, self._softmax.usable
         peaks, totals = [functions.let(self._get(_PEAK, vector)) for vector in vectors], []
         for vector, peak in enumerate(peaks):
             fade = weigh(self._get(_EARLIER_PEAK, vector), peak)
@@ -224,18 +210,10 @@ class TileWriter:
 
     def _finish(self) -> None:
         """Divides by the weights' total, and transposes."""
-        nest, lanes, output, workload = self._nest, self._lanes, self._output, self._workload
-        zero = splat(0.0, lanes)
+        nest, lanes, output = self._nest, self._lanes, self._output
         with nest.loop(self._vectors + nest.zero) as vector:
-            total = self._functions.let(self._get(_TOTAL, vector))
-            factor = 1.0 / total
-            if workload.drops_nan:
-                factor = tirx.Select(total > zero, factor, zero)
-            if workload.dropped is not None:
-                factor = tirx.Select(self._get(_KEPT, vector) > zero, factor, zero)
-            if possibly(self._problem.context < 1):
-                factor = tirx.Select(index(self._problem.context) > 0, factor, zero)
-            factor, rows = self._functions.let(factor), self._query_rows(vector)
+            factor = self._softmax.factor(self._get(_TOTAL, vector), self._get(_KEPT, vector))
+            rows = self._query_rows(vector)
 
             def store(block: Index, width: int) -> None:
                 first = self._results + block * lanes

@@ -12,7 +12,7 @@ import slicewright
 from slicewright.schedules.composites import Attention, Triangle
 from slicewright.schedules.sizes import typical
 
-LOWEST, LENGTH = np.finfo(np.float32).min, 70
+LOWEST, LENGTH = np.finfo(np.float32).min, 66  # the last two queries fill no vector
 NUMBERS = {"zero": np.float32(0), "half": np.float32(0.5), "minus_inf": np.float32(-np.inf)}
 
 
@@ -26,11 +26,11 @@ def compiled(model, folder):
 
 
 def spoiled(inputs):
-    """The inputs, and then copies in which one query, key or value is not finite."""
+    """The inputs, and then copies in which two queries, keys or values are not finite."""
     yield inputs
     for name, number in [("q", np.nan), ("k", np.nan), ("k", np.inf), ("v", np.nan), ("v", -np.inf)]:
         array = inputs[name].copy()
-        array[0, 1, -1, 2] = number
+        array[0, 1, -1, 2] = array[1, 0, 20, 2] = number
         yield inputs | {name: array}
 
 
@@ -66,7 +66,7 @@ def test_the_exporters_spellings(tmp_path):
         node("MatMul", "b5 v", "b"),
     ]
     mask, padding = normal(2, 1, LENGTH, LENGTH) > 0, np.zeros((2, 1, 1, LENGTH), np.float32)
-    mask[:, :, 3], mask[..., 40:], padding[0, ..., :2], padding[1] = False, False, LOWEST, -np.inf
+    mask[:, :, [3, -2]], mask[..., 40:], padding[0, ..., :2], padding[1] = False, False, LOWEST, -np.inf
     weights = NUMBERS | {"flat": ints(4, LENGTH, 8), "back": ints(2, 2, 8, LENGTH), "joined": ints(2, -1, 16)}
     weights |= {"causal": np.tri(LENGTH, dtype=bool), "position": normal(2, LENGTH, LENGTH), "lowest": LOWEST}
     inputs = heads() | {"mask": mask, "padding": padding}
@@ -82,7 +82,7 @@ def test_the_operator_with_groups_a_cache_and_a_cap(tmp_path):
     attributes = {"is_causal": 1, "softcap": 3.0}
     nodes = [node("Attention", "q k v mask past past", "y keys values", **attributes)]
     mask = normal(2, 1, LENGTH, LENGTH + 5)
-    mask[0, 0, 1], mask[1, 0, 2] = -np.inf, LOWEST
+    mask[0, 0, [1, -1]], mask[1, 0, [2, -2]] = -np.inf, LOWEST
     inputs = heads() | {"q": normal(2, 4, LENGTH, 8), "mask": mask, "past": normal(2, 2, 5, 8)}
     model = make_model(nodes, inputs, outputs="y keys values", opset=23)
     loaded, count = compiled(model, tmp_path)

@@ -15,6 +15,7 @@ from slicewright.targets.cpu import CpuSpec
 
 BATCH, LENGTH, CONTEXT = new_symbol(0, 1), new_symbol(1, 20), new_symbol(2, 20)
 SIZES = [(1, 1, 1), (0, 3, 3), (1, 0, 4), (1, 5, 0), (2, 1, 37), (1, 15, 7), (1, 33, 9), (2, 70, 75)]
+SIZES += [(1, 1, 0), (1, 2, 300), (1, 145, 150)]  # queries that go singly, through several blocks
 
 
 def expected(q, k, v, padding):
