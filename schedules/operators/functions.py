@@ -232,6 +232,10 @@ class InlineFunctions(LibraryFunctions):
     def _two_to(self, biased: Value) -> Value:
         return self.let(bits_as(biased << like(biased, 23), "float32"))
 
+    def two_to_whole(self, n: Value) -> Value:
+        """For a float that is a whole number from -126 to 127. -127 gives 0."""
+        return self._two_to(bits_as(n + _ROUNDER, "uint32"))
+
     def exp(self, x: Value) -> Value:
         biased, excess = self._split_exponential(self.let(at_most(self.let(at_least(self.let(x), -105)), 89)))
         # Two factors, because 2^n alone overflows or underflows before the result does.

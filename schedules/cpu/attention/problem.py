@@ -103,12 +103,13 @@ class _Model:
 
     def configs(self) -> Iterator[AttentionConfig]:
         for vectors in range(1, min(self.vectors, 4) + 1):
-            most, tiles = (
-                min(costs.most_unrolled_rows(FMA, vectors, self.spec), 16),
-                -(-self.vectors // vectors),
-            )
+            tiles = -(-self.vectors // vectors)
+            unrolled = min(costs.most_unrolled_rows(FMA, vectors, self.spec), 16)
+            most = min(costs.most_rows(FMA, vectors, self.spec), 16)
+            if most < vectors:  # so flat a tile has too few sums to hide the multiply-adds' latency
+                return
             a_task = costs.LONGEST_TASK // (vectors * self.context * (self.depth + self.width))
-            for rows in sorted({most, 1 << most.bit_length() - 1}):
+            for rows in sorted({unrolled, 1 << most.bit_length() - 1}):
                 for keys in sorted(
                     {min(keys // rows, -(-self.context // rows)) * rows for keys in (64, 128, 256)}
                 ):

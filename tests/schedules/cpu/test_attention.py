@@ -27,7 +27,9 @@ def expected(q, k, v, padding):
 
 
 @pytest.mark.parametrize(
-    "isa", [RUNNABLE[0], pytest.param(RUNNABLE[-1], marks=pytest.mark.slow)], ids=["best", "plainest"]
+    "isa",
+    [RUNNABLE[0], *(pytest.param(x, marks=pytest.mark.slow) for x in RUNNABLE[1:])],
+    ids=lambda x: x.name,
 )
 def test_open_lengths_with_skipped_blocks(isa):
     shapes = [(LENGTH, 19), (CONTEXT, 19), (CONTEXT, 6), (1, CONTEXT), (LENGTH, 6)]
