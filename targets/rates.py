@@ -36,6 +36,7 @@ class Rates:
     l2_share: float = 1.0  # the share of the second cache that a working set can count on
     chunked: float = 1.0  # the share of `exposed` that is left when filters go straight to the first cache
     streamed: float = 1.0  # the share of `memory` that is left when filters are used as soon as they arrive
+    by_points: float = 1.08  # what f of a Winograd layer that runs by points is multiplied by
     addition: float = (
         1.0  # what an add takes from the multiply-adds around it: little, with adders of its own
     )
@@ -68,30 +69,31 @@ FITTED = {
         l2_share=0.75,
         chunked=0.65,
     ),
-    # Zen 5 EPYCs; fitted on two cores of one.
+    # Zen 5 EPYCs; fitted on two cores of a shared host. `addition` and `scaling` are of its quiet spells.
     ("avx512", "AuthenticAMD", "26", "2"): Rates(
-        load=0.21,
-        latency=8.5,
-        store=1.4,
-        tile=6.3,
+        load=0.27,
+        latency=4.2,
+        store=1.2,
+        tile=5.7,
         run=2.3,
-        operation=0.93,
-        patch=2.2,
-        task=290.0,
-        l2=0.34,
-        l3=4.7,
-        far=2.3,
-        scatter=7.0,
-        piece=2.7,
-        crossing=8.7,
-        memory=14.0,
-        contention=0.55,
-        exposed=0.23,
-        uneven=0.087,
-        l2_share=0.75,
-        chunked=0.78,
-        streamed=0.87,
-        addition=0.26,
-        scaling=6.4,
+        operation=0.95,
+        patch=3.7,
+        task=340.0,
+        l2=0.31,
+        l3=7.5,
+        far=1.8,
+        scatter=8.9,
+        piece=2.8,
+        crossing=19.0,
+        memory=13.0,
+        contention=0.68,
+        exposed=0.26,
+        uneven=0.085,
+        l2_share=0.96,
+        chunked=0.94,
+        streamed=0.89,
+        by_points=1.1,
+        addition=0.15,
+        scaling=11.0,
     ),
 }

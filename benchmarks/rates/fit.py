@@ -19,7 +19,8 @@ from slicewright.schedules.cpu.winograd.search import TileModel
 from slicewright.targets.rates import Rates
 
 _BETWEEN_LAYERS = 0.3  # the weight of an error that all of a layer's kernels share, which changes no pick
-_PULL = 0.08  # towards the first guess, so that a rate which the timings say little about stays where it was
+_PULL = 0.12  # towards the first guess, so that a rate which the timings say little about stays where it was
+_SHARES = "exposed", "l2_share", "chunked", "streamed"  # which cannot be above 1
 _OUTLIER = 0.1  # an error beyond this counts linearly, not squared
 
 
@@ -58,5 +59,6 @@ def fit(trials: Sequence[Trial], guess: Rates) -> Rates:
         return np.concatenate([weights * within, _BETWEEN_LAYERS * between, _PULL * logs])
 
     start = np.zeros(len(asdict(guess)))
-    found = least_squares(residuals, start, bounds=(-4, 4), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-3)
+    most = [np.log(1.01 / value) if name in _SHARES else 4 for name, value in asdict(guess).items()]
+    found = least_squares(residuals, start, bounds=(-4, most), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-3)
     return Rates(**{name: float(f"{value:.2g}") for name, value in asdict(scaled(found.x)).items()})

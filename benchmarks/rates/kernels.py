@@ -145,7 +145,8 @@ def _filter_bytes(kernel: ConvKernel) -> int:
     conv = kernel.conv
     shape = conv.output.shape[1], conv.group_channels, *conv.window.size
     if isinstance(kernel, WinogradConv):
-        return TensorType((kernel.total_depth, conv.padded_filters)).nbytes + OVERREAD
+        columns = conv.padded_filters + kernel.config.paired
+        return TensorType((kernel.total_depth, columns)).nbytes + OVERREAD
     return kernel.pack(1, np.zeros(shape, np.float32)).nbytes + OVERREAD
 
 

@@ -44,7 +44,7 @@ def save(folder: Path, trials: list[Trial]) -> None:
 
 
 def time_trials(folder: Path, rounds: int) -> None:
-    """Lower quartiles. A shared host's speed comes and goes, so each layer is visited several times."""
+    """Geometric means. A shared host's speed comes and goes, so each layer is visited several times."""
     trials, allowed = load(folder), os.sched_getaffinity(0)
     filters = _filled(max(3 * trial.spec.l3 + 2 * max(trial.filter_bytes) for trial in trials))
     libraries = [ctypes.CDLL(str((folder / trial.library).absolute())) for trial in trials]
@@ -59,7 +59,7 @@ def time_trials(folder: Path, rounds: int) -> None:
     finally:
         os.sched_setaffinity(0, allowed)  # the libraries pin their caller
     for trial, *seconds in zip(trials, *visits, strict=True):
-        trial.seconds = np.quantile(np.concatenate(seconds), 0.25, axis=0).tolist()
+        trial.seconds = np.exp(np.log(np.concatenate(seconds)).mean(axis=0)).tolist()
     save(folder, trials)
 
 

@@ -38,7 +38,9 @@ class Rule:
 
 
 def _broadcast_candidates(problem: Problem) -> Iterable[Candidate]:
-    return search.candidates(problem, only_usable=True) if problem.largest_tile else ()
+    if not problem.largest_tile:
+        return ()
+    return *search.candidates(problem, only_usable=True), *search.paired_candidates(problem)
 
 
 def _open_depthwise(problem: Problem, model: Problem, config: WindowConfig) -> WindowKernel:
@@ -106,9 +108,8 @@ def packing(config: Config) -> tuple[Any, ...]:
     """Configs with equal packings read the same packed filters."""
     if isinstance(config, BlockedConfig):  # without Strassen, it reads the direct kernel's
         return DirectConfig, config.q, 2 if config.strassen else None, None
-    if isinstance(config, DirectConfig):
-        return DirectConfig, config.q, "paired" if config.paired else None, None
-    return type(config), *(getattr(config, name, None) for name in ("q", "t", "height"))
+    sizes = type(config), *(getattr(config, name, None) for name in ("q", "t", "height"))
+    return (*sizes, "paired") if getattr(config, "paired", False) else sizes
 
 
 def _sharing_config(problem: Problem, stored: frozenset[Hashable]) -> Config:

@@ -5,18 +5,16 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu import costs, paired_costs
 from slicewright.schedules.cpu.direct import DirectConfig, DirectConv
 from slicewright.schedules.cpu.integer.direct import IntegerConv
 from slicewright.schedules.cpu.loops import LINE
-from slicewright.schedules.cpu.paired import PAIRS, PairedConv
+from slicewright.schedules.cpu.paired_direct import PairedConv
 from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.sizes import greatest, indicator
 
 _MOST_POINTERS = 8  # pixels at uneven distances each need a general register
 _LEAST_UNROLLED_DEPTH = 64
-_LEAST_PAIRED = 64  # channels, and filters. With fewer, scaling costs more than pairs can save
-_PAIRED_FINISH = 6  # slots that correct a sum and scale it back
 
 
 def kernel(problem: Problem, config: DirectConfig) -> DirectConv:
@@ -49,11 +47,9 @@ class DirectModel:
         self.runs = self.depth // shape.taps.extents[-1]
         self.columns = conv.padded_filters // conv.lanes
         self.lines = self.runs * -(-shape.taps.extents[-1] // LINE)  # of a pixel's copy, if it is paired
-        self.pairs = replace(self.micro, time=1 + (2 * self.rates.addition - 1) * PAIRS / LINE)
         self.can_pair = (
-            (conv.groups, conv.lanes, shape.taps.strides[-1], conv.ranges) == (1, LINE, (1,), None)
-            and conv.source.dtype == conv.filter_type == "float32"
-            and min(self.depth, conv.group_filters) >= _LEAST_PAIRED
+            paired_costs.applies(conv, self.depth)
+            and shape.taps.strides[-1] == (1,)
             and problem.largest_tile > 0
         )
         self.copied = shape.temporary / self.spec.isa.vector_bytes
@@ -79,14 +75,14 @@ class DirectModel:
 
     def paired_configs(self) -> Iterator[DirectConfig]:
         """Those whose copy of the pixels fits the second cache."""
-        for vectors in range(2, min(self.columns, 4) + 1) if self.can_pair else ():
-            most = (self.spec.isa.registers - _paired_registers(0, vectors)) // vectors
-            for rows in costs.row_counts(self.pixels.size, most):
-                for config in self._splits(rows, vectors, 1):
-                    held = self.pixels.size / config.pixel_parts if config.panels_outer else rows
-                    if held * self.lines * self.spec.isa.vector_bytes <= self.spec.l2:
-                        prefetch = 3 if config.panels_outer else config.prefetch  # later panels read the copy
-                        yield replace(config, prefetch=prefetch, paired=True)
+        for rows, vectors in (
+            paired_costs.register_tiles(self.pixels.size, self.spec) if self.can_pair else ()
+        ):
+            for config in self._splits(rows, vectors, 1):
+                held = self.pixels.size / config.pixel_parts if config.panels_outer else rows
+                if held * self.lines * self.spec.isa.vector_bytes <= self.spec.l2:
+                    prefetch = 3 if config.panels_outer else config.prefetch  # later panels read the copy
+                    yield replace(config, prefetch=prefetch, paired=True)
 
     def _splits(self, rows: int, vectors: int, unroll: int) -> Iterator[DirectConfig]:
         threads, prefetch = self.spec.threads, 7 if self.far and self.image > self.filters else 3
@@ -110,17 +106,14 @@ class DirectModel:
         return {*costs.row_counts(self.pixels.size, limit), *(() if self.problem.open else even[-2:])}
 
     def g(self, config: DirectConfig) -> int:
-        registers = _paired_registers if config.paired else partial(costs.product_registers, self.micro)
+        registers = paired_costs.registers if config.paired else partial(costs.product_registers, self.micro)
         return registers(config.rows, config.q // self.conv.lanes)
 
     def _multiplying(self, config: DirectConfig, blocks: int, panels: int) -> float:
         spec, pixels, rows, vectors = self.spec, self.pixels.size, config.rows, config.q // self.conv.lanes
         if config.paired:
-            slots = costs.product_slots(
-                self.pairs, pixels, rows, vectors, self.columns, self.lines * LINE, spec
-            )
-            slots += pixels * self.columns * _PAIRED_FINISH
-            return slots + config.panel_parts * pixels * (self.lines + 1) * self.rates.scaling
+            slots = paired_costs.product_slots(pixels, rows, vectors, self.columns, self.lines, spec)
+            return slots + config.panel_parts * paired_costs.scaling_slots(pixels, self.lines, spec)
         slots = costs.product_slots(self.micro, pixels, rows, vectors, self.columns, self.depth, spec)
         unroll = self._unroll(rows, vectors)
         slots -= costs.unrolling_gain(blocks * panels * self.depth, rows * vectors, unroll, spec)
@@ -183,10 +176,5 @@ class DirectModel:
 
 def candidates(problem: Problem) -> list[Candidate[DirectConfig]]:
     model, capacity = DirectModel(problem), problem.spec.isa.registers
-    configs = [*model.configs(), *(model.paired_configs() if model.pairs.time < 1 else ())]
+    configs = [*model.configs(), *(model.paired_configs() if paired_costs.may_pay(problem.spec) else ())]
     return [Candidate(config, model.f(config), model.g(config), capacity) for config in configs]
-
-
-def _paired_registers(rows: int, vectors: int) -> int:
-    """Accumulators, two vectors of each column, two broadcasts and the two factors."""
-    return (rows + 2) * vectors + 4

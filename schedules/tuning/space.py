@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
-from itertools import product
+from itertools import chain, product
 from typing import Any, get_args
 
 from slicewright.schedules.cpu import depthwise_search
@@ -93,6 +93,7 @@ def _candidates(problem: AnyProblem) -> Iterator[Candidate]:
     yield from blocked.candidates(problem)
     yield from local_search.candidates(problem) if local_search.may_pay(problem) else ()
     for model in search.tile_models(problem) if search.applies(problem) else ():
+        yield from chain.from_iterable(model.paired_candidates())
         for q, rows in model.register_tiles(widest) if model.eligible else ():
             if (g := model.g(q, rows)) <= registers:
                 splits = *model.splits(q, rows), *model.splits_by_points(q, rows)

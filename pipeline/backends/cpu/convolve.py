@@ -11,7 +11,7 @@ from slicewright.schedules.cpu.blocked.search import may_be_too_few
 from slicewright.schedules.cpu.choose import ConvKernel, choose_convolution
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.kernel import Kernel
-from slicewright.schedules.cpu.paired import PairedConv
+from slicewright.schedules.cpu.paired_direct import PairedConv
 from slicewright.schedules.cpu.problem import Problem
 from slicewright.schedules.cpu.window import WindowKernel
 from slicewright.schedules.cpu.winograd.channel_local import LocalConv

@@ -21,6 +21,7 @@ from slicewright.schedules.cpu.loops import (
     share,
 )
 from slicewright.schedules.cpu.output import Output
+from slicewright.schedules.cpu.paired_product import HEADER, scaled_filters
 from slicewright.schedules.cpu.product import pack_panels
 from slicewright.schedules.cpu.winograd.forward_input import transform_input
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
@@ -40,9 +41,22 @@ class WinogradConv(ForwardLayout):
             return constant
         constant = self.phases.filters(constant) if self.phases else constant
         panels = self._panels(constant)
+        if self.config.paired:
+            return self._paired(list(panels))
         if self.phases and self.in_place:
             panels = map(partial(self.phases.without_zeros, self.definition.tile), panels)
         return np.concatenate(list(panels), axis=None)
+
+    def _paired(self, panels: list[np.ndarray]) -> np.ndarray:
+        """Each point's filters start with a header. The factors [point][channel] follow the last panel."""
+        scaled = [np.pad(panel, [(0, 0), (HEADER, 0), (0, 0)]) for panel in panels]
+        factors = np.empty(panels[0].shape[:2], np.float32)
+        for point in range(self.points):
+            filters, factors[point] = scaled_filters(np.hstack([panel[point] for panel in panels]))
+            for panel, part in zip(scaled, pack_panels(filters, self.config.q, self.conv.lanes), strict=True):
+                panel[point] = part
+        panels.clear()
+        return np.concatenate([*scaled, factors], axis=None)
 
     def _panels(self, filters: np.ndarray) -> Iterator[np.ndarray]:
         panels = pack_panels(filters.transpose(2, 3, 1, 0), self.config.q, self.conv.lanes)

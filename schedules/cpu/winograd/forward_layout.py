@@ -11,6 +11,7 @@ from slicewright.schedules.cpu.loops import (
     divide,
     unravel,
 )
+from slicewright.schedules.cpu.paired_product import HEADER, TRAILER
 from slicewright.schedules.cpu.winograd.phases import Phases
 from slicewright.schedules.winograd.definition import Winograd
 from slicewright.targets.micro_kernels import FMA, LANE_BYTES, MicroKernel
@@ -30,6 +31,8 @@ class WinogradConfig:
     # Whether a task takes one point of its tiles through all the panels, which must be whole. Each of the two
     # transforms then has a stage of its own.
     by_points: bool = False
+    # Whether the products are paired. That takes whole lines of channels, no phases, chunks or `panel_parts`.
+    paired: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class ForwardLayout:
         """The micro-kernel's steps of all the points before `point`, and its own."""
         if self.phases and self.in_place:
             return self.phases.point_channels(self.definition.tile, point)
-        return point * self.depth, self.depth
+        steps = self.depth + HEADER * self.config.paired
+        return point * steps, steps
 
     @property
     def total_depth(self) -> int:
@@ -98,7 +102,7 @@ class ForwardLayout:
     @property
     def block_floats(self) -> int:
         """Transformed tiles lie as [point][block][vector of channels][row][lane], in the product's order."""
-        return self.channel_vectors * self.config.rows * self.conv.lanes
+        return self.channel_vectors * self.config.rows * self.conv.lanes + TRAILER * self.config.paired
 
     @property
     def part_blocks(self) -> int:

@@ -1,18 +1,20 @@
 """The forward pass's products in the broadcast mapping: a tile's element meets q output channels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from tvm import tirx
 
 from slicewright.schedules.cpu.loops import (
+    LINE,
     Index,
     Nest,
     divide,
     index,
     minimum,
 )
+from slicewright.schedules.cpu.paired_product import HEADER, PairedRows
 from slicewright.schedules.cpu.product import Accumulators, Stream
 from slicewright.schedules.cpu.winograd.forward_layout import ForwardLayout
 from slicewright.schedules.sizes import Size, typical
@@ -33,7 +35,8 @@ def multiply_point(
     """`buffers` hold the tiles from `start` on, the filters and the products."""
     config, panel_size = layout.config, layout.config.q * layout.total_depth
     before, depth = map(nest.let, layout.point_channels(point))
-    lead: Index = (config.chunk or layout.depth) * width  # from these filters to the next that are read
+    longest = layout.depth + HEADER * config.paired
+    lead: Index = (config.chunk or longest) * width  # from these filters to the next that are read
     if config.by_points:
         is_last = index(panel + 1) * width >= layout.conv.padded_filters
         lead = nest.let(tirx.Select(is_last, index(depth * width - panel * panel_size), index(panel_size)))
@@ -42,7 +45,18 @@ def multiply_point(
         filters = nest.let(panel * panel_size + (before + done) * width)
         tiles = nest.let(start + point * layout.tile_pitch + done * config.rows)
         writer = _ChunkWriter(
-            layout, nest, buffers, tiles, filters, lead, point, blocks[0], width, done, config.chunk or depth
+            layout,
+            nest,
+            buffers,
+            tiles,
+            filters,
+            lead,
+            panel,
+            point,
+            blocks[0],
+            width,
+            done,
+            config.chunk or depth,
         )
         nest.blocks(layout.tiles, config.rows, *blocks, writer.multiply_block)
 
@@ -57,6 +71,7 @@ class _ChunkWriter:
     tiles_at: Index
     filters_at: Index
     lead: Index
+    panel: Index
     point: Index
     first_block: Index
     width: int
@@ -78,24 +93,44 @@ class _ChunkWriter:
         places = {
             (row, x): at + (row * layout.product_row + x * lanes) for row, x in np.ndindex(rows, vectors)
         }
-        sums = Accumulators(nest, layout.micro_kernel, rows, vectors, lanes)
-        if config.chunk:
-            with nest.when(self.done > 0):
-                for cell, place in places.items():
-                    sums[cell] = nest.load(self.buffers[2], place, lanes)
-        self._add_products(
-            sums, local, nest.let(self.tiles_at + local * layout.block_floats + skipped * lanes)
-        )
+        tiles_at = nest.let(self.tiles_at + local * layout.block_floats + skipped * lanes)
+        if config.paired:
+            sums = self._paired_sums(local, tiles_at, rows)
+        else:
+            sums = Accumulators(nest, layout.micro_kernel, rows, vectors, lanes)
+            if config.chunk:
+                with nest.when(self.done > 0):
+                    for cell, place in places.items():
+                        sums[cell] = nest.load(self.buffers[2], place, lanes)
+            self._add_products(sums, local, tiles_at)
         for cell, place in places.items():
             nest.store(self.buffers[2], place, sums[cell])
+
+    def _next_filters(self, block: Index) -> list[Stream]:
+        """The task's blocks share out the fetching. A chunk of filters fits the first cache."""
+        layout, config = self.layout, self.layout.config
+        rate = -(-self.width // max(typical(layout.blocks // config.tile_parts), 1))
+        first = self.nest.let(self.filters_at + self.lead + block * rate * self.depth)
+        return [Stream(self.buffers[1], first, rate, 1 if config.chunk else 2)] if config.prefetch & 1 else []
+
+    def _paired_sums(self, block: Index, tiles_at: Index, count: int) -> Accumulators:
+        """The first panel scales the tiles where they lie."""
+        layout, nest, (tiles, filters, _) = self.layout, self.nest, self.buffers
+        rows = PairedRows(nest, tiles, tiles_at, count, layout.config.rows, layout.depth // LINE)
+        factors = layout.conv.padded_filters * layout.total_depth + self.point * layout.depth
+
+        def sweep(store_line: Callable[..., None]) -> None:
+            with nest.loop(rows.lines + nest.zero) as line:
+                store_line(line, lambda row: nest.load(tiles, rows.at(line, row), LINE))
+
+        with nest.when(index(self.panel) < 1):
+            rows.fill(lambda line: nest.load(filters, factors + line * LINE, LINE), sweep)
+        return rows.multiply(filters, self.filters_at, self.width // LINE, LINE, self._next_filters(block))
 
     def _add_products(self, sums: Accumulators, block: Index, tiles_at: Index) -> None:
         layout, nest, config, lanes = self.layout, self.nest, self.layout.config, self.layout.conv.lanes
         (tiles, filters, _), width, longest = self.buffers, self.width, config.chunk or layout.depth
-        # The task's blocks share out the fetching of the next filters. A chunk of them fits the first cache.
-        rate = -(-width // max(typical(layout.blocks // config.tile_parts), 1))
-        first = nest.let(self.filters_at + self.lead + block * rate * self.depth)
-        ahead = Stream(filters, first, rate, 1 if config.chunk else 2)
+        streams = self._next_filters(block)
 
         def add_vector(vector: Index, depth: int) -> None:
             scalars = nest.let(tiles_at + vector * (config.rows * lanes))
@@ -105,7 +140,7 @@ class _ChunkWriter:
                 lambda row, k: nest.load(tiles, scalars + k + row * lanes),
                 lambda k, column: nest.load(filters, weights + k * width + column * lanes, lanes),
                 config.unroll,
-                [ahead.after(vector * lanes)] if config.prefetch & 1 else [],
+                [stream.after(vector * lanes) for stream in streams],
             )
 
         vectors = divide(self.depth + (lanes - 1), lanes)[0]

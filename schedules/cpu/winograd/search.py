@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 
-from slicewright.schedules.cpu import costs
+from slicewright.schedules.cpu import costs, paired_costs
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.integer.winograd import IntegerWinograd
 from slicewright.schedules.cpu.problem import Candidate, Problem
@@ -18,7 +18,7 @@ from slicewright.schedules.winograd.transforms import ERROR_LIMIT, LARGEST_TILE,
 
 _CHUNK = 32  # channels
 _MOST_CHUNKED_TILES = 32  # with more, their sums crowd the filters out of the first cache
-_BY_POINTS_WEIGHT = 1.08  # its f was that much too low on a Skylake, and its temporary is larger
+_PAIRED_ERROR = 1.3  # over that of plain products
 
 
 def applies(problem: Problem) -> bool:
@@ -54,6 +54,7 @@ def kernel(problem: Problem, config: WinogradConfig) -> WinogradConv:
 
 def open_kernel(problem: Problem, model: Problem, config: WinogradConfig) -> WinogradConv:
     """A task holds as many tiles as `config` gives it in `model`, which is what suits the cache."""
+    config = replace(config, paired=False)  # an open rest's tiles overlap, and would be scaled twice
     plain, most = kernel(problem, config), kernel(model, config).part_blocks
     parts = costs.parts_for_requests(plain.blocks, most, problem.spec.threads)
     if not plain.staged:  # only tiles can be shared out
@@ -114,12 +115,14 @@ class TileModel:
 
     @property
     def eligible(self) -> bool:
+        return self._is_eligible(1.0)
+
+    def _is_eligible(self, rounding: float) -> bool:
         if isinstance(self.shape, IntegerWinograd):
             exact = self.shape.is_exact
         else:
-            exact = (
-                estimated_error(*self.shape.definition.transforms, self.conv.group_channels) <= ERROR_LIMIT
-            )
+            error = estimated_error(*self.shape.definition.transforms, self.conv.group_channels)
+            exact = rounding * error <= ERROR_LIMIT
         return exact and max(self.t, self.height) <= self.problem.largest_tile
 
     def register_tiles(self, widest: int = 4) -> Iterator[tuple[int, int]]:
@@ -143,17 +146,32 @@ class TileModel:
                     if chunks and tile_parts == 1 and self.tiles <= _MOST_CHUNKED_TILES:
                         yield replace(config, chunk=_CHUNK)
 
-    def splits_by_points(self, q: int, rows: int) -> Iterator[WinogradConfig]:
-        """The coarsest few whose tasks are short enough. They only help tiles that overflow the cache."""
+    def splits_by_points(self, q: int, rows: int, paired: bool = False) -> Iterator[WinogradConfig]:
+        """The coarsest few whose tasks are short enough. Unpaired, they only help many tiles."""
         spec, conv = self.spec, self.conv
         if conv.ranges or self.problem.open or conv.padded_filters % q:
             return
-        if self.transformed * spec.isa.vector_bytes > spec.l2 * spec.threads:
+        if paired or self.transformed * spec.isa.vector_bytes > spec.l2 * spec.threads:
             fewest = self.filters * self.tiles / (self.points * costs.LONGEST_TASK)
             counts = [n for n in costs.part_counts(-(-self.tiles // rows), 1) if n >= fewest]
             unroll = self._unroll(q, rows)
             for parts in counts[:3]:
                 yield WinogradConfig(self.t, q, rows, self.height, parts, unroll=unroll, by_points=True)
+
+    def paired_candidates(self) -> Iterator[list[Candidate[WinogradConfig]]]:
+        """For each register tile, its splits. Only filters that are packed when compiling can be paired."""
+        conv, spec = self.conv, self.spec
+        if self.shape.phases or self.problem.open or conv.group_channels % conv.lanes:
+            return
+        if not paired_costs.applies(conv, conv.group_channels) or not self._is_eligible(_PAIRED_ERROR):
+            return
+        for rows, vectors in paired_costs.register_tiles(self.tiles, spec):
+            q, g = vectors * conv.lanes, max(paired_costs.registers(rows, vectors), self.live)
+            splits = *self.splits(q, rows), *self.splits_by_points(q, rows, paired=True)
+            configs = [
+                replace(x, unroll=1, paired=True) for x in splits if x.panel_parts == 1 and not x.chunk
+            ]
+            yield [Candidate(config, self.f(config), g, spec.isa.registers) for config in configs]
 
     def _unroll(self, q: int, rows: int) -> int:
         spare = rows <= costs.most_unrolled_rows(self.micro, q // self.conv.lanes, self.spec)
@@ -208,7 +226,7 @@ class TileModel:
         transforms += rates.crossing * staged * (spec.threads - 1)
         splits = (self.points, self.points), (self.tiles / config.rows, parts)
         total = costs.in_parallel(slots, spec, *splits) + transforms / spec.threads + 16 * rates.task
-        return _BY_POINTS_WEIGHT * total
+        return rates.by_points * total
 
     def _later_rate(self, vectors: float) -> float:
         """Of reading again one of so many `vectors`, which have left the second cache."""
@@ -222,9 +240,13 @@ class TileModel:
         channels = conv.group_channels * self.share
         depth = config.chunk or round(channels)
         passes = self.points * channels / depth
-        slots = passes * costs.product_slots(
-            self.micro, self.tiles, config.rows, vectors, self.columns, depth, spec
-        )
+        sizes = self.tiles, config.rows, vectors, self.columns
+        if config.paired:
+            lines = self.shape.channel_vectors
+            slots = passes * paired_costs.product_slots(*sizes, lines, spec)
+            slots += passes * paired_costs.scaling_slots(self.tiles, lines, spec)
+        else:
+            slots = passes * costs.product_slots(self.micro, *sizes, depth, spec)
         slots += (passes - self.points) * self.tiles * self.columns if config.chunk else 0  # loading sums
         in_l1 = depth * (vectors * self.right + config.rows * self.left / conv.lanes) * spec.isa.vector_bytes
         from_l2 = self.filters * (parts + (blocks - parts) * costs.missed(in_l1, spec.l1))
@@ -275,3 +297,10 @@ def candidates(problem: Problem, only_usable: bool = False) -> list[Candidate[Wi
                 )
             )
     return found
+
+
+def paired_candidates(problem: Problem) -> list[Candidate[WinogradConfig]]:
+    """As `candidates`, for a compiled model on a CPU where pairs can be faster."""
+    models = tile_models(problem) if applies(problem) and paired_costs.may_pay(problem.spec) else []
+    each = (splits for model in models for splits in model.paired_candidates() if splits)
+    return [min(splits, key=lambda found: found.f) for splits in each]

@@ -8,8 +8,9 @@ from support.kernels import channels_last, run_kernel
 from slicewright.schedules.cpu.choose import default_config, make_kernel
 from slicewright.schedules.cpu.convolution import Convolution
 from slicewright.schedules.cpu.direct import DirectConfig
-from slicewright.schedules.cpu.paired import PairedConv
+from slicewright.schedules.cpu.paired_direct import PairedConv
 from slicewright.schedules.cpu.problem import Problem
+from slicewright.schedules.cpu.winograd.forward_layout import WinogradConfig
 from slicewright.schedules.sizes import new_symbol
 from slicewright.schedules.workloads import Window
 from slicewright.targets.cpu import INSTRUCTION_SETS, CpuSpec
@@ -33,6 +34,15 @@ def test_any_number_of_pixels():
     kernel = make_kernel(Problem(conv, CpuSpec(ISA, 2)), DirectConfig(4, ISA.lanes, 2, paired=True))
     for pixels in (1, 3, 26, 103):
         assert error(*run_and_expect(kernel, conv, ISA, sizes=(pixels,))) < 1e-6
+
+
+@pytest.mark.skipif(ISA.lanes != 16, reason="A vector must hold a line of channels.")
+@pytest.mark.parametrize(("by_points", "filters", "dilation"), [(False, 45, 1), (True, 61, 2)])
+def test_winograd(by_points, filters, dilation):
+    window = Window((3, 3), dilations=(dilation, 1), pads=(1, 1, 1, 1))
+    conv = convolution(ISA, (1, 32, 10, 13), filters, window, residual=True)
+    config = WinogradConfig(5, 32, 4, 4, tile_parts=2, by_points=by_points, paired=True)
+    assert error(*run_and_expect(make_kernel(Problem(conv, CpuSpec(ISA)), config), conv, ISA)) < 3e-6
 
 
 def multiply(image, filters):
