@@ -90,7 +90,7 @@ def make_kernel(problem: Problem, config: Config) -> ConvKernel:
 def default_config(problem: Problem) -> Config:
     """Of all that the rules offer, the least f whose g fits."""
     if depthwise_search.applies(problem):
-        return WindowConfig()
+        return depthwise_search.default_config(problem)
     return _best_offer(problem)[1]
 
 

@@ -9,6 +9,7 @@ from slicewright.schedules.cpu.problem import Candidate, Problem
 from slicewright.schedules.cpu.window import WindowConfig, WindowKernel
 
 _LONGEST_RUN = 16
+_WIDE, _WIDE_RUN = 5, 14
 _SPARE = 3  # registers, for a pixel and the epilogue
 
 
@@ -22,9 +23,16 @@ def kernel(problem: Problem, config: WindowConfig) -> WindowKernel:
     return kind(problem.conv, "depthwise", spec.isa.registers, spec.threads, config)
 
 
+def default_config(problem: Problem) -> WindowConfig:
+    """A wide window makes long chains of multiply-adds, which wait for each other unless there are many."""
+    conv = problem.conv
+    wide = conv.window.size[1] >= _WIDE and not conv.ranges and not problem.model.open
+    return WindowConfig(_WIDE_RUN) if wide else WindowConfig()
+
+
 def candidates(problem: Problem) -> Iterator[Candidate[WindowConfig]]:
     """One for each distinct length of a run, and for larger and smaller tasks."""
-    conv, spec, usual = problem.conv, problem.spec, WindowConfig()
+    conv, spec, usual = problem.conv, problem.spec, default_config(problem)
     (batch, channels, height, width), (rows, taps) = conv.output.shape, conv.window.size
     most = max(min(_LONGEST_RUN, spec.isa.registers - taps - _SPARE), 1)
     runs = (*range(min(most, 3), most + 1), usual.run)
