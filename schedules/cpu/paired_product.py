@@ -34,8 +34,9 @@ def scaled_filters(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     packed = np.empty((HEADER + len(filters), filters.shape[1]), np.float32)
     packed[HEADER:] = filters
     filters = packed[HEADER:]
-    largest = _scale_down(filters, np.abs(filters).max(0))
-    factors = _scale_down(filters.T, np.abs(filters).max(1, initial=0, where=np.isfinite(filters)))
+    finite = np.isfinite(filters)
+    largest = _scale_down(filters, np.abs(filters).max(0, initial=0, where=finite))
+    factors = _scale_down(filters.T, np.abs(filters).max(1, initial=0, where=finite))
     packed[1] = largest * _scale_down(filters, 3 * np.sqrt(np.square(filters).mean(0)))
     firsts = np.flatnonzero(np.isin(np.arange(len(filters)) % LINE, range(0, 3 * PAIRS, 3)))
     for values in (filters, factors):  # or the pairs of positive values would add up to a large sum

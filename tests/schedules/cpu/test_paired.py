@@ -58,6 +58,7 @@ def test_the_error_follows_no_pixels_channels_or_filters_scale():
     image[0], image[1], image[2], image[3, 2:] = 0, 1, np.abs(image[2]), 0
     by_pixel, by_channel, by_filter = (10.0 ** rng.uniform(-8, 8, n) for n in (pixels, channels, count))
     filters[0], filters[:, 5], image[4:, 5] = 0, 0, 1e12
+    by_filter[1], filters[1, ::2] = 1e12, 0  # the one that gets a NaN must not set the channels' scales
     image = (image * by_pixel[:, None] * by_channel).astype(np.float32)
     filters = (filters * by_filter[:, None] / by_channel).astype(np.float32)
     image[5, 3], image[6, 8], filters[1, 7] = np.nan, np.inf, np.nan
