@@ -69,7 +69,7 @@ FITTED = {
         l2_share=0.75,
         chunked=0.65,
     ),
-    # Zen 5 EPYCs; fitted on two cores of a shared host. `addition` and `scaling` are of its quiet spells.
+    # Zen 5 EPYCs; fitted on two cores of a shared host. `addition` lies between its quiet and busy spells.
     ("avx512", "AuthenticAMD", "26", "2"): Rates(
         load=0.27,
         latency=4.2,
@@ -93,7 +93,7 @@ FITTED = {
         chunked=0.94,
         streamed=0.89,
         by_points=1.1,
-        addition=0.15,
+        addition=0.23,
         scaling=11.0,
     ),
 }
