@@ -69,8 +69,6 @@ FMA = MicroKernel("fma", "float32", "float32", "float32")
 # A warp's `mma.sync` on tensor cores. A GPU's spec says how much faster it is than these times.
 _MMA = MicroKernel("mma_float16", "float16", "float16", "float32", 16, 8, 16, 32, 8, rounds_to="float16")
 _TENSOR_CORES = (
-    # Four warps together, which read both operands from shared memory and go on while it runs.
-    replace(_MMA, name="wgmma_float16", rows=64, cores=128, time=5, needs=("sm_90a",)),
     replace(_MMA, needs=("sm_80",)),
     replace(_MMA, name="mma_float16_twice", needs=("sm_75",)),  # whose instruction has half the depth
     replace(

@@ -54,7 +54,6 @@ class LaunchTable(BaseModel):
     tensors: dict[str, PlacedTensor]  # those that units read and make
     arena_bytes: int
     open: OpenTable | None = None  # with it, the figures above are a typical request's
-    awaiting: bool = False  # whether kernels for sm_90 and later wait for the one before, so may start early
 
 
 class GpuRecord(BaseModel):

@@ -140,10 +140,6 @@ class Block(Statements):
         """With CUDA, the float of the warp's lane whose number differs in these bits. All lanes must ask."""
         return self.hidden(tirx.call_extern("float32", "from_lane", value, mask))
 
-    def await_inputs(self) -> None:
-        """A kernel may start while the one before it runs. Until this, it may touch only weights."""
-        self.call("await_inputs")
-
     def barrier(self) -> None:
         self.emit(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))
 

@@ -85,8 +85,6 @@ def _declaration(language: Language, threads: int) -> str:
 
 def _define(stage: Stage, language: Language) -> tuple[tirx.PrimFunc, Block]:
     block = Block(stage.threads, language)
-    if not stage.awaits:
-        block.await_inputs()
     with block.taking_sizes():
         stage.write(block)
     body, blocks = block.finish(), LARGEST if is_open(stage.blocks) else stage.blocks

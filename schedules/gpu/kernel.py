@@ -22,7 +22,6 @@ class Stage:
     blocks: int
     threads: int
     write: Callable[[Block], None]
-    awaits: bool = False  # whether `write` calls `await_inputs` itself, after what it can do early
 
 
 class Kernel(Protocol):

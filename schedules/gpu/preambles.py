@@ -28,18 +28,8 @@ _CUDA = """\
 #define store_quad(buffer, offset, value) (*(float4*)((buffer) + (offset)) = (value))
 #define multiply_add fmaf
 #define HELPER static __device__ __forceinline__
-extern __shared__ __align__(1024) char shared_memory[];
+extern __shared__ __align__(16) char shared_memory[];
 template <class T> HELPER T* shared_at(T, int offset) { return (T*)(shared_memory + offset); }
-#if __CUDA_ARCH__ >= 900
-// With `__restrict__`, the compiler would take an input to be constant, and could load it before the wait.
-#define __restrict__
-HELPER void await_inputs() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-}
-#else
-#define await_inputs()
-#endif
 """
 
 _CUDA_COPIES = """\
@@ -146,44 +136,12 @@ HELPER void mma_float16_twice(float4& c, float4 a, float b0, float b1) {
 }
 """
 
-# A descriptor says where a matrix lies in shared memory: in lines of 128 bytes, swizzled in groups of eight,
-# with 1,024 bytes from one group to the next and 8,192 from one panel of 64 columns to the next.
-_CUDA_WARP_GROUPS = """\
-HELPER uint64_t descriptor(const ushort* tile, int offset) {
-  return 1ull << 62 | 64ull << 32 | 512u << 16 | (uint)__cvta_generic_to_shared(tile + offset) >> 4 & 0x3fff;
-}
-HELPER void wgmma_share() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-HELPER void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-HELPER void wgmma_end() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-#define wgmma_await(lag) asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(lag) : "memory");
-HELPER void wgmma_keep(float4& c) {
-  asm volatile("" : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w) :: "memory");
-}
-"""
-
-
-def _wgmma(columns: int) -> str:
-    """Its last operands say: add to the sums, negate neither matrix, and only the right one is row-major."""
-    quads, count = [f"c{i}" for i in range(columns // 8)], columns // 2
-    parameters = ", ".join(f"float4& {name}" for name in quads)
-    places = ", ".join(f"%{i}" for i in range(count))
-    sums = ", ".join(f'"+f"({name}.{lane})' for name in quads for lane in "xyzw")
-    return f"""\
-HELPER void wgmma_{columns}(const ushort* left, int a, const ushort* right, int b, {parameters}) {{
-  uint64_t first = descriptor(left, a), second = descriptor(right, b);
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 "
-               "{{{places}}}, %{count}, %{count + 1}, 1, 1, 1, 0, 1;" : {sums} : "l"(first), "l"(second));
-}}
-"""
-
-
 # Loading and storing float16 needs no extension; only computing in it does.
 _OPENCL = """\
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define nearbyint rint
-#define await_inputs()
 #define quad(a, b, c, d) ((float4)((a), (b), (c), (d)))
 #define load_quad(target, buffer, offset) (target = vload4(0, (buffer) + (offset)))
 #define store_quad(buffer, offset, value) vstore4((value), 0, (buffer) + (offset))
@@ -200,16 +158,6 @@ float round_to_half(float value) {
 """
 
 PREAMBLES: dict[Language, str] = {
-    "cuda": "".join(
-        [
-            _COMMON,
-            _CUDA,
-            _CUDA_COPIES,
-            _CUDA_FLOAT16,
-            _CUDA_WARPS,
-            _CUDA_WARP_GROUPS,
-            *map(_wgmma, (64, 128, 256)),
-        ]
-    ),
+    "cuda": _COMMON + _CUDA + _CUDA_COPIES + _CUDA_FLOAT16 + _CUDA_WARPS,
     "opencl": _COMMON + _OPENCL,
 }

@@ -39,7 +39,7 @@ def partial_bytes(size: Size, tiling: Tiling) -> int:
 def product_stages(name: str, product: Product, tiling: Tiling, partials: int) -> list[Stage]:
     """`partials` numbers a buffer of `partial_bytes`."""
     write = partial(_multiply, product, tiling, partials)
-    first = Stage(name, math.prod(tiling.grid(product.size)), tiling.q, write, awaits=True)
+    first = Stage(name, math.prod(tiling.grid(product.size)), tiling.q, write)
     return [first, *sum_stages(name, product, tiling.splits, tiling.q, partials)]
 
 
@@ -85,9 +85,9 @@ def _run_steps(
     def slot_of(step: Index) -> Index:
         return block.unravel(step, (LARGEST, slots))[1]
 
-    def fetch(step: Index, *operands: Staged) -> None:
+    def fetch(step: Index) -> None:
         with block.when(as_index(step) < steps):
-            for operand in operands:
+            for operand in (left, right):
                 operand.fetch(block.let((first + step) * tiling.step), slot_of(step))
 
     def finish_fetching(step: Index) -> None:
@@ -97,22 +97,17 @@ def _run_steps(
         if tiling.ahead:
             block.call("group_copies")
 
-    early = [right] if right.copied else []  # only weights are copied
     with block.loop(ahead) as step:
-        fetch(step, *early)
-    block.await_inputs()
-    with block.loop(ahead) as step:
-        fetch(step, *(operand for operand in (left, right) if operand not in early))
+        fetch(step)
         finish_fetching(step)
     # Unrolled, a short loop of so few instructions takes up to twice the registers.
     with block.loop(steps, rolled=tiling.on_tensor_cores) as step:
         if tiling.ahead:
             block.call("await_copies", ahead - 1)
-        sums.start_product(left.shared, right.shared, slot_of(step))
-        fetch(step + ahead, left, right)
-        sums.finish_product(left.shared, right.shared, slot_of(step))
+        block.barrier()
+        fetch(step + ahead)
+        sums.add_product(left.shared, right.shared, (slot_of(step),) * 2)
         finish_fetching(step + ahead)
-    sums.settle()
 
 
 def _in_place(block: Block, tiling: Tiling, sums: Sums, top: Index, first: Index) -> Iterator[Quads]:

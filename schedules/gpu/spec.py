@@ -46,12 +46,11 @@ class GpuSpec:
     layer_error: float = ERROR_LIMIT  # the most that Winograd may add to one layer, as a share of its peak
 
     def micro_kernels(self, types: OperandTypes) -> list[MicroKernel]:
-        """Those that round to the precision, then the exact ones. Of each number of threads, the fastest."""
+        """The exact ones, after the fastest that rounds to the precision."""
         own = offered(self.features, types.left, types.right)
         halves = offered(self.features, "float16", "float16") if types == OperandTypes() else []
         rounding = [one for one in own + halves if one.rounds_to == self.precision]
-        fastest = {one.cores: one for one in reversed(rounding)}
-        return [*fastest.values(), *(one for one in own if one.rounds_to is None)]
+        return rounding[:1] + [one for one in own if one.rounds_to is None]
 
     @property
     def copies(self) -> bool:
@@ -112,9 +111,9 @@ def cuda_spec(capability: int, multiprocessors: int | None = None, fitted: bool 
     return replace(
         spec,
         multiprocessors=multiprocessors or spec.multiprocessors,
-        features=features + ("sm_90a",) * (capability == 90),
+        features=features,
         # Code for an older GPU may be loaded on any later one, of which the smallest allow 99 KiB.
-        tensor_shared=(48 if capability < 80 else 227 if capability == 90 else 99) << 10,
+        tensor_shared=(48 if capability < 80 else 99) << 10,
     )
 
 

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from slicewright.schedules.gpu.block import Block, Index, Run, Value, as_index, number, quad
 from slicewright.schedules.gpu.sums import write_operand
-from slicewright.schedules.gpu.tiling import PANEL, Size, Tiling
+from slicewright.schedules.gpu.tiling import Size, Tiling
 
 LeftReader = Callable[[Index], list[Run | Value]]
 RightReader = Callable[[Index], Run | Value]
@@ -49,10 +49,7 @@ class Staged:
         lines, pitch = (tiling.step, tiling.right_pitch) if side else (tiling.height, tiling.pitch)
         micro, self._slot = tiling.micro_kernel, lines * pitch
         self.shared = block.shared(tiling.slots(size) * self._slot, micro.right if side else micro.left)
-        self._offsets = [
-            block.let(_swizzled(line, place, lines) if tiling.in_warp_groups else line * pitch + place)
-            for line, place in places
-        ]
+        self._offsets = [block.let(line * pitch + place) for line, place in places]
         self._fetched = [block.register(quad([number(0)] * 4)) for _ in places if not self.copied]
 
     def fetch(self, depth: Index, slot: Index) -> None:
@@ -111,9 +108,3 @@ def share_tile(block: Block, lines: int, length: int, run: int) -> tuple[list[In
     if lines % at_once:
         mine[-1] = tirx.min(mine[-1], lines - 1)
     return [block.let(line) for line in mine], block.let(run * position)
-
-
-def _swizzled(line: Index, place: Index, lines: int) -> Index:
-    """As `wgmma` reads a tile: in panels, with each line's runs in another order so that banks differ."""
-    line, place = as_index(line), as_index(place)
-    return ((place >> 6) * lines + line) * PANEL + ((place & (PANEL - 1)) ^ ((line & 7) << 3))

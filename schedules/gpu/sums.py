@@ -12,7 +12,7 @@ from tvm import tirx
 
 from slicewright.schedules.gpu.block import Block, Index, Value, fma, number, pick, quad
 from slicewright.schedules.gpu.spec import WARP
-from slicewright.schedules.gpu.tiling import PANEL, Tiling
+from slicewright.schedules.gpu.tiling import Tiling
 from slicewright.schedules.statements import Register
 
 
@@ -30,16 +30,6 @@ class Sums(ABC):
     @abstractmethod
     def add_product(self, left: tirx.Buffer, right: tirx.Buffer, slots: tuple[Index, Index] = (0, 0)) -> None:
         """One step. Each buffer may hold several tiles, of which `slots` pick one each."""
-
-    def start_product(self, left: tirx.Buffer, right: tirx.Buffer, slot: Index) -> None:
-        """A step in two halves, between which the next loads are issued. It waits for all threads' tiles."""
-        self._block.barrier()
-
-    def finish_product(self, left: tirx.Buffer, right: tirx.Buffer, slot: Index) -> None:
-        self.add_product(left, right, (slot, slot))
-
-    def settle(self) -> None:  # noqa: B027
-        """After the last step."""
 
     def write(self, tile: tirx.Buffer, pitch: int) -> None:
         """All the sums, into shared memory."""
@@ -209,33 +199,7 @@ class Float16Sums(_Warps):
                 )
 
 
-class _WarpGroups(Float16Sums):
-    """Four warps multiply 64 rows by the whole width. The sums lie as `mma.sync` would leave them."""
-
-    def start_product(self, left: tirx.Buffer, right: tirx.Buffer, slot: Index) -> None:
-        block, tiling, micro = self._block, self._tiling, self._tiling.micro_kernel
-        block.call("wgmma_share")
-        block.barrier()
-        group, _ = block.unravel(block.thread, (tiling.q // micro.cores, micro.cores))
-        first = block.let((slot * tiling.height + group * micro.rows) * PANEL)
-        second = block.let(slot * (tiling.step * tiling.width))
-        block.call("wgmma_begin")
-        for k in range(0, tiling.step, micro.depth):
-            operands = tirx.buffer_data(left), first + k, tirx.buffer_data(right), second + k * PANEL
-            block.call(f"wgmma_{tiling.width}", *operands, *(total.get() for total in self._sums[0]))
-        block.call("wgmma_end")
-
-    def finish_product(self, left: tirx.Buffer, right: tirx.Buffer, slot: Index) -> None:
-        self._block.call("wgmma_await", self._tiling.lag)
-
-    def settle(self) -> None:
-        self._block.call("wgmma_await", 0)
-        for total in self._sums[0]:
-            self._block.call("wgmma_keep", total.get())  # so that the compiler reads none before the wait
-
-
 _EMITTERS: dict[str, type[Sums]] = {
-    "wgmma_float16": _WarpGroups,
     "fma": _Threads,
     "mma_tf32": _Tf32,
     "mma_float16": Float16Sums,

@@ -11,8 +11,6 @@ from slicewright.schedules.gpu.work import Work, overlapped, streaming_seconds
 from slicewright.schedules.sizes import is_open
 from slicewright.targets.micro_kernels import FMA, LANE_BYTES, MicroKernel, element_bytes
 
-PANEL = 64  # float16 in a line of the tiles that `wgmma` reads
-
 
 @dataclass(frozen=True)
 class Size:
@@ -64,10 +62,6 @@ class Tiling:
         return self.micro_kernel.cores > 1
 
     @property
-    def in_warp_groups(self) -> bool:
-        return self.micro_kernel.cores > WARP
-
-    @property
     def run(self) -> int:
         """The elements in 16 bytes of shared memory."""
         return 16 // self.micro_kernel.operand_bytes[0]
@@ -75,11 +69,11 @@ class Tiling:
     @property
     def pitch(self) -> int:
         """Elements between rows of the left tile. The extra run puts neighbouring rows in different banks."""
-        return self.step + self.run * (not self.in_warp_groups)
+        return self.step + self.run
 
     @property
     def right_pitch(self) -> int:
-        return self.width + self.run * (self.micro_kernel.cores == WARP)
+        return self.width + self.run * self.on_tensor_cores
 
     @property
     def sums_pitch(self) -> int:
@@ -96,18 +90,13 @@ class Tiling:
         return min(self.rows * self.columns // 4, 8) if self.in_lines else self.rows
 
     @property
-    def lag(self) -> int:
-        """The steps that may still be multiplying when the next one starts."""
-        return int(self.in_warp_groups and self.ahead > 1)
-
-    @property
     def step_bytes(self) -> int:
         left, right, _ = self.micro_kernel.operand_bytes
         return left * self.height * self.pitch + right * self.step * self.right_pitch
 
     def slots(self, size: Size) -> int:
         """The steps that shared memory holds."""
-        slots, steps = max(self.ahead, 1) + 1 + self.lag, self.steps(size)
+        slots, steps = max(self.ahead, 1) + 1, self.steps(size)
         return slots if is_open(steps) else min(slots, steps)
 
     def shared_bytes(self, size: Size) -> int:
@@ -145,10 +134,7 @@ class Tiling:
         fetching = (addresses // 2 if copied_left else addresses + 4) * left
         fetching += (1 if copied_right else 5) * right
         if self.on_tensor_cores:
-            sums, fragments = (
-                self.rows * self.columns,
-                2 * (self.rows + self.columns) * (not self.in_warp_groups),
-            )
+            sums, fragments = self.rows * self.columns, 2 * (self.rows + self.columns)
             if self.in_lines:
                 return sums + min(5 * fragments // 4, 36) + fetching + 24
             # ptxas has most of a residual in flight before the first store, which can outweigh the loop.
@@ -165,24 +151,17 @@ class Tiling:
         arithmetic = multiplies * WARP / spec.lanes
         if self.on_tensor_cores:
             arithmetic /= spec.tensor_speed
-            instructions += 8 * (
-                left * (not size.octets[0]) + right * (not size.octets[1] and not self.ahead)
-            )
-        if self.in_warp_groups:
-            shared_cycles = (self.width + micro.rows) / 4
-        elif self.on_tensor_cores:
+            converted = left * (not size.octets[0]) + right * (not size.octets[1] and not self.ahead)
             turns = self.step // micro.depth
             reads = turns * (self.rows // 2 + self.columns // 4)
-            instructions += turns * self.rows * self.columns // 4 + reads
+            instructions += turns * self.rows * self.columns // 4 + reads + 8 * converted
             shared_cycles = 4 * reads
         else:
             reads = self.step * (self.rows + self.columns) // 4
             instructions += multiplies + reads
             shared_cycles = 2 * reads  # a warp's quads take two cycles when lanes pair up
         sharing = (shared_cycles + 4 * (left + right)) / spec.shared_speed
-        # A warp has one of the four tensor cores, and only `wgmma` lets it go on meanwhile.
-        own, waiting = spec.stall * instructions, 4 * arithmetic * self.on_tensor_cores
-        alone = max(own, waiting) if self.in_warp_groups else own + waiting
+        alone = spec.stall * instructions + 4 * arithmetic * self.on_tensor_cores  # a warp has one of four
         return overlapped(max(arithmetic, instructions / 4), sharing), alone
 
     def seconds(self, size: Size, spec: GpuSpec) -> float:
@@ -196,7 +175,7 @@ class Tiling:
             self.height * self.width,
         )
         step = overlapped(alone, warps * busy, read / spec.link_rate, spec.latency / max(self.ahead, 1))
-        step += spec.barrier / (1 + self.lag)
+        step += spec.barrier
         ending = 40 + spec.storing * self.rows * self.columns
         batches = self.rows * self.columns / 4 / self.stored_together
         last = overlapped(ending * max(spec.stall, warps / 4), made_bytes * written / spec.link_rate)

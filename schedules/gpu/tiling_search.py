@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slicewright.schedules.gpu.spec import WARP, GpuSpec
-from slicewright.schedules.gpu.tiling import PANEL, Size, Tiling
+from slicewright.schedules.gpu.tiling import Size, Tiling
 from slicewright.schedules.sizes import LARGEST, greatest, is_open, least, typical
 from slicewright.schedules.workloads import OperandTypes
 from slicewright.targets.micro_kernels import MicroKernel
@@ -21,7 +21,7 @@ _REFINED = 16  # the best tilings, with which every other number of steps ahead 
 def tilings(size: Size, spec: GpuSpec, q: int, types: OperandTypes = _FLOAT32) -> Iterator[Tiling]:
     """The unsplit tilings with `q` threads that fit shared memory, whatever their registers."""
     for micro in spec.micro_kernels(types):
-        for tiling in {1: _for_threads, WARP: _for_warps, 4 * WARP: _for_warp_groups}[micro.cores](micro, q):
+        for tiling in (_for_warps if micro.cores > 1 else _for_threads)(micro, q):
             # A thread keeps one position along the step on the left, and one column on the right.
             regular = q % (tiling.step // 4) == 0 and q % (tiling.width // 4) == 0
             # Narrower rows would use only a part of each 128-byte line that they fetch.
@@ -37,11 +37,6 @@ def running_ahead(tiling: Tiling, size: Size, spec: GpuSpec) -> Iterator[Tiling]
     for one in (replace(tiling, ahead=ahead) for ahead in _AHEAD if ahead <= most):
         if one.shared_bytes(deepest) <= room:  # as another request may have more steps
             yield one
-
-
-def _for_warp_groups(micro: MicroKernel, q: int) -> Iterator[Tiling]:
-    for width in (64, 128, 256) if q % micro.cores == 0 else ():
-        yield Tiling(q // 4, 4, 2, width // 4, PANEL, micro_kernel=micro)
 
 
 def _for_threads(micro: MicroKernel, q: int) -> Iterator[Tiling]:

@@ -20,11 +20,11 @@
 #include <vector>
 
 using Work = std::function<CUresult()>;
-struct CUfunc_st { int (*run)(unsigned, unsigned, unsigned, void**); int parameters, pointers, version; unsigned shared = 48 << 10; };
-struct CUmod_st { std::string image; int version; std::list<CUfunc_st> functions; };
+struct CUfunc_st { int (*run)(unsigned, unsigned, unsigned, void**); int parameters, pointers; unsigned shared = 48 << 10; };
+struct CUmod_st { std::string image; std::list<CUfunc_st> functions; };
 struct CUstream_st { std::vector<Work> queued; };
 struct CUevent_st { bool reached = false; std::chrono::steady_clock::time_point time; CUstream stream; };
-struct CUgraph_st { std::vector<Work> nodes; size_t edges; int last_version; };
+struct CUgraph_st { std::vector<Work> nodes; };
 struct CUgraphExec_st { std::vector<Work> nodes; };
 
 static std::mutex mutex;
@@ -175,11 +175,11 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     auto header = (const Elf64_Ehdr*)image;
     long built = (header->e_ident[EI_ABIVERSION] >= 8 ? header->e_flags >> 8 : header->e_flags) & 0xff;
     NEED(built / 10 == own / 10 && built <= own, NO_BINARY_FOR_GPU);
-    return counts["cubins"]++, make(module, {std::string(bytes, header->e_shoff), int(built), {}});
+    return counts["cubins"]++, make(module, {std::string(bytes, header->e_shoff), {}});
   }
   const char* target = strstr(bytes, ".target sm_");
   NEED(target, INVALID_IMAGE); NEED(atol(target + 11) <= own, INVALID_PTX);
-  return counts["ptx"]++, make(module, {bytes, atoi(target + 11), {}});
+  return counts["ptx"]++, make(module, {bytes, {}});
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
@@ -189,13 +189,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   NEED(library, SHARED_OBJECT_INIT_FAILED);
   auto run = (decltype(CUfunc_st::run))dlsym(library, ("run_" + symbol).c_str());
   auto count = [&](const char* what) { return ((int (*)())dlsym(library, (what + symbol).c_str()))(); };
-  module->functions.push_back({run, count("parameters_"), count("pointers_"), module->version});
+  module->functions.push_back({run, count("parameters_"), count("pointers_")});
   return *function = &module->functions.back(), CUDA_SUCCESS;
-}
-
-CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
-  ENTER; NEED(attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION, INVALID_VALUE);
-  return *value = function->version, CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -252,24 +247,14 @@ CUresult cuGraphCreate(CUgraph* graph, unsigned flags) { ENTER; NEED(!flags, INV
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
   ENTER; LIVE(graph);
-  NEED(!count || (count == 1 && size_t(*after) == graph->nodes.size()), INVALID_VALUE);  // a handle is a number from 1
-  graph->edges += count, graph->last_version = launch->func->version;
+  // A node's handle is its number from 1. Kernels that are not in a chain would race on a GPU.
+  NEED(graph->nodes.empty() ? !count : count == 1 && size_t(*after) == graph->nodes.size(), INVALID_VALUE);
   if (CUresult error = add_launch(graph->nodes, launch)) return error;
   return *node = CUgraphNode(graph->nodes.size()), CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData* edge,
-                                   size_t count) {
-  ENTER; LIVE(graph);
-  CUgraphEdgeData early = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  NEED(count == 1 && size_t(*to) == graph->nodes.size() && size_t(*from) + 1 == size_t(*to), INVALID_VALUE);
-  NEED(!memcmp(edge, &early, sizeof early) && graph->last_version >= 90, INVALID_VALUE);  // older code cannot wait
-  return graph->edges++, CUDA_SUCCESS;
-}
-
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph graph, unsigned long long) {
   ENTER; LIVE(graph);
-  NEED(graph->edges + 1 >= graph->nodes.size(), INVALID_VALUE);  // kernels that are not in a chain would race
   return make(result, {graph->nodes});
 }
 

@@ -84,7 +84,7 @@ MMA(m16n8k8_row_col_f32_tf32_tf32_f32, (mma<8, true>), SIX, U a0, U a1, U a2, U 
 MMA(m16n8k16_row_col_f32_f16_f16_f32, (mma<16, false>), SIX, U a0, U a1, U a2, U a3, U b0, U b1)
 MMA(m16n8k8_row_col_f32_f16_f16_f32, (mma<8, false>), THREE, U a0, U a1, U b0)
 
-// Work that a thread has started, in groups. It is done as late as the thread's waits allow.
+// The copies that a thread has started, in groups. They are done as late as the thread's waits allow.
 struct Pending {
   std::vector<std::function<void()>> open;
   std::deque<decltype(open)> groups;
@@ -94,7 +94,7 @@ struct Pending {
       for (auto& work : groups.front()) work();
   }
 };
-static Pending copies[1024], products[1024];
+static Pending copies[1024];
 
 // The target is spoilt at once, which shows if another thread still reads it.
 static void cp_async_cg_shared_global(unsigned address, const void* source, unsigned bytes) {
@@ -103,30 +103,3 @@ static void cp_async_cg_shared_global(unsigned address, const void* source, unsi
 }
 static void cp_async_commit_group() { copies[threadIdx.x].commit(); }
 static void cp_async_wait_group(int left) { copies[threadIdx.x].wait(left); }
-
-// An element of a matrix with the swizzle of 128 bytes, by "Matrix Descriptor Format" and "Canonical Layouts".
-// Lines lie along the depth on the left, and across it on the right.
-static float described(unsigned long long descriptor, int line, int place) {
-  auto field = [=](int bit) { return int(descriptor >> bit & 0x3fff) << 4; };
-  int address = field(0) + place / 64 * field(16) + line / 8 * field(32) + line % 8 * 128 + place % 64 * 2;
-  return descriptor >> 62 == 1 ? half_value(*(unsigned short*)(shared_memory + (address ^ (address >> 3 & 0x70)))) : NAN;
-}
-
-// The last two operands are the descriptors. Even blocks read their tiles at once, and odd ones as late as they may.
-template <class... Operands> void wgmma(Operands&... operands) {
-  std::vector<void*> given{&operands...};
-  auto a = *(unsigned long long*)given.end()[-2], b = *(unsigned long long*)given.back();
-  auto multiply = [=, warp = threadIdx.x % 128 / 32, lane = threadIdx.x % 32] {
-    for (int i = 0; i + 2 < given.size(); i++)
-      for (int k = 0; k < 16; k++)
-        *(float*)given[i] += described(a, 16 * warp + lane / 4 + (i & 2) * 4, k) * described(b, k, i / 4 * 8 + lane % 4 * 2 + i % 2);
-  };
-  blockIdx.x % 2 ? products[threadIdx.x].open.push_back(multiply) : multiply();
-}
-#define wgmma_mma_async_sync_aligned_m64n64k16_f32_f16_f16 wgmma
-#define wgmma_mma_async_sync_aligned_m64n128k16_f32_f16_f16 wgmma
-#define wgmma_mma_async_sync_aligned_m64n256k16_f32_f16_f16 wgmma
-static void wgmma_commit_group_sync_aligned() { products[threadIdx.x].commit(); }
-static void wgmma_wait_group_sync_aligned(int left) { products[threadIdx.x].wait(left); }
-static void wgmma_fence_sync_aligned() {}
-static void fence_proxy_async_shared__cta() {}

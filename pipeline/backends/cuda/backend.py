@@ -21,8 +21,7 @@ class CudaBackend(DeviceBackend):
         count = cuda_devices()[first.device].multiprocessors if first.present else None
         levels = [capability(processor.arch or DEFAULT_ARCH) for processor in self._processors]
         spec, oldest = cuda_spec(levels[0], count), cuda_spec(min(levels))
-        common = tuple(name for name in oldest.features if name in cuda_spec(max(levels)).features)
-        return replace(spec, features=common, tensor_shared=oldest.tensor_shared)
+        return replace(spec, features=oldest.features, tensor_shared=oldest.tensor_shared)
 
     def compile(self, sources: Mapping[str, str]) -> Images:
         images = {}

@@ -75,7 +75,6 @@ def launch_table(
         },
         arena_bytes=typical(arena.size),
         open=_open_table(program, arena, regions, typical_sizes) if typical_sizes else None,
-        awaiting=True,
     )
 
 

@@ -42,8 +42,6 @@ def capability(architecture: str) -> int:
 
 def compile_kernels(preamble: str, sources: Sequence[str], architecture: str) -> list[Compiled]:
     """Modules that share the sources out."""
-    if architecture == "sm_90" and any("wgmma_" in source for source in sources):
-        architecture = "sm_90a"  # which adds the instructions that later GPUs lack
     count = math.ceil(len(sources) / _MODULE_KERNELS)
     texts = [preamble + "".join(sources[number::count]) for number in range(count)]
     try:

@@ -67,7 +67,6 @@ static bool read_table(Region *region, const Json *table, int64_t weight_bytes, 
         !(archive->starts = sw_read_sizes(region, starts)) || !TAKE(region, archive->typical.launches, launches->count) ||
         !TAKE(region, archive->kernels, launches->count) || !TAKE(region, archive->checks_before, launches->count + 1))
         return false;
-    archive->awaiting = sw_json_is(sw_json_get(table, "awaiting"), "true");
     if (!TAKE(region, archive->halved, archive->tensors->count)) return false;
     for (int32_t i = 0; i < archive->tensors->count; i++)
         archive->halved[i] = sw_json_is(sw_json_get(&archive->tensors->items[i], "halved"), "true");

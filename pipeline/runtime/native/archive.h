@@ -44,7 +44,6 @@ typedef struct {
     const int64_t *starts;  /* unit i is launches starts[i] to starts[i + 1] - 1 */
     int64_t *checks_before; /* for each launch and for the end: how many earlier launches can set the status */
     const Json *tensors;
-    bool awaiting; /* whether kernels for sm_90 and later wait for the one before */
     bool *halved; /* for each tensor: whether it lies as float16, and is float32 for everyone else */
 } Archive;
 

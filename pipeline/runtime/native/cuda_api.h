@@ -1,4 +1,4 @@
-/* The CUDA driver's functions, by their exported names. Those that it needs have been there since CUDA 11.4. */
+/* The CUDA driver's functions, by their exported names. All have been there since CUDA 11.4. */
 #pragma once
 #include <stddef.h>
 
@@ -7,7 +7,7 @@ typedef unsigned long long Address;
 
 enum { STREAM_NON_BLOCKING = 1, EVENT_BLOCKING_SYNC = 1 };
 enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76 };
-enum { PTX_VERSION = 5, MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100 };
 
 /* CUDA_KERNEL_NODE_PARAMS_v1 */
@@ -16,15 +16,6 @@ typedef struct {
     unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
     void **kernelParams, **extra;
 } KernelNode;
-
-/* CUgraphEdgeData. An early edge lets a kernel start once the one before has said that it may. */
-typedef struct {
-    unsigned char from_port, to_port, type, reserved[5];
-} Edge;
-#define EARLY_EDGE ((Edge){1, 0, 1})
-
-/* Since CUDA 12.3. */
-#define OPTIONAL_CUDA_FUNCTIONS(F) F(cuGraphAddDependencies_v2, Handle, const Handle *, const Handle *, const Edge *, size_t)
 
 #define CUDA_FUNCTIONS(F)                                                                 \
     F(cuInit, unsigned)                                                                   \
@@ -45,7 +36,6 @@ typedef struct {
     F(cuModuleLoadData, Handle *, const void *)                                           \
     F(cuModuleUnload, Handle)                                                             \
     F(cuModuleGetFunction, Handle *, Handle, const char *)                                \
-    F(cuFuncGetAttribute, int *, int, Handle)                                             \
     F(cuFuncSetAttribute, Handle, int, int)                                               \
     F(cuStreamCreate, Handle *, unsigned)                                                 \
     F(cuStreamSynchronize, Handle)                                                        \

@@ -107,9 +107,7 @@ static bool add_launch(GpuArena *own, Handle graph, const Launch *launch, Handle
                     pointers, NULL);
     KernelNode node = {function, launch->blocks, 1, 1, launch->threads, 1, 1, launch->shared, pointers, NULL};
     Handle before = *last;
-    bool early = before && gpu->starts_early, plain = before && !early;
-    return CUDA(gpu, cuGraphAddKernelNode, last, graph, plain ? &before : NULL, plain, &node) &&
-           (!early || CUDA(gpu, cuGraphAddDependencies_v2, graph, &before, last, &EARLY_EDGE, 1));
+    return CUDA(gpu, cuGraphAddKernelNode, last, graph, before ? &before : NULL, before != NULL, &node);
 }
 
 static bool add_launches(GpuArena *own, Handle graph, const Graph *wanted) {

@@ -7,11 +7,9 @@ typedef struct {
     Installed installed;
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
     CUDA_FUNCTIONS(DECLARE)
-    OPTIONAL_CUDA_FUNCTIONS(DECLARE)
 #undef DECLARE
     Handle context; /* the device's primary one, which PyTorch and others in this process share */
     int capability; /* 80 for sm_80 */
-    bool starts_early; /* whether a graph's kernels start before the one before has ended */
     Address weights;
     Handle *functions; /* by kernel */
     Handle *modules;

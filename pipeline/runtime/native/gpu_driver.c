@@ -49,8 +49,6 @@ static bool open_driver(Gpu *gpu) {
     if (!(gpu->name = dlsym(library, #name))) \
         return sw_fail(FAILED, "The NVIDIA driver is too old: it lacks %s. Install one for CUDA 11.4 or later.", #name);
     CUDA_FUNCTIONS(FIND)
-#define LOOK_FOR(name, ...) gpu->name = dlsym(library, #name);
-    OPTIONAL_CUDA_FUNCTIONS(LOOK_FOR)
     int status = gpu->cuInit(0);
     return !status || sw_fail(FAILED, "The NVIDIA driver %s (%s). Check it with nvidia-smi.",
                               status == NO_DEVICE ? "finds no CUDA device" : "does not start",
@@ -69,16 +67,10 @@ static bool open_device(Gpu *gpu) {
     return CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, device);
 }
 
-/* Code that was compiled for an older GPU has no instruction to wait with, so it must not start early. */
-static bool prepare_kernels(Gpu *gpu) {
+static bool allow_shared_memory(Gpu *gpu) {
     const Archive *archive = gpu->installed.archive;
-    gpu->starts_early = archive->awaiting && gpu->cuGraphAddDependencies_v2;
     for (const Launch *launch = archive->typical.launches; launch < archive->typical.launches + archive->launch_count; launch++) {
-        Handle function = gpu->functions[launch->kernel];
-        int version;
-        if (!CUDA(gpu, cuFuncGetAttribute, &version, PTX_VERSION, function)) return false;
-        gpu->starts_early &= version >= 90;
-        if (launch->shared && gpu->cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared))
+        if (launch->shared && gpu->cuFuncSetAttribute(gpu->functions[launch->kernel], MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared))
             return sw_fail(FAILED, "GPU %d has too little shared memory for the bundle's kernels. Compile with arch = \"sm_%d\" "
                            "in a --platform file.", gpu->installed.device, gpu->capability);
     }
@@ -100,7 +92,7 @@ static bool upload_weights(Gpu *gpu) {
 bool sw_install_on_gpu(Installed *installed) {
     Gpu *gpu = (Gpu *)installed;
     return open_driver(gpu) && open_device(gpu) && sw_enter_gpu(gpu) &&
-           sw_leave_gpu(gpu, sw_load_cuda_modules(gpu) && prepare_kernels(gpu) && upload_weights(gpu));
+           sw_leave_gpu(gpu, sw_load_cuda_modules(gpu) && allow_shared_memory(gpu) && upload_weights(gpu));
 }
 
 /* A context that has failed has been reported already, and frees nothing. */

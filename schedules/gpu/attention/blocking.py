@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 
-from slicewright.schedules.gpu.spec import WARP, GpuSpec
+from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.tiling import Size, Tiling
 from slicewright.schedules.gpu.work import Work
 from slicewright.schedules.workloads import OperandTypes
@@ -112,7 +112,7 @@ def _blockings(extents: Extents, spec: GpuSpec) -> Iterator[Blocking]:
         spec.micro_kernels(OperandTypes()), spec.block_sizes(), sides, sides
     ):
         unit = max(micro.depth, 8)
-        if micro.cores > WARP or q % height or keys % unit or not 1 <= height * keys / q <= _MOST_SCORES:
+        if q % height or keys % unit or not 1 <= height * keys / q <= _MOST_SCORES:
             continue
         scores = [
             x

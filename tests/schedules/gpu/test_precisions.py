@@ -67,14 +67,14 @@ def test_products_on_tensor_cores(capability, precision):
 
 @needs_toolkit
 def test_copies_that_run_ahead():
-    """The host does each copy and each `wgmma` as late as the waits allow, so a wrong count shows."""
+    """The host does each copy as late as the waits allow, so a wrong count shows."""
     micro, pairs = {one.name: one for one in MICRO_KERNELS}, []
     for precision, layer, tiling in [
         ("float32", conv((1, 12, 7, 6), 20, SAME), Tiling(8, 4, 4, 4, 8, 2, ahead=3)),
         ("tf32", dense((19, 72), 40), Tiling(8, 4, 2, 8, 16, 1, micro["mma_tf32"], 2)),
         ("float16", matmul((2, 9, 80), (2, 80, 24)), Tiling(8, 4, 2, 8, 32, 1, micro["mma_float16"], 1)),
-        ("float16", conv((1, 40, 9, 8), 72, SAME), Tiling(32, 4, 2, 16, 64, 1, micro["wgmma_float16"], 2)),
-        ("float16", dense((70, 133), 136), Tiling(64, 4, 2, 32, 64, 1, micro["wgmma_float16"], 1)),
+        ("float16", conv((1, 40, 9, 8), 72, SAME), Tiling(16, 8, 4, 8, 64, 1, micro["mma_float16"], 2)),
+        ("float16", dense((70, 133), 136), Tiling(32, 4, 2, 16, 64, 1, micro["mma_float16"], 1)),
     ]:
         spec = spec_of(90, precision)
         layer = replace(layer, dtype=spec.weight_type)

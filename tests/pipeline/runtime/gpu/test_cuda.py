@@ -78,14 +78,14 @@ def test_every_signature_and_constant_is_the_headers(tmp_path):
         "template <class T> constexpr long shape<T*> = -target<T>;",
         "template <class... P> std::integer_sequence<long, shape<P>...> shapes(CUresult (*)(P...));",
         'namespace ours {\n#include "cuda_api.h"\n#define DECLARE(f, ...) CUresult f(__VA_ARGS__);',
-        "CUDA_FUNCTIONS(DECLARE) OPTIONAL_CUDA_FUNCTIONS(DECLARE)\n}",
+        "CUDA_FUNCTIONS(DECLARE)\n}",
         "#define SAME(f, ...) static_assert(std::is_same_v<decltype(shapes(f)), decltype(shapes(ours::f))>);",
-        "CUDA_FUNCTIONS(SAME) OPTIONAL_CUDA_FUNCTIONS(SAME)",
+        "CUDA_FUNCTIONS(SAME)",
     ]
     prefixes = {
         "CU_": ["STREAM_NON_BLOCKING", "EVENT_BLOCKING_SYNC"],
         "CU_DEVICE_ATTRIBUTE_": ["COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR"],
-        "CU_FUNC_ATTRIBUTE_": ["PTX_VERSION", "MAX_DYNAMIC_SHARED_SIZE_BYTES"],
+        "CU_FUNC_ATTRIBUTE_": ["MAX_DYNAMIC_SHARED_SIZE_BYTES"],
         "CUDA_ERROR_": ["OUT_OF_MEMORY", "NO_DEVICE"],
     }
     lines += [
@@ -181,16 +181,6 @@ def test_a_later_gpu_needs_no_compiler(bundle, gpu, monkeypatch, tmp_path, capab
     risen = counting(gpu, form, "cuModuleLoadData")
     check(slicewright.load(bundle))
     assert risen()[0] == risen()[1] > 0
-
-
-@needs_toolkit
-def test_only_kernels_that_can_wait_start_early(bundle, gpu, tmp_path):
-    gpu.set(capability=90)
-    risen = counting(gpu, "cuGraphAddDependencies_v2")
-    check(slicewright.load(bundle))  # whose PTX is for sm_80
-    assert risen() == [0]
-    check(slicewright.load(slicewright.compile(skipping_network(), "gpu", tmp_path / "bundle")))
-    assert risen()[0] > 0
 
 
 @needs_toolkit
