@@ -1,7 +1,6 @@
 """Holds g(t, q) against ptxas."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -22,8 +21,6 @@ from slicewright.schedules.winograd.layer import KernelLayer
 from slicewright.schedules.workloads import Conv, Dense, Window
 
 pytestmark = needs_toolkit
-
-CAPABILITIES = (75, 87, 90)
 
 # Channels in and out, the input's side, the filter's, and the stride.
 RESNET = [
@@ -70,35 +67,23 @@ def ptxas_report(sources, capability):
     }
 
 
-@pytest.fixture(scope="module")
-def compiled():
-    """For each capability, each layer's kernel with ptxas's figures for its launches."""
+@pytest.fixture(scope="module", params=[90, *(pytest.param(x, marks=pytest.mark.slow) for x in (75, 87))])
+def compiled(request):
+    """For one capability, each layer's kernel with ptxas's figures for its launches."""
     workloads = [convolution(*layer) for layer in (*RESNET, *VGG)]
     workloads += [Dense((1, c), (1, k), residual_epilogue((1, k))) for c, k in ((2048, 1000), (25088, 4096))]
-    jobs = {}
-    with ThreadPoolExecutor(len(CAPABILITIES)) as pool:
-        for capability in CAPABILITIES:
-            kernels = [choose(workload, cuda_spec(capability)) for workload in workloads]
-            layers = [(kernel, sources_of(kernel)) for kernel in kernels]
-            jobs[capability] = (
-                layers,
-                pool.submit(ptxas_report, [s for _, own in layers for s in own], capability),
-            )
-    return {
-        capability: [(kernel, [report.result()[source.symbol] for source in own]) for kernel, own in layers]
-        for capability, (layers, report) in jobs.items()
-    }
+    kernels = [choose(workload, cuda_spec(request.param)) for workload in workloads]
+    layers = [(kernel, sources_of(kernel)) for kernel in kernels]
+    report = ptxas_report([source for _, own in layers for source in own], request.param)
+    return [(kernel, [report[source.symbol] for source in own]) for kernel, own in layers]
 
 
-@pytest.mark.parametrize("capability", CAPABILITIES)
-@pytest.mark.slow
-def test_the_chosen_kernels_spill_nothing(compiled, capability):
-    assert [kernel for kernel, figures in compiled[capability] if any(spilt for _, spilt in figures)] == []
+def test_the_chosen_kernels_spill_nothing(compiled):
+    assert [kernel for kernel, figures in compiled if any(spilt for _, spilt in figures)] == []
 
 
-@pytest.mark.parametrize("capability", CAPABILITIES)
-def test_g_is_within_a_quarter_of_what_ptxas_uses(compiled, capability):
-    winograd = [entry for entry in compiled[capability] if isinstance(entry[0], WinogradKernel)]
+def test_g_is_within_a_quarter_of_what_ptxas_uses(compiled):
+    winograd = [entry for entry in compiled if isinstance(entry[0], WinogradKernel)]
     assert len(winograd) >= 8
     for kernel, figures in winograd:
         g = registers(kernel.tiles, kernel.config)
