@@ -21,6 +21,13 @@ cpu_set_t sw_cores_of(const Processor *processor) {
 
 static int64_t first_number(const char *text) { return sw_read_number(&text); }
 
+int32_t sw_list_cores(const cpu_set_t *set, int32_t *cores) {
+    int32_t count = 0;
+    for (int32_t core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, set)) cores[count++] = core;
+    return count;
+}
+
 int32_t sw_physical_core(int32_t core) {
     int64_t first = first_number(sw_read_text("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", core).text);
     return first < 0 ? core : first;

@@ -8,6 +8,9 @@
 cpu_set_t sw_allowed_cores(void);
 cpu_set_t sw_cores_of(const Processor *processor);
 
+/* Writes the set's cores in order, and returns how many there are. */
+int32_t sw_list_cores(const cpu_set_t *set, int32_t *cores);
+
 /* The lowest number among the hardware threads that share this core's execution units. */
 int32_t sw_physical_core(int32_t core);
 

@@ -35,9 +35,7 @@ static Pool *copiers_of(Workspace *workspace) {
     if (!sw_is_one_call(workspace)) return NULL;
     if (workspace->copiers) return workspace->copiers;
     cpu_set_t allowed = sw_allowed_cores();
-    int32_t cores[CPU_SETSIZE], count = 0;
-    for (int32_t core = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &allowed)) cores[count++] = core;
+    int32_t cores[CPU_SETSIZE], count = sw_list_cores(&allowed, cores);
     int32_t threads = MIN(workspace->threads ? MIN(workspace->threads, count) : sw_thread_count(count), MOST_THREADS);
     return workspace->copiers = sw_open_pool(cores, count, threads);
 }

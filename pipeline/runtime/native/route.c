@@ -50,10 +50,7 @@ static int32_t find_cores(const Candidate *candidate, int32_t *cores) {
         int64_t core = sw_json_size(json);
         if (!is_any && core >= 0 && CPU_ISSET(core, &allowed) && count < CPU_SETSIZE) cores[count++] = core;
     }
-    if (is_any || (!count && !strcmp(candidate->name, "ort")))
-        for (int32_t core = 0; core < CPU_SETSIZE; core++)
-            if (CPU_ISSET(core, &allowed)) cores[count++] = core;
-    return count;
+    return is_any || (!count && !strcmp(candidate->name, "ort")) ? sw_list_cores(&allowed, cores) : count;
 }
 
 static void explain_absent_cpu(const Candidate *candidate, const Processor *processor, Message *absence) {
