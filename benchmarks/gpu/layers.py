@@ -1,12 +1,12 @@
 """Single layers on which f is fitted and judged."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from slicewright.pipeline.backends.device.lower import at_precision
 from slicewright.pipeline.precision import PRECISIONS
 from slicewright.schedules.gpu.space import GpuProblem
 from slicewright.schedules.gpu.spec import GpuSpec
 from slicewright.schedules.gpu.winograd.search import LARGEST_TILE
-from slicewright.schedules.winograd.transforms import ERROR_LIMIT
 from slicewright.schedules.workloads import Conv, Epilogue, Operation, TensorType, View, Window
 
 
@@ -24,8 +24,7 @@ class Layer:
     residual: bool = False
 
     def problem(self, spec: GpuSpec) -> GpuProblem:
-        error = ERROR_LIMIT * PRECISIONS[self.precision] / PRECISIONS["float32"]
-        spec = replace(spec, precision=self.precision, layer_error=error)
+        spec = at_precision(spec, self.precision, PRECISIONS[self.precision])
         image = (self.batch, self.channels, self.side, self.side)
         made = TensorType((self.batch, self.filters, *[self.side // self.stride] * 2))
         steps = [("Add", (0, 1)), ("Relu", (2,))]

@@ -40,6 +40,11 @@ from slicewright.targets.micro_kernels import element_bytes
 _MOST_FUSED_TAPS = 9  # of a depthwise filter; each is a load for every pixel that a thread fetches
 
 
+def at_precision(spec: GpuSpec, precision: str, max_error: float) -> GpuSpec:
+    """A layer may take the same share of `max_error` as it may of float32's limit."""
+    return replace(spec, precision=precision, layer_error=ERROR_LIMIT * max_error / PRECISIONS["float32"])
+
+
 def _pooled(lowering: DeviceLowering, layer: Layer, workload: PooledConv) -> KernelChoice | None:
     conv, pool = layer.parts
     chosen = lowering.own_kernel(conv)
@@ -150,8 +155,7 @@ def lower_device(
     if options.precision == "float16":
         options = replace(options, exact=with_unfit_weights(model).union(options.exact))
         tensors = halved(model, tensors, options.exact)
-    layer_error = ERROR_LIMIT * options.max_error / PRECISIONS["float32"]
-    spec = replace(spec, precision=options.precision, layer_error=layer_error)
+    spec = at_precision(spec, options.precision, options.max_error)
     lowering = DeviceLowering(
         rules=_RULES,
         model=model,
