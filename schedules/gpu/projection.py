@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class Projection(ABC):
     image: View
     result: Result
     weights: str  # their type
+    gathered: ClassVar[bool] = False  # as in `Size`
 
     @property
     def _grid(self) -> tuple[int, ...]:
@@ -32,9 +34,7 @@ class Projection(ABC):
     @property
     def size(self) -> Size:
         shape = 1, math.prod(self._grid), self.result.channels, self.image.shape[1]
-        return with_weights(
-            Size(*shape, isinstance(self, AfterDepthwise), scalar=True), self.image, False, self.weights
-        )
+        return with_weights(Size(*shape, self.gathered, scalar=True), self.image, False, self.weights)
 
     @abstractmethod
     def _pixels(self, block: Block, places: list[list[Index]], channel: Index) -> list[list[Value]]:
@@ -84,6 +84,7 @@ class AfterDepthwise(Projection):
 
     window: Window
     between: Result
+    gathered: ClassVar[bool] = True
 
     def _pixels(self, block: Block, places: list[list[Index]], channel: Index) -> list[list[Value]]:
         window, buffer = self.window, block.buffer(0, self.image.dtype)

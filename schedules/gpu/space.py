@@ -90,9 +90,10 @@ class GpuProblem:
 
     def ranked(self) -> list[GpuConfig]:
         """By f, but moved down for each similar kernel ahead. Empty for a depthwise convolution."""
-        best = heapq.nsmallest(_VARIED, self._usual, key=self.f)
+        times = {config: self.f(config) for config in self._usual}
+        best = heapq.nsmallest(_VARIED, times, key=times.__getitem__)
         others = (GpuConfig.of(x.t, one) for x in best for one in self._running_ahead(x))
-        times = {config: self.f(config) for config in (*self._usual, *others)}
+        times |= {config: self.f(config) for config in others if config not in times}
         alike, scores = Counter[object](), {}
         for config, f in sorted(times.items(), key=lambda item: item[1]):
             kind = config.t, config.down * config.across, config.micro_kernel

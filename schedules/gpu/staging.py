@@ -32,7 +32,7 @@ class Operands(Protocol):
 
 
 class Staged:
-    """One operand. It is `copied` without the threads' help, or else fetched into registers and stashed."""
+    """One operand. It is copied without the threads' help, or else fetched into registers and stashed."""
 
     def __init__(
         self,
@@ -45,17 +45,17 @@ class Staged:
     ) -> None:
         """`side` is 0 on the left. `read` takes the step's first depth, and gives a quad for each place."""
         self._block, self._tiling, self._read = block, tiling, read
-        self.copied, self._raw = tiling.copied(size)[side], tiling.fetched_runs(size)[side] != 4
+        self._copied, self._raw = tiling.copied(size)[side], tiling.fetched_runs(size)[side] != 4
         lines, pitch = (tiling.step, tiling.right_pitch) if side else (tiling.height, tiling.pitch)
         micro, self._slot = tiling.micro_kernel, lines * pitch
         self.shared = block.shared(tiling.slots(size) * self._slot, micro.right if side else micro.left)
         self._offsets = [block.let(line * pitch + place) for line, place in places]
-        self._fetched = [block.register(quad([number(0)] * 4)) for _ in places if not self.copied]
+        self._fetched = [block.register(quad([number(0)] * 4)) for _ in places if not self._copied]
 
     def fetch(self, depth: Index, slot: Index) -> None:
         block = self._block
         for index, found in enumerate(self._read(depth)):
-            if self.copied:
+            if self._copied:
                 block.copy(self.shared, slot * self._slot + self._offsets[index], found)
             else:
                 self._fetched[index].set(
@@ -78,8 +78,8 @@ def stage_operands(
     """A tile that hangs over the last row or column reads that one again, which needs no test in the loop."""
     size = operands.size
     reach, runs = tiling.splits * tiling.steps(size) * tiling.step, tiling.fetched_runs(size)
-    lines, depth = share_tile(block, tiling.height, tiling.step, runs[0])
-    depths, place = share_tile(block, tiling.step, tiling.width, runs[1])
+    lines, depth = _share_tile(block, tiling.height, tiling.step, runs[0])
+    depths, place = _share_tile(block, tiling.step, tiling.width, runs[1])
     rows, column = [top + line for line in lines], first_column + place
     if size.rows % tiling.height != 0:
         rows = [tirx.min(row, as_index(size.rows - 1)) for row in rows]
@@ -100,7 +100,7 @@ def stage_operands(
     )
 
 
-def share_tile(block: Block, lines: int, length: int, run: int) -> tuple[list[Index], Index]:
+def _share_tile(block: Block, lines: int, length: int, run: int) -> tuple[list[Index], Index]:
     """This thread's lines of a tile, and its place along them. Spare threads repeat the last line."""
     at_once = block.threads * run // length
     first, position = block.unravel(block.thread, (at_once, length // run))
